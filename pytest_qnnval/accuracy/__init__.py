@@ -1,0 +1,1 @@
+"""Pure functions that compare tensors and locate where they start to differ."""

@@ -1,0 +1,107 @@
+"""How far apart two tensors of one description are."""
+
+import math
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from ..artifacts.quantize import real_values
+from ..artifacts.tensors import Array, TensorSpec, unpack
+
+_CHUNK = 1 << 20  # elements at a time, which bounds memory
+_SQNR_LIMIT_DB = 300.0  # JSON has no infinity
+
+
+class Difference(msgspec.Struct, frozen=True):
+    count: int
+    size: int
+    element: tuple[int, ...]
+    """The first element that differs."""
+    expected: str
+    observed: str
+    largest: int
+    unit: str
+    """Steps for integer and quantized types, ulps for floats."""
+    sqnr_db: float
+    cosine: float
+
+
+class Similarity:
+    """SQNR and cosine of real values that arrive in pieces. A NaN or infinity on one side only makes both the worst."""
+
+    def __init__(self) -> None:
+        self._signal = self._noise = self._product = self._energy = 0.0
+
+    def add(self, expected: Array, observed: Array) -> None:
+        agree = (expected == observed) | (np.isnan(expected) & np.isnan(observed))
+        kept = np.isfinite(expected) | ~agree
+        expected, observed = expected[kept], observed[kept]
+        with np.errstate(all="ignore"):
+            self._signal += float(np.sum(expected**2))
+            self._energy += float(np.sum(observed**2))
+            self._product += float(np.sum(expected * observed))
+            self._noise += float(np.sum((expected - observed) ** 2))
+
+    @property
+    def sqnr_db(self) -> float:
+        if self._noise == 0:
+            return _SQNR_LIMIT_DB
+        if not (0 < self._signal < math.inf and self._noise < math.inf):
+            return -_SQNR_LIMIT_DB
+        return min(_SQNR_LIMIT_DB, max(-_SQNR_LIMIT_DB, 10 * (math.log10(self._signal) - math.log10(self._noise))))
+
+    @property
+    def cosine(self) -> float:
+        if self._noise == 0:
+            return 1.0
+        scale = math.sqrt(self._signal) * math.sqrt(self._energy)
+        if not math.isfinite(scale):
+            return -1.0
+        return max(-1.0, min(1.0, self._product / scale)) if scale else 0.0
+
+
+def _on_a_line(spec: TensorSpec, elements: Array) -> Array:
+    """Unsigned integers whose distances are steps or ulps. -0.0 lies one ulp below 0.0."""
+    bits: Array = elements.view(f"<u{elements.itemsize}")
+    sign = bits.dtype.type(1 << 8 * elements.itemsize - 1)
+    if spec.is_float:
+        return np.where(bits & sign, ~bits, bits | sign)
+    return np.asarray(bits ^ sign) if spec.is_signed else bits
+
+
+def _show(spec: TensorSpec, elements: Array, index: int) -> str:
+    one = elements[index : index + 1]
+    real = real_values(spec, one, index)[0]
+    if spec.is_float:
+        return f"{real:.9g} ({int(one.view(f'<u{one.itemsize}')[0]):#0{2 + 2 * one.itemsize}x})"
+    return f"{one[0]} (= {real:.6g})" if spec.quantization else str(one[0])
+
+
+def measure_difference(spec: TensorSpec, expected_bytes: Any, observed_bytes: Any) -> Difference | None:
+    """None if every element has the same bits."""
+    expected, observed = unpack(spec, expected_bytes), unpack(spec, observed_bytes)
+    count, largest, first = 0, 0, None
+    similarity = Similarity()
+    for start in range(0, expected.size, _CHUNK):
+        left, right = expected[start : start + _CHUNK], observed[start : start + _CHUNK]
+        a, b = _on_a_line(spec, left), _on_a_line(spec, right)
+        distances = np.maximum(a, b) - np.minimum(a, b)
+        count += int(np.count_nonzero(distances))
+        largest = max(largest, int(distances.max()))
+        if first is None and count:
+            first = start + int(np.argmax(distances != 0))
+        similarity.add(real_values(spec, left, start), real_values(spec, right, start))
+    if first is None:
+        return None
+    return Difference(
+        count=count,
+        size=expected.size,
+        element=tuple(int(index) for index in np.unravel_index(first, spec.shape)) if spec.shape else (),
+        expected=_show(spec, expected, first),
+        observed=_show(spec, observed, first),
+        largest=largest,
+        unit="ulp" if spec.is_float else "step",
+        sqnr_db=similarity.sqnr_db,
+        cosine=similarity.cosine,
+    )

@@ -1,0 +1,32 @@
+"""Where in a graph a difference starts."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from ..artifacts.manifest import Op
+from ..artifacts.tensors import TensorSpec
+
+
+def spec_differences(expected: Iterable[TensorSpec], observed: Iterable[TensorSpec]) -> dict[str, str]:
+    """For each tensor whose bytes cannot be compared, the reason."""
+    left, right = {spec.name: spec for spec in expected}, {spec.name: spec for spec in observed}
+    problems = {name: "is missing from the candidate" for name in left if name not in right}
+    for name, spec in right.items():
+        if name not in left:
+            problems[name] = "exists only in the candidate"
+        elif disagreement := left[name].disagreement(spec):
+            problems[name] = f"has {disagreement}"
+    return problems
+
+
+def origins(ops: Sequence[Op], observed: Collection[str], differing: Collection[str]) -> set[str]:
+    """The differing layers whose nearest observed ancestors all match. The others are merely downstream."""
+    tainted: set[str] = set()
+    found = set()
+    for op in ops:
+        fed_a_difference = any(name in tainted for name in op.inputs)
+        for name in op.outputs:
+            if name in differing and not fed_a_difference:
+                found.add(name)
+            if name in differing or (fed_a_difference and name not in observed):
+                tainted.add(name)
+    return found

@@ -1,0 +1,1 @@
+"""Models, binaries, manifests, tensors and inputs."""

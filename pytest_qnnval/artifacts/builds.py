@@ -1,0 +1,144 @@
+"""A `Binary` once it has been read and verified: its graph, its twins and its manifest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..config.cache import Cache
+from ..config.files import locate
+from ..config.sdk import Sdk
+from ..errors import UsageError, did_you_mean, some
+from ..native.abi import HTP_BACKEND
+from .declarations import Binary
+from .digests import file_digest
+from .info import BinaryInfo, GraphInfo, read_info
+from .manifest import GraphNotes, Manifest, manifest_path, read_manifest
+from .onnx_files import ep_contexts
+
+
+@dataclass(frozen=True)
+class Program:
+    """One graph of one file, which is what a runner runs."""
+
+    path: Path
+    sha256: str
+    info: BinaryInfo
+    graph: GraphInfo
+    label: str
+    op_packages: tuple[str, ...] = ()
+
+    def stated(self) -> dict[str, object]:
+        return {
+            "SDK build": self.info.sdk_build,
+            "soc_model": self.info.soc_model,
+            "arch": self.info.arch,
+            "O": self.graph.o,
+            "VTCM MB": self.graph.vtcm_mb,
+        }
+
+    def stated_difference(self, other: "Program") -> str | None:
+        """The first setting that both state, and state differently."""
+        theirs = other.stated()
+        for key, mine in self.stated().items():
+            if None not in (mine, theirs[key]) and mine != theirs[key]:
+                return f"{key} is {mine} in {self.label} and {theirs[key]} in {other.label}"
+        return None
+
+
+@dataclass(frozen=True)
+class Build:
+    binary: Binary
+    shipped: Program
+    twins: tuple[Program, ...]
+    manifest: Manifest | None
+
+    @property
+    def notes(self) -> GraphNotes:
+        return self.manifest.graphs.get(self.shipped.graph.name, GraphNotes()) if self.manifest else GraphNotes()
+
+    @property
+    def model_name(self) -> str:
+        return self.manifest.model if self.manifest else self.binary.path.stem
+
+    @property
+    def layer_count(self) -> int | None:
+        return sum(len(op.outputs) for op in self.notes.ops) or None
+
+    def layer_order(self) -> list[str]:
+        """Graph order. Without recorded ops it is inferred: intermediates by id, then the shipped outputs."""
+        final = [spec.name for spec in self.shipped.graph.outputs]
+        recorded = [name for op in self.notes.ops for name in op.outputs]
+        ids = {spec.name: spec.id for twin in self.twins for spec in twin.graph.outputs if spec.name not in final}
+        return list(dict.fromkeys([*recorded, *sorted(ids, key=ids.__getitem__), *final]))
+
+
+@dataclass(frozen=True)
+class Loader:
+    sdk: Sdk
+    cache: Cache
+    folders: Sequence[Path]
+
+    def contexts(self, path: Path) -> list[tuple[str | None, Path, BinaryInfo]]:
+        """Each context in a file, with the name of its EPContext node if it has one."""
+        if path.is_dir():
+            raise UsageError(f"{path} is a folder, not a context binary.")
+        files = ep_contexts(path, self.cache).items() if path.suffix.lower() == ".onnx" else [(None, path)]
+        return [(node, file, read_info(file, self.sdk, self.cache)) for node, file in files]
+
+    def load(self, binary: Binary, with_twins: bool = True) -> Build:
+        path = locate(binary.path, self.folders, "binary")
+        recipe = binary._recipe
+        packages = recipe.model.op_packages if recipe else ()
+        label = path.name if recipe is None else f"{recipe.model.name} " + (f"P={recipe.p}" if recipe.p else "without P")
+        shipped = self._program(path, binary.graph, label, packages)
+        manifest = read_manifest(path)
+        if manifest and manifest.sha256 != shipped.sha256:
+            raise UsageError(
+                f"{path} is not the binary that {manifest_path(path).name} describes: it was changed or replaced "
+                "after the build. Build it again, or delete the manifest to have it checked as declared."
+            )
+        twins = []
+        listed = [path.with_name(Path(twin.file).name) for twin in manifest.twins] if manifest else []
+        for written in (binary.layers or listed) if with_twins else ():
+            file = locate(written, self.folders, f"twin of {path.name},")
+            twin_label = f"the twin of {label}" if recipe else file.name
+            twin = self._program(file, shipped.graph.name, twin_label, packages, or_only=True)
+            _check_twin(shipped, twin, file, manifest)
+            twins.append(twin)
+        return Build(binary, shipped, tuple(twins), manifest)
+
+    def _program(
+        self, path: Path, wanted: str | None, label: str, packages: tuple[str, ...], or_only: bool = False
+    ) -> Program:
+        graphs = [(node, file, info, graph) for node, file, info in self.contexts(path) for graph in info.graphs]
+        names = [graph.name for *_, graph in graphs]
+        if wanted is not None and not (or_only and len(graphs) == 1):
+            graphs = [g for g in graphs if g[3].name == wanted] or [g for g in graphs if g[0] == wanted]
+            if not graphs:
+                raise UsageError(f"{path} has no graph {wanted!r}. {did_you_mean(wanted, names)}")
+        if len(graphs) != 1:
+            raise UsageError(f"{path} holds {len(graphs)} graphs: {some(names, 12)}. Pick one with graph= or --graph.")
+        _, file, info, graph = graphs[0]
+        if info.backend != HTP_BACKEND:
+            raise UsageError(f"{path} was built for QNN backend {info.backend}, and only HTP binaries can be run.")
+        return Program(file, file_digest(file), info, graph, label, packages)
+
+
+def _check_twin(shipped: Program, twin: Program, file: Path, manifest: Manifest | None) -> None:
+    stranger = f"{file} is not a twin of {shipped.label}"
+    own = read_manifest(file.with_name(file.name.replace(".layers.", ".")))
+    owners = {m.sha256 for m in (manifest, own) if m and any(listed.sha256 == twin.sha256 for listed in m.twins)}
+    if shipped.sha256 in owners:
+        return
+    if owners or manifest:
+        raise UsageError(f"{stranger}: the manifests show that it comes from another build. Use the twin built with it.")
+    if difference := shipped.stated_difference(twin):
+        raise UsageError(f"{stranger}: {difference}.")
+    theirs = {spec.name: spec for spec in (*twin.graph.inputs, *twin.graph.outputs)}
+    if {spec.name for spec in shipped.graph.inputs} != {spec.name for spec in twin.graph.inputs}:
+        raise UsageError(f"{stranger}: its inputs are {some(spec.name for spec in twin.graph.inputs)}.")
+    for spec in (*shipped.graph.inputs, *shipped.graph.outputs):
+        if problem := spec.disagreement(theirs[spec.name]) if spec.name in theirs else "no counterpart":
+            raise UsageError(f"{stranger}: the tensor {spec.name!r} has {problem}.")
+    if len(twin.graph.outputs) <= len(shipped.graph.outputs):
+        raise UsageError(f"{stranger}: it outputs no intermediate tensor.")

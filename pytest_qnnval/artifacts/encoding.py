@@ -1,0 +1,73 @@
+"""A user's array or raw file as the exact bytes that a graph input takes, or the reason it does not fit."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import UsageError
+from .quantize import quantize, to_bfloat16
+from .tensors import Array, TensorSpec, pack
+
+
+def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(length for length in shape if length != 1)
+
+
+def split_stack(spec: TensorSpec, array: Array, where: str) -> list[Array]:
+    """The one input that an array is, or the several that it stacks along its first axis."""
+    if _squeezed(array.shape) == _squeezed(spec.shape) or array.shape == (spec.size,):
+        return [array]
+    if array.ndim > 1 and len(array) and _squeezed(array.shape[1:]) == _squeezed(spec.shape):
+        return list(array)
+    hint = " The size is right, so check the layout (NCHW or NHWC)." if array.size == spec.size else ""
+    raise UsageError(f"{where} has shape {list(array.shape)}, but input {spec.name!r} is {spec.describe()}.{hint}")
+
+
+def encode_array(spec: TensorSpec, array: Array, where: str) -> bytes:
+    problem = f"{where} does not fit input {spec.name!r} ({spec.describe()})"
+    if array.dtype.kind not in "fiub":
+        raise UsageError(f"{problem}: it holds {array.dtype}, not numbers.")
+    is_native = (array.dtype.kind, array.dtype.itemsize) == (spec.storage.kind, spec.storage.itemsize)
+    if is_native and spec.is_float:
+        return pack(spec, array)
+    if spec.quantization and array.dtype.kind == "f":
+        if np.isnan(array).any():
+            raise UsageError(f"{problem}: NaN cannot be quantized.")
+        return pack(spec, quantize(spec, array))
+    if spec.quantization and not is_native:
+        raise UsageError(f"{problem}: give floats, or {spec.storage} values that are already quantized, not {array.dtype}.")
+    if spec.kind == "bfloat":
+        return pack(spec, to_bfloat16(array))
+    if spec.is_float:
+        with np.errstate(over="ignore"):
+            narrowed = array.astype(spec.storage)
+        if (np.isinf(narrowed) & np.isfinite(array)).any():
+            raise UsageError(f"{problem}: it has values beyond the range of {spec.dtype}.")
+        return pack(spec, narrowed)
+    low, high = spec.integer_range
+    is_whole = array.dtype.kind != "f" or bool((array == np.floor(array)).all())
+    if not (is_whole and low <= array.min().item() and array.max().item() <= high):
+        raise UsageError(f"{problem}: it needs whole numbers from {low} to {high}.")
+    return pack(spec, array)
+
+
+def encode_raw(spec: TensorSpec, path: Path) -> bytes:
+    """A headerless file is native data if it has that size, else float32."""
+    size = path.stat().st_size
+    if size == spec.nbytes:
+        return path.read_bytes()
+    if size == 4 * spec.size:
+        return encode_array(spec, np.fromfile(path, "<f4"), str(path))
+    as_float = "" if spec.nbytes == 4 * spec.size else f" or {4 * spec.size:,} as float32"
+    raise UsageError(
+        f"{path} has {size:,} bytes, but input {spec.name!r} {list(spec.shape)} takes "
+        f"{spec.nbytes:,} bytes as {spec.dtype}{as_float}."
+    )
+
+
+def random_bytes(spec: TensorSpec, generator: np.random.Generator) -> bytes:
+    if spec.is_float:
+        return encode_array(spec, generator.standard_normal(spec.shape), "Random data")
+    # Plain integers are mostly indices and masks, for which only 0 and 1 are sure to be valid.
+    low, high = spec.integer_range if "fixed" in spec.kind else (0, 1)
+    return pack(spec, generator.integers(low, high, spec.shape, endpoint=True))

@@ -1,0 +1,69 @@
+"""What a context binary states about itself, read through the vendor's API. None means that it does not say."""
+
+from pathlib import Path
+
+import msgspec
+
+from ..config.cache import Cache
+from ..config.sdk import INSTALL_HINT, Sdk
+from ..errors import UsageError
+from ..native import child
+from .digests import file_digest
+from .tensors import TensorSpec
+
+
+class GraphInfo(msgspec.Struct, frozen=True):
+    name: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    o: int | None = None
+    vtcm_mb: int | None = None
+    hvx_threads: int | None = None
+
+
+class BinaryInfo(msgspec.Struct, frozen=True):
+    backend: int
+    graphs: tuple[GraphInfo, ...]
+    sdk_build: str | None = None
+    soc_model: int | None = None
+    arch: int | None = None
+
+
+def _likely_cause(path: Path) -> str:
+    with path.open("rb") as file:
+        head = file.read(262)
+    if head[257:] == b"ustar":
+        return "It is a tar archive, like the weights file that a converter writes."
+    if head.startswith(b"version https://git-lfs"):
+        return "It is a Git LFS pointer: run git lfs pull."
+    if path.suffix.lower() in (".dlc", ".so", ".tflite"):
+        return "It looks like a model, which has to be built first."
+    return "It is truncated, damaged or another kind of file."
+
+
+def read_info(path: Path, sdk: Sdk, cache: Cache) -> BinaryInfo:
+    def inspect(folder: Path) -> BinaryInfo:
+        # The wheel is the second reader because an old SDK may not understand a newer binary.
+        sdks = dict.fromkeys(filter(None, [sdk, Sdk.of_wheel()]))
+        libraries = [library for reader in sdks if (library := reader.find_for_host("libQnnSystem.so"))]
+        if not libraries:
+            raise UsageError(f"Reading {path} needs a libQnnSystem.so that runs on this host. {INSTALL_HINT}.")
+        for library in libraries:
+            try:
+                reply = child.call({"action": "inspect", "system": str(library), "binary": str(path)}, timeout=120)
+                return msgspec.convert(reply, BinaryInfo)
+            except child.ChildError as error:
+                failure = error
+        if "Unable to load" in str(failure):
+            raise UsageError(f"Cannot read {path}: {failure}.")
+        raise UsageError(f"{path} is not a usable QNN context binary ({failure}). {_likely_cause(path)}")
+
+    digest = file_digest(path)
+    if not path.stat().st_size:
+        raise UsageError(f"{path} is empty, so it is not a QNN context binary.")
+    return cache.entry("info", digest, BinaryInfo, inspect)[1]
+
+
+def remember_info(path: Path, info: BinaryInfo, cache: Cache) -> None:
+    """Spare a process: the compiler has already read this binary back."""
+    cache.entry("info", file_digest(path), BinaryInfo, lambda folder: info)

@@ -1,0 +1,168 @@
+"""Every form of `inputs`, checked against a graph and written out as native raw files."""
+
+import hashlib
+import os
+import re
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..config.cache import key_of
+from ..config.files import as_path, locate, write_atomically
+from ..errors import UsageError, counted, did_you_mean, some
+from .encoding import encode_array, encode_raw, random_bytes, split_stack
+from .input_list import read_input_list
+from .tensors import TensorSpec, converter_name
+
+RANDOM_INPUTS = 4
+_RAW_SUFFIXES = (".raw", ".bin")
+_Encoded = Iterator[tuple[str, dict[str, bytes]]]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One inference's inputs: for each tensor a native raw file, named by its SHA-256."""
+
+    label: str
+    files: dict[str, Path]
+
+    @property
+    def digest(self) -> str:
+        return key_of([path.name for path in self.files.values()])
+
+
+def digest_of(samples: Sequence[Sample]) -> str:
+    return key_of([sample.digest for sample in samples])
+
+
+def natural_order(name: str) -> list[tuple[int, str]]:
+    return [(int(part), part) if part.isdecimal() else (-1, part) for part in re.split(r"(\d{1,18})", name)]
+
+
+def prepare_inputs(source: Any, specs: Sequence[TensorSpec], folders: Sequence[Path], scratch: Path) -> list[Sample]:
+    samples = []
+    for label, tensors in _Reader(specs, folders).read(source, "inputs"):
+        files = {name: scratch / hashlib.sha256(data).hexdigest() for name, data in tensors.items()}
+        for name, path in files.items():
+            if not path.exists():
+                write_atomically(path, tensors[name])
+        samples.append(Sample(label, files))
+    if not samples:
+        raise UsageError("inputs is empty, so there is nothing to run.")
+    return samples
+
+
+def _load_numpy(path: Path) -> Any:
+    try:
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return loaded
+        with loaded:
+            return dict(loaded)
+    except (ValueError, OSError, EOFError, SyntaxError, zipfile.BadZipFile) as error:
+        if re.search("pickle|Python objects", str(error)):
+            raise UsageError(f"{path} holds pickled data or is no NumPy file, and is not loaded. Save plain arrays.") from None
+        raise UsageError(f"{path} is not a readable NumPy file: {error}.") from None
+
+
+class _Reader:
+    def __init__(self, specs: Sequence[TensorSpec], folders: Sequence[Path]) -> None:
+        self._specs = {spec.name: spec for spec in specs}
+        self._folders = folders
+
+    def read(self, source: Any, label: str) -> _Encoded:
+        if isinstance(source, str) and source == "random":
+            generator = np.random.default_rng(0)
+            for number in range(RANDOM_INPUTS):
+                yield f"random #{number}", {name: random_bytes(spec, generator) for name, spec in self._specs.items()}
+        elif isinstance(source, str | os.PathLike):
+            yield from self._read_path(locate(source, self._folders, "input"))
+        elif isinstance(source, Mapping):
+            yield from self._read_named(list(source.items()), label)
+        elif isinstance(source, np.ndarray):
+            yield from self._read_in_order([source], label)
+        elif isinstance(source, list | tuple):
+            for number, item in enumerate(source):
+                yield from self.read(item, f"{label}[{number}]")
+        else:
+            raise UsageError(
+                f'{label} is a {type(source).__name__}. Give a path, a mapping of arrays, a list of those, or "random".'
+            )
+
+    def _read_path(self, path: Path) -> _Encoded:
+        suffix = path.suffix.lower()
+        if path.is_dir():
+            names = [entry.name for entry in path.iterdir() if entry.suffix.lower() in (".npy", ".npz", ".raw")]
+            if not (names := [name for name in names if not name.startswith(".")]):
+                raise UsageError(f"The folder {path} holds no .npy, .npz or .raw file.")
+            for name in sorted(names, key=natural_order):
+                yield from self._read_path(path / name)
+        elif suffix == ".npz":
+            arrays = _load_numpy(path)
+            unnamed = isinstance(arrays, dict) and list(arrays) == ["arr_0"]
+            yield from self.read(arrays["arr_0"] if unnamed else arrays, path.name)
+        elif suffix == ".npy" or suffix in _RAW_SUFFIXES:
+            yield from self._read_in_order([path], path.name)
+        else:
+            yield from self._read_list(path)
+
+    def _read_list(self, path: Path) -> _Encoded:
+        folders = [path.parent, Path.cwd()]
+        for line in read_input_list(path):
+            label = f"{path.name} line {line.number}"
+            is_one_path = len(self._specs) == 1 and any(os.path.isfile(f / as_path(line.text)) for f in folders)
+            entries = [(None, line.text)] if is_one_path else line.entries
+            files = [locate(written, folders, f"file on line {line.number} of {path},") for _, written in entries]
+            if entries[0][0] is None:
+                yield from self._read_in_order(files, label)
+            else:
+                yield from self._read_named([(name, file) for (name, _), file in zip(entries, files, strict=True)], label)
+
+    def _read_in_order(self, values: list[Any], label: str) -> _Encoded:
+        if len(values) != len(self._specs):
+            raise UsageError(
+                f"{label} gives {counted(len(values), 'tensor')}, but the graph takes {len(self._specs)}: {some(self._specs)}."
+            )
+        return self._read_named(list(zip(self._specs, values, strict=True)), label)
+
+    def _read_named(self, given: list[tuple[Any, Any]], label: str) -> _Encoded:
+        values: dict[str, Any] = {}
+        for written, value in given:
+            name = written if written in self._specs else converter_name(str(written))
+            if name not in self._specs:
+                hint = did_you_mean(str(written), self._specs)
+                raise UsageError(f"{label} names the tensor {written!r}, which is not an input of the graph. {hint}")
+            if name in values:
+                raise UsageError(f"{label} gives the input {name!r} twice.")
+            values[name] = value
+        if missing := [name for name in self._specs if name not in values]:
+            raise UsageError(f"{label} gives no data for the input {some(missing)}.")
+        stacks = {name: self._stack(spec, values[name], label) for name, spec in self._specs.items()}
+        depths = {len(stack) for stack in stacks.values()} or {1}
+        if len(depths) > 1:
+            raise UsageError(f"{label} stacks different numbers of inputs for different tensors: {sorted(depths)}.")
+        depth = depths.pop()
+        for number in range(depth):
+            numbered = f"{label}[{number}]" if depth > 1 else label
+            yield numbered, {name: self._encode(name, stack[number], numbered) for name, stack in stacks.items()}
+
+    def _stack(self, spec: TensorSpec, value: Any, label: str) -> list[Any]:
+        if isinstance(value, str | os.PathLike):
+            path = locate(value, self._folders, "input")
+            if not path.is_file():
+                raise UsageError(f"{label}: {path} is not a file.")
+            if path.suffix.lower() != ".npy":
+                return [path]
+            value = _load_numpy(path)
+        try:
+            return split_stack(spec, np.asarray(value), label)
+        except ValueError as error:
+            raise UsageError(f"{label}: the data for input {spec.name!r} is not an array ({error}).") from None
+
+    def _encode(self, name: str, value: Any, label: str) -> bytes:
+        spec = self._specs[name]
+        return encode_raw(spec, value) if isinstance(value, Path) else encode_array(spec, value, label)

@@ -1,0 +1,122 @@
+"""The file beside a binary that says what the binary cannot: its P, its twins, its ops and its estimates."""
+
+from pathlib import Path
+
+import msgspec
+
+from ..config.files import read_text
+from ..errors import UsageError
+
+FORMAT = 1
+LIMIT_MB = 256
+
+
+class Traffic(msgspec.Struct, frozen=True):
+    """Estimated DDR bytes of one HTP core for one inference."""
+
+    core: int
+    input_fill: int = 0
+    intermediate_fill: int = 0
+    intermediate_spill: int = 0
+    inter_htp_fill: int = 0
+    inter_htp_spill: int = 0
+    output_spill: int = 0
+
+
+class Estimate(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The compiler's own prediction. The lower and upper figures are not error bounds."""
+
+    cycles: int | None = None
+    cycles_lower: int | None = None
+    cycles_upper: int | None = None
+    us: int | None = None
+    us_lower: int | None = None
+    us_upper: int | None = None
+    traffic: tuple[Traffic, ...] = ()
+
+    @property
+    def ddr_mb(self) -> float | None:
+        return sum(sum(msgspec.structs.astuple(core)[1:]) for core in self.traffic) / 1e6 if self.traffic else None
+
+
+class Op(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    type: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    perm: tuple[int, ...] | None = None
+    source: str | None = None
+    """The ONNX node that this op came from."""
+
+
+class SourceTensor(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A layer is `onnx.transpose(perm)`, where `onnx` is the first of `names` that a reference model has."""
+
+    names: tuple[str, ...]
+    perm: tuple[int, ...] | None = None
+
+
+class GraphNotes(msgspec.Struct, frozen=True):
+    ops: tuple[Op, ...] = ()
+    estimate: Estimate | None = None
+    sources: dict[str, SourceTensor] = {}
+
+
+class BuildOptions(msgspec.Struct, frozen=True):
+    soc_model: int
+    o: int
+    p: int
+    vtcm_mb: int | None = None
+    hvx_threads: int | None = None
+
+
+class Twin(msgspec.Struct, frozen=True):
+    file: str
+    sha256: str
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    qnnval_manifest: int = FORMAT
+    model: str
+    model_sha256: str
+    converter: str | None
+    compiler: str
+    sdk_build: str
+    options: BuildOptions
+    extras_digest: str | None = None
+    """Stands for the user's own HTP config and op packages."""
+    sha256: str
+    twins: tuple[Twin, ...]
+    graphs: dict[str, GraphNotes]
+
+    def encode(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self), indent=1)
+
+
+class _Version(msgspec.Struct):
+    qnnval_manifest: int | None = None
+
+
+def manifest_path(binary: Path) -> Path:
+    return binary.with_name(f"{binary.name}.json")
+
+
+def twin_path(binary: Path) -> Path:
+    return binary.with_name(f"{binary.stem}.layers{binary.suffix}")
+
+
+def read_manifest(binary: Path) -> Manifest | None:
+    """The manifest beside a binary. A JSON file of that name from another tool is not one."""
+    path = manifest_path(binary)
+    if not path.is_file():
+        return None
+    text = read_text(path, LIMIT_MB)
+    try:
+        version = msgspec.json.decode(text, type=_Version).qnnval_manifest
+        if version is None:
+            return None
+        if version > FORMAT:
+            raise UsageError(f"The manifest {path} has format {version}, and this release reads {FORMAT}. Upgrade it.")
+        return msgspec.json.decode(text, type=Manifest)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise UsageError(f"The manifest {path} is damaged ({error}). Build again, or delete it.") from None

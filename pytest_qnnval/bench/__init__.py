@@ -1,0 +1,1 @@
+"""The object behind the `qnn` fixture and the command line."""

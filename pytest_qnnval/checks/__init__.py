@@ -1,0 +1,1 @@
+"""One module per question. Each decides what to run, and what to run again."""

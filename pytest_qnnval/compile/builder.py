@@ -1,0 +1,179 @@
+"""From a `Model` to a cached binary, its twin and their manifest."""
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import msgspec
+
+from ..artifacts.declarations import Binary, Recipe
+from ..artifacts.digests import file_digest
+from ..artifacts.info import remember_info
+from ..artifacts.manifest import BuildOptions, GraphNotes, Manifest, Op, Twin, manifest_path, twin_path
+from ..artifacts.onnx_files import model_digest
+from ..artifacts.tensors import file_name
+from ..config.cache import key_of
+from ..config.files import locate
+from ..config.sdk import Sdk, short_version
+from ..config.settings import Settings
+from ..config.socs import Soc
+from ..errors import BuildError, UsageError, did_you_mean
+from ..native.child import ChildError
+from .compiler import BuiltinCompiler, Compiled, Compiler, Request
+from .conversion import Conversion, whole_dlc
+from .options import check_options, check_p, confirm_options
+from .parallel import cores, in_parallel
+from .source_map import with_sources
+
+_SUFFIXES = (".onnx", ".dlc", ".so")
+
+
+class _Entry(msgspec.Struct):
+    sha256: str
+    compiled: Compiled
+
+
+def layer_choice(layers: object) -> bool | tuple[str, ...]:
+    if isinstance(layers, bool):
+        return layers
+    patterns = [layers] if isinstance(layers, str) else layers
+    if not (isinstance(patterns, list | tuple) and patterns and all(isinstance(p, str) for p in patterns)):
+        raise UsageError(f"layers must be True, False or name patterns, not {layers!r}.")
+    return tuple(patterns)
+
+
+def _matching_layers(patterns: Sequence[str], ops: Sequence[Op]) -> tuple[str, ...]:
+    """A pattern goes by a layer's name, by that name as written in the ONNX model, or by its source node."""
+    sources = {name: op.source or op.name for op in ops for name in op.outputs}
+    if not sources:
+        return tuple(patterns)
+    chosen: set[str] = set()
+    for pattern in patterns:
+        converted = re.sub(r"[^\w*?]", "_", pattern)
+        matches = {
+            name
+            for name, source in sources.items()
+            if fnmatchcase(name, pattern) or fnmatchcase(name, converted) or fnmatchcase(source, pattern)
+        }
+        if not matches:
+            raise UsageError(f"The layer pattern {pattern!r} matches no layer. {did_you_mean(pattern, sources)}")
+        chosen |= matches
+    return tuple(sorted(chosen))
+
+
+def _link(source: Path, destination: Path) -> None:
+    try:
+        os.link(source, destination)
+    except OSError:
+        shutil.copyfile(source, destination)
+
+
+def _holds(path: Path, sha256: str) -> bool:
+    return path.is_file() and file_digest(path) == sha256
+
+
+@dataclass(frozen=True)
+class Builder:
+    settings: Settings
+    sdk: Sdk
+    soc: Soc
+    folders: Sequence[Path]
+    progress: Callable[[str], None]
+
+    def build(self, recipe: Recipe, workers: int | None = None) -> Binary:
+        model, cache = recipe.model, self.settings.cache
+        path = locate(model.path, self.folders, "model")
+        if path.suffix.lower() not in _SUFFIXES or not path.is_file():
+            raise UsageError(f"{path} cannot be built: a model is an .onnx file, a .dlc file or a model library (.so).")
+        compiler = BuiltinCompiler(self.sdk)
+        request, conversion = self._request(recipe, path)
+        identity = {
+            "model": model.name,
+            "model_sha256": model_digest(path, cache),
+            "converter": conversion and conversion.converter,
+            "compiler": compiler.name,
+            "sdk_build": self.sdk.build_id(cache),
+            "options": request.options,
+        }
+        what = f"{model.name} for {self.soc.name} " + (f"at P={recipe.p}" if recipe.p else "without P")
+
+        def compile_exposing(expose: bool | tuple[str, ...]) -> tuple[Path, _Entry]:
+            label = f"the twin of {what}" if expose else what
+            return self._compile(compiler, replace(request, expose=expose), key_of(identity, expose), label)
+
+        files = in_parallel(compile_exposing, [False, True] if recipe.layers is True else [False], workers or cores())
+        graphs = {name: _annotate(notes, conversion) for name, notes in files[0][1].compiled.graphs.items()}
+        if isinstance(recipe.layers, tuple):
+            ops = [op for notes in graphs.values() for op in notes.ops]
+            files.append(compile_exposing(_matching_layers(recipe.layers, ops)))
+        name = Path(f"{file_name(model.name)}.bin")
+        twins = [Twin(twin_path(name).name, entry.sha256) for _, entry in files[1:]]
+        fields = {**identity, "sha256": files[0][1].sha256, "twins": twins, "graphs": graphs}
+        folder = self._assemble(msgspec.convert(fields, Manifest), name, [file for file, _ in files])
+        binary = Binary(folder / name, layers=[folder / twin.file for twin in twins], inputs=model.inputs)
+        binary._recipe = recipe
+        return binary
+
+    def _request(self, recipe: Recipe, path: Path) -> tuple[Request, Conversion | None]:
+        model, timeout = recipe.model, self.settings.build_timeout
+        options = BuildOptions(
+            soc_model=self.soc.model,
+            o=3 if recipe.o is None else recipe.o,
+            p=check_p(recipe.p, self.settings.p_points),
+            vtcm_mb=model.vtcm_mb or self.soc.vtcm_mb,
+            hvx_threads=model.hvx_threads,
+        )
+        check_options(options, self.soc)
+        if path.suffix.lower() != ".onnx":
+            return Request(path, options, None, False, timeout), None
+        dlc, conversion = whole_dlc(path, self.settings.cache, timeout)
+        return Request(dlc, options, model.name, False, timeout), conversion
+
+    def _compile(self, compiler: Compiler, request: Request, key: str, what: str) -> tuple[Path, _Entry]:
+        cache = self.settings.cache
+
+        def produce(folder: Path) -> _Entry:
+            release = short_version(self.sdk.build_id(cache))
+            self.progress(f"compiling {what} with SDK {release}")
+            try:
+                compiled = compiler.compile(request, folder / "context.bin")
+            except ChildError as error:
+                (folder / "compiler.log").write_text(error.log, encoding="utf-8")
+                if "dlcCreateFromFile" in str(error):
+                    raise UsageError(f"{request.source} is not a readable DLC: {error.with_log()}.") from None
+                hint = " To allow more time, raise build_timeout." if "within" in str(error) else ""
+                raise BuildError(
+                    f"Compiling {what} with SDK {release} failed: {error.with_log()}.{hint} "
+                    f"The log is {folder / 'compiler.log'}"
+                ) from None
+            confirm_options(request.options, compiled.info, what)
+            remember_info(folder / "context.bin", compiled.info, cache)
+            return _Entry(file_digest(folder / "context.bin"), compiled)
+
+        folder, entry = cache.entry("compiled", key, _Entry, produce, lambda f, e: _holds(f / "context.bin", e.sha256))
+        return folder / "context.bin", entry
+
+    def _assemble(self, manifest: Manifest, name: Path, files: list[Path]) -> Path:
+        """The binary, its twin and the manifest side by side, as `qnnval build` would write them."""
+        encoded = manifest.encode()
+        digests = {name.name: manifest.sha256, **{twin.file: twin.sha256 for twin in manifest.twins}}
+
+        def produce(folder: Path) -> bool:
+            for source, destination in zip(files, digests, strict=True):
+                _link(source, folder / destination)
+            manifest_path(folder / name).write_bytes(encoded)
+            return True
+
+        def is_intact(folder: Path, _: bool) -> bool:
+            is_whole = all(_holds(folder / file, sha256) for file, sha256 in digests.items())
+            return is_whole and manifest_path(folder / name).read_bytes() == encoded
+
+        return self.settings.cache.entry("builds", key_of(manifest), bool, produce, is_intact)[0]
+
+
+def _annotate(notes: GraphNotes, conversion: Conversion | None) -> GraphNotes:
+    return msgspec.structs.replace(notes, ops=with_sources(notes.ops, conversion)) if conversion else notes

@@ -1,0 +1,1 @@
+"""devices.toml, the SoC table, SDK layouts and the cache folder."""

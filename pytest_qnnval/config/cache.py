@@ -1,0 +1,52 @@
+"""A folder of results that are costly to make, shared safely between threads, processes and checkouts."""
+
+import hashlib
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from filelock import FileLock
+
+from ..errors import InfrastructureError
+
+T = TypeVar("T")
+_LAYOUT = "v1"  # changes whenever an entry's contents would
+
+
+def key_of(*parts: Any) -> str:
+    return hashlib.sha256(msgspec.json.encode(parts, order="deterministic")).hexdigest()[:32]
+
+
+class Cache:
+    def __init__(self, root: Path) -> None:
+        self.root = root / _LAYOUT
+
+    def entry(
+        self,
+        shelf: str,
+        key: str,
+        kind: type[T],
+        produce: Callable[[Path], T],
+        is_intact: Callable[[Path, T], bool] = lambda folder, value: True,
+    ) -> tuple[Path, T]:
+        """An entry's folder and value. `produce` fills the empty folder, once, however many ask at the same time."""
+        folder = self.root / shelf / key
+        marker = folder / ".entry.json"
+        try:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder.with_name(f"{key}.lock")):
+                try:
+                    value = msgspec.json.decode(marker.read_bytes(), type=kind)
+                    if is_intact(folder, value):
+                        return folder, value
+                except (OSError, msgspec.DecodeError):
+                    pass
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                value = produce(folder)
+                marker.write_bytes(msgspec.json.encode(value))
+                return folder, value
+        except OSError as error:
+            raise InfrastructureError(f"Cannot use the cache folder {folder}: {error}.") from None

@@ -1,0 +1,139 @@
+"""One [devices.NAME] table."""
+
+import difflib
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from ..errors import UsageError, did_you_mean
+from .files import as_path
+from .socs import Soc, find_soc
+from .tables import convert, expand, refuse_unknown_keys
+
+Seconds = Annotated[float, Meta(gt=0, le=1e6)]
+PERF_PROFILES = (
+    "burst",
+    "sustained_high_performance",
+    "high_performance",
+    "balanced",
+    "low_balanced",
+    "default",
+    "high_power_saver",
+    "power_saver",
+    "low_power_saver",
+    "extreme_power_saver",
+    "system_settings",
+)
+_TRANSPORT_KEYS = {
+    "local": set(),
+    "adb": {"serial", "server"},
+    "ssh": {"host", "port", "user", "key_file", "password", "known_hosts", "accept_new_host_key"},
+}
+_ANY_CASE = ("transport", "os", "runner", "latency", "perf_profile", "pd_session")
+
+
+class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    transport: str
+    soc: str
+    tags: tuple[str, ...] = ()
+    os: Literal["android", "linux", "qnx"] | None = None
+    serial: str | None = None
+    server: str | None = None
+    host: str | None = None
+    port: Annotated[int, Meta(gt=0, lt=65536)] | None = None
+    user: str | None = None
+    key_file: str | None = None
+    password: str | None = None
+    known_hosts: str | None = None
+    accept_new_host_key: bool = False
+    runtime: str | None = None
+    runner: str | None = None
+    latency: Literal["measured", "estimated"] | None = None
+    target: str | None = None
+    workdir: str | None = None
+    env: dict[str, str | int] = {}
+    extra_files: tuple[str, ...] = ()
+    perf_profile: str | None = None
+    device_id: Annotated[int, Meta(ge=0)] | None = None
+    pd_session: Literal["signed", "unsigned"] | None = None
+    timeout: Seconds = 600
+    store_limit_mb: Annotated[float, Meta(gt=0, le=1e9)] = 8192
+    pool: str | None = None
+    lease: str | None = None
+    lease_timeout: Annotated[float, Meta(ge=0, le=1e6)] = 1800
+    labgrid_place: str | None = None
+    options: dict[str, Any] = {}
+    """The keys of a third-party transport."""
+
+    def __repr__(self) -> str:
+        return f"<device {self.name!r}>"  # never the password
+
+    @property
+    def chip(self) -> Soc:
+        return find_soc(self.soc)
+
+
+_KEYS = set(DeviceConfig.__struct_fields__) - {"name", "options"}
+
+
+def _transport_of(table: dict[str, Any]) -> str:
+    return str(table.get("transport", "")).strip().lower()
+
+
+def check_keys(table: dict[str, Any], where: str) -> None:
+    """What can be checked without environment variables, and so for devices that are not selected too."""
+    transport = _transport_of(table)
+    if transport and transport not in _TRANSPORT_KEYS:
+        near_misses = {key: 0 for key in table if difflib.get_close_matches(key, _KEYS, cutoff=0.85)}
+        refuse_unknown_keys(near_misses, _KEYS, where)
+        return
+    refuse_unknown_keys(table, _KEYS, where)
+    for other, keys in _TRANSPORT_KEYS.items():
+        if transport and other != transport and (misplaced := sorted(keys & set(table))):
+            raise UsageError(f"{where} uses the {transport} transport, but {misplaced[0]!r} is a key of {other}.")
+
+
+def read_device(name: str, table: dict[str, Any], folder: Path, where: str) -> DeviceConfig:
+    values = {
+        key: value.strip() if isinstance(value, str) and key != "password" else value
+        for key, value in expand(table, where).items()
+    }
+    values.update({key: values[key].lower() for key in _ANY_CASE if isinstance(values.get(key), str)})
+    values.update({key: [values[key]] for key in ("tags", "extra_files") if isinstance(values.get(key), str)})
+    if "soc" in values:
+        try:
+            values["soc"] = str(values["soc"])
+            find_soc(values["soc"])
+        except UsageError as error:
+            raise UsageError(f"{where}: {error}") from None
+    options = {key: values.pop(key) for key in set(values) - _KEYS}
+    device = convert({**values, "name": name, "options": options}, DeviceConfig, where)
+    _check_values(device, where)
+
+    def beside(path: str) -> str:
+        return str(folder / as_path(path))
+
+    return msgspec.structs.replace(
+        device,
+        key_file=device.key_file and beside(device.key_file),
+        known_hosts=device.known_hosts and beside(device.known_hosts),
+        extra_files=tuple(map(beside, device.extra_files)),
+        workdir=beside(device.workdir) if device.workdir and device.transport == "local" else device.workdir,
+    )
+
+
+def _check_values(device: DeviceConfig, where: str) -> None:
+    if device.transport == "ssh" and not (device.host or device.labgrid_place):
+        raise UsageError(f"{where} uses ssh, so it needs a host.")
+    if device.server and not re.fullmatch(r".+:[0-9]{1,5}", device.server):
+        raise UsageError(f"{where}: server must be host:port, not {device.server!r}.")
+    if device.perf_profile and device.perf_profile not in PERF_PROFILES:
+        hint = did_you_mean(device.perf_profile, PERF_PROFILES)
+        raise UsageError(f"{where}: {device.perf_profile!r} is not a perf_profile. {hint}")
+    for variable in device.env:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", variable):
+            raise UsageError(f"{where}: {variable!r} in env is not a variable name.")

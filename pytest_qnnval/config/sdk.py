@@ -1,0 +1,105 @@
+"""Where an SDK keeps its files: an SDK root, or a flat folder of libraries such as the wheel's."""
+
+import functools
+import importlib.util
+import platform
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import InfrastructureError, UsageError
+from ..native import child
+from .cache import Cache, key_of
+from .files import read_text
+
+INSTALL_COMMAND = 'pip install ".[emulator]"'
+INSTALL_HINT = f"Install the emulator extra: {INSTALL_COMMAND} in a clone of pytest-qnnval"
+EMULATOR_TARGET = "x86_64-linux-clang"
+_HOST_TARGETS = {
+    ("linux", "x86_64"): EMULATOR_TARGET,
+    ("linux", "aarch64"): "aarch64-oe-linux-gcc11.2",
+    ("win32", "AMD64"): "x86_64-windows-msvc",
+    ("win32", "ARM64"): "aarch64-windows-msvc",
+}
+
+
+def release_of(build_id: str | None) -> tuple[int, ...] | None:
+    """(2, 47, 0) for "v2.47.0.260601114230"."""
+    match = re.search(r"(\d{1,4})\.(\d{1,4})\.(\d{1,4})", build_id or "")
+    return tuple(map(int, match.groups())) if match else None
+
+
+def short_version(build_id: str | None) -> str:
+    return ".".join(map(str, release_of(build_id) or ["unknown"]))
+
+
+@dataclass(frozen=True)
+class Sdk:
+    root: Path
+    flat: bool
+
+    @classmethod
+    def at(cls, folder: Path) -> "Sdk":
+        for root in (folder, folder / "onnxruntime_qnn"):
+            if any(root.glob("libQnn*.so")) or any(root.glob("Qnn*.dll")):
+                return cls(root, flat=True)
+        if any(folder.glob("lib*/*/*Qnn*")):
+            return cls(folder, flat=False)
+        problem = "holds neither QNN libraries nor lib/<target> folders" if folder.is_dir() else "does not exist"
+        raise UsageError(f"The SDK folder {folder} {problem}.")
+
+    @classmethod
+    def of_wheel(cls) -> "Sdk | None":
+        spec = importlib.util.find_spec("onnxruntime_qnn")
+        return cls(Path(spec.origin).parent, flat=True) if spec and spec.origin else None
+
+    def has_target(self, target: str) -> bool:
+        return self.flat or any((self.root / lib / target).is_dir() for lib in ("lib", "lib-safe"))
+
+    def find(self, name: str, target: str) -> Path | None:
+        """A library or tool of one target. From 2.46 on, QNX 8 files are under lib-safe."""
+        tops = ("lib", "lib-safe", "bin", "bin-safe")
+        folders = [self.root] if self.flat else [self.root / top / target for top in tops]
+        return next((folder / name for folder in folders if (folder / name).is_file()), None)
+
+    def require(self, name: str, target: str) -> Path:
+        if path := self.find(name, target):
+            return path
+        raise UsageError(f"The SDK at {self.root} has no {name}{'' if self.flat else f' for {target}'}.")
+
+    def companions(self) -> list[Path]:
+        """The C++ runtime that a wheel ships beside its libraries."""
+        return sorted(self.root.with_name(f"{self.root.name}.libs").glob("*.so*")) if self.flat else []
+
+    def find_for_host(self, name: str) -> Path | None:
+        if sys.platform == "win32":
+            name = re.sub(r"^lib(.*)\.so$", r"\1.dll", name) if name.endswith(".so") else f"{name}.exe"
+        return self.find(name, _HOST_TARGETS.get((sys.platform, platform.machine()), "none"))
+
+    def require_for_host(self, name: str) -> Path:
+        if path := self.find_for_host(name):
+            return path
+        raise UsageError(f"The SDK at {self.root} has no {name} for this host ({sys.platform}, {platform.machine()}).")
+
+    def build_id(self, cache: Cache) -> str:
+        """As the vendor's tools print it, such as v2.47.0.260601114230."""
+        stated = self.root / "sdk.yaml"
+        if stated.is_file():
+            fields = dict(re.findall(r"(?m)^(version|build_id):\s*[\"']?([\w.]+)", read_text(stated)))
+            if len(fields) == 2:
+                return f"v{fields['version']}.{fields['build_id']}"
+        library = self.require_for_host("libQnnHtp.so")
+        status = library.stat()
+        return _ask_backend(library, key_of(str(library), status.st_size, status.st_ctime_ns), cache)
+
+
+@functools.cache
+def _ask_backend(library: Path, key: str, cache: Cache) -> str:
+    def ask(folder: Path) -> str:
+        try:
+            return str(child.call({"action": "identify", "backend": str(library)}, timeout=120)["sdk_build"])
+        except child.ChildError as error:
+            raise InfrastructureError(f"{library} does not work on this host: {error.with_log()}.") from None
+
+    return cache.entry("sdks", key, str, ask)[1]

@@ -1,0 +1,58 @@
+"""Turning TOML tables into typed values, with errors that say where."""
+
+import os
+import re
+import tomllib
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from ..errors import UsageError, did_you_mean
+from .files import read_text
+
+T = TypeVar("T")
+_VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except ValueError as error:
+        hint = " Write Windows paths in single quotes." if re.search(r"Unescaped|hex value", str(error)) else ""
+        raise UsageError(f"{path} is not valid TOML: {error}.{hint}") from None
+    except RecursionError:
+        raise UsageError(f"{path} is nested too deeply.") from None
+
+
+def refuse_unknown_keys(table: Mapping[str, Any], known: Collection[str], where: str) -> None:
+    for key in table:
+        if key not in known:
+            raise UsageError(f"{where} has the unknown key {key!r}. {did_you_mean(str(key), known)}")
+
+
+def convert(value: Any, kind: type[T], where: str) -> T:
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{where}: {str(error).replace('`$.', '`')}.") from None
+
+
+def expand(value: Any, where: str) -> Any:
+    """Replace each ${NAME} with its environment variable. $${NAME} stands for the text itself."""
+
+    def replace(match: re.Match[str]) -> str:
+        if match[1]:
+            return match[0][1:]
+        if not os.environ.get(match[2]):
+            raise UsageError(f"{where} needs the environment variable {match[2]}, which is not set or is empty.")
+        return os.environ[match[2]]
+
+    if isinstance(value, str):
+        return _VARIABLE.sub(replace, value)
+    if isinstance(value, list):
+        return [expand(item, where) for item in value]
+    if isinstance(value, dict):
+        return {key: expand(item, where) for key, item in value.items()}
+    return value

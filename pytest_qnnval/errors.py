@@ -1,0 +1,81 @@
+"""Verdicts, and the errors that carry one. Every message is written to be shown without a traceback."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+
+class Verdict(StrEnum):
+    """Outcomes, from the one that matters most to the one that matters least."""
+
+    FAIL = "fail"
+    ERROR = "error"
+    INFRASTRUCTURE = "infrastructure"
+    INCONCLUSIVE = "inconclusive"
+    NOT_JUDGED = "not_judged"
+    PASS = "pass"
+
+    @property
+    def label(self) -> str:
+        return self.replace("_", " ").upper()
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """The verdict that matters most. Nothing at all is not a pass."""
+    return min(verdicts, key=list(Verdict).index, default=Verdict.NOT_JUDGED)
+
+
+class QnnvalError(Exception):
+    verdict = Verdict.ERROR
+
+
+class UsageError(QnnvalError):
+    """Bad usage, configuration or file."""
+
+
+class InfrastructureError(QnnvalError):
+    """The lab failed, so nothing is known about the model."""
+
+    verdict = Verdict.INFRASTRUCTURE
+
+
+class LinkError(InfrastructureError):
+    """The connection dropped or froze: the only kind of error that is ever retried."""
+
+
+class LaunchError(InfrastructureError):
+    """A binary crashed or hung on the target. It becomes the model's failure once its baseline is seen to run."""
+
+
+class BuildError(QnnvalError):
+    """The compiler refused the model, crashed or ran out of time."""
+
+    verdict = Verdict.FAIL
+
+
+class CheckFailed(QnnvalError, AssertionError):
+    """An assertion of the `qnn` fixture did not pass."""
+
+    def __init__(self, message: str, verdict: Verdict = Verdict.FAIL) -> None:
+        super().__init__(message)
+        self.verdict = verdict
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or else lists the first few."""
+    import difflib
+
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if near := difflib.get_close_matches(word.casefold()[:200], by_folded, n=1):
+        return f"Did you mean {by_folded[near[0]]!r}?"
+    return f"Known: {some(by_folded.values(), 12) or 'none'}."
+
+
+def some(names: Iterable[str], limit: int = 5) -> str:
+    """The first few names, and how many were left out."""
+    listed = list(names)
+    rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
+    return ", ".join(listed[:limit]) + rest
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}{'es' if noun.endswith('ch') else 's'}"

@@ -1,0 +1,1 @@
+"""Pure functions on timings: steady state, bounds, verdicts and ranking."""

@@ -1,0 +1,176 @@
+"""Layouts and constants of the QNN C API on 64-bit platforms. Only the fields that are used have names."""
+
+from __future__ import annotations
+
+from ctypes import POINTER, Structure, c_char, c_char_p, c_float, c_int32, c_uint32, c_uint64, c_void_p
+
+BACKEND_SLOTS = {
+    "backendCreate": 1,
+    "backendGetBuildId": 4,
+    "backendFree": 8,
+    "contextCreate": 9,
+    "contextGetBinarySize": 11,
+    "contextGetBinary": 12,
+    "contextCreateFromBinary": 13,
+    "contextFree": 14,
+    "graphCreate": 15,
+    "graphAddNode": 18,
+    "graphFinalize": 19,
+    "graphRetrieve": 20,
+    "graphExecute": 21,
+    "tensorCreateGraphTensor": 24,
+    "logCreate": 25,
+    "logFree": 27,
+    "profileCreate": 28,
+    "profileGetEvents": 30,
+    "profileGetSubEvents": 31,
+    "profileGetEventData": 32,
+    "profileFree": 34,
+    "deviceCreate": 40,
+    "deviceFree": 43,
+}
+SYSTEM_SLOTS = {
+    "systemContextCreate": 0,
+    "systemContextGetBinaryInfo": 1,
+    "systemContextFree": 3,
+    "dlcCreateFromFile": 8,
+    "dlcComposeGraphs": 10,
+    "dlcFree": 12,
+}
+BACKEND_TABLE_OFFSET = 40
+SYSTEM_TABLE_OFFSET = 32
+
+CPU_BACKEND, HTP_BACKEND = 3, 6
+TENSOR_INPUT, TENSOR_OUTPUT, TENSOR_INTERNAL, TENSOR_STATIC = 0, 1, 3, 4
+PARAM_TENSOR = 1
+UINT_32 = 0x0132
+LOG_ERROR = 1
+PROFILE_LEVELS = {"basic": 1, "detailed": 2}
+
+
+class ScaleOffset(Structure):
+    _fields_ = (("scale", c_float), ("offset", c_int32))
+
+
+class PerAxis(Structure):
+    _fields_ = (("axis", c_int32), ("count", c_uint32), ("pairs", POINTER(ScaleOffset)))
+
+
+class WithBitWidth(Structure):
+    _fields_ = (("bits", c_uint32), ("scale", c_float), ("offset", c_int32))
+
+
+class PerAxisWithBitWidth(Structure):
+    _fields_ = (
+        ("bits", c_uint32),
+        ("axis", c_int32),
+        ("count", c_uint32),
+        ("scales", POINTER(c_float)),
+        ("offsets", POINTER(c_int32)),
+    )
+
+
+class Quantization(Structure):
+    _fields_ = (("definition", c_uint32), ("encoding", c_uint32), ("parameters", c_uint64 * 4))
+
+
+class Tensor(Structure):
+    _fields_ = (
+        ("version", c_uint32),
+        ("_padding", c_uint32),
+        ("id", c_uint32),
+        ("name", c_char_p),
+        ("type", c_uint32),
+        ("data_format", c_uint32),
+        ("data_type", c_uint32),
+        ("quantization", Quantization),
+        ("rank", c_uint32),
+        ("dimensions", POINTER(c_uint32)),
+        ("memory_type", c_uint32),
+        ("data", c_void_p),
+        ("data_size", c_uint32),
+        ("_version_2", c_uint64 * 3),
+    )
+
+
+class Param(Structure):
+    _fields_ = (("type", c_uint32), ("name", c_char_p), ("tensor", Tensor))
+
+
+class OpConfig(Structure):
+    _fields_ = (
+        ("version", c_uint32),
+        ("name", c_char_p),
+        ("package", c_char_p),
+        ("type", c_char_p),
+        ("param_count", c_uint32),
+        ("params", POINTER(Param)),
+        ("input_count", c_uint32),
+        ("inputs", POINTER(Tensor)),
+        ("output_count", c_uint32),
+        ("outputs", POINTER(Tensor)),
+    )
+
+
+class HtpGraphBlob(Structure):
+    _fields_ = (
+        ("version", c_uint32),
+        ("spill_fill", c_uint64),
+        ("vtcm", c_uint32),
+        ("o", c_uint32),
+        ("_unused", c_uint64),
+        ("hvx_threads", c_uint64),
+    )
+
+
+class GraphInfo(Structure):
+    _fields_ = (
+        ("version", c_uint32),
+        ("name", c_char_p),
+        ("input_count", c_uint32),
+        ("inputs", POINTER(Tensor)),
+        ("output_count", c_uint32),
+        ("outputs", POINTER(Tensor)),
+        ("_unused", c_uint64 * 3),
+        ("blob", POINTER(HtpGraphBlob)),
+        ("_blob_size", c_uint64),
+    )
+
+
+class BinaryInfoV1(Structure):
+    """Version 2 agrees with this one in every field that is read."""
+
+    _fields_ = (
+        ("version", c_uint32),
+        ("_padding", c_uint32),
+        ("backend", c_uint32),
+        ("build_id", c_char_p),
+        ("_unused", c_char * 96),
+        ("graph_count", c_uint32),
+        ("graphs", POINTER(GraphInfo)),
+    )
+
+
+class BinaryInfoV3(Structure):
+    _fields_ = (
+        ("version", c_uint32),
+        ("_padding", c_uint32),
+        ("backend", c_uint32),
+        ("build_id", c_char_p),
+        ("_unused", c_char * 72),
+        ("graph_count", c_uint32),
+        ("graphs", POINTER(GraphInfo)),
+        ("_blob", c_uint64 * 2),
+        ("metadata", POINTER(c_uint32)),
+        ("soc_model", c_uint32),
+    )
+
+
+class Config(Structure):
+    """A graph or device option. Option 0 hands `custom` to the backend."""
+
+    _fields_ = (("option", c_uint32), ("custom", c_void_p))
+
+
+class ProfileEvent(Structure):
+    _fields_ = (("type", c_uint32), ("unit", c_uint32), ("value", c_uint64), ("name", c_char_p))

@@ -1,0 +1,76 @@
+"""Compiling a DLC into a context binary."""
+
+from __future__ import annotations
+
+import ctypes
+from contextlib import ExitStack
+from ctypes import byref, c_uint64
+from typing import Any
+
+from .compose import Composer
+from .describe import describe_binary
+from .library import Backend, NativeError, load_system
+
+_ESTIMATES = {
+    2006: "cycles",
+    2007: "cycles_lower",
+    2008: "cycles_upper",
+    2019: "us",
+    2020: "us_lower",
+    2021: "us_upper",
+}
+_HTP_ID = 2010
+_TRAFFIC = {
+    2011: "input_fill",
+    2012: "intermediate_fill",
+    2013: "intermediate_spill",
+    2014: "inter_htp_fill",
+    2015: "inter_htp_spill",
+    2016: "output_spill",
+}
+
+
+def _estimate(events: list[tuple[int, int, str]]) -> dict[str, Any] | None:
+    figures: dict[str, Any] = {}
+    cores: list[dict[str, int]] = []
+    for kind, value, _ in events:
+        if kind in _ESTIMATES:
+            figures[_ESTIMATES[kind]] = value
+        elif kind == _HTP_ID:
+            cores.append({"core": value})
+        elif kind in _TRAFFIC and cores:
+            cores[-1][_TRAFFIC[kind]] = value
+    return {**figures, "traffic": cores} if figures or cores else None
+
+
+def build(request: dict[str, Any]) -> dict[str, Any]:
+    system = load_system(request["system"])
+    with ExitStack() as stack:
+        backend = Backend(stack, request["backend"], request["options"]["soc_model"])
+        context = backend.new_context()
+        composer = Composer(backend, request["options"], request["expose"], request["rename"])
+        graphs = {}
+        for graph in composer.compose(system, request["dlc"], context):
+            with ExitStack() as profiling:
+                profile = backend.new_profile(profiling, "basic")
+                backend.call("graphFinalize", graph.handle, profile, None)
+                graphs[graph.name] = {"ops": graph.ops, "estimate": _estimate(backend.events(profile))}
+        if not graphs:
+            raise NativeError("the DLC holds no graph")
+        size, written = c_uint64(), c_uint64()
+        backend.call("contextGetBinarySize", context, byref(size))
+        buffer = ctypes.create_string_buffer(size.value)
+        backend.call("contextGetBinary", context, buffer, size, byref(written))
+        binary = (ctypes.c_char * written.value).from_buffer(buffer)
+        with open(request["output"], "wb") as file:
+            file.write(binary)
+        return {
+            "info": describe_binary(system, binary),
+            "graphs": graphs,
+            "seconds": {**system.seconds, **backend.seconds},
+        }
+
+
+def identify(request: dict[str, Any]) -> dict[str, Any]:
+    with ExitStack() as stack:
+        return {"sdk_build": Backend(stack, request["backend"]).build_id()}

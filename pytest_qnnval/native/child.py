@@ -1,0 +1,100 @@
+"""Starting a worker on this machine, so that a crash or hang in a vendor library is only ever an error."""
+
+from __future__ import annotations
+
+import json
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any, Sequence
+
+# Takes the folder or zip file that holds the `native` package, then the request and reply files.
+BOOTSTRAP = "import sys; sys.path.append(sys.argv[1]); from native.worker import main; main()"
+PACKAGE_PARENT = Path(__file__).parent.parent
+_HARMLESS = ("LIBNATIVE:", "unexpected GraphHtpSettings option 66")
+
+_running: set[subprocess.Popen[bytes]] = set()
+
+
+class ChildError(Exception):
+    """`log` is what the child printed, and `status` the QNN status if a call returned one."""
+
+    def __init__(self, message: str, log: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.log = log
+        self.status = status
+
+    def with_log(self) -> str:
+        lines = [line for line in error_lines(self.log) if str(self) not in line]
+        return f"{self} (log: {'; '.join(lines[:3])})" if lines else str(self)
+
+
+def error_lines(log: str) -> list[str]:
+    """The distinct errors in a vendor log, less those that good runs print too."""
+    lines = (line for line in log.splitlines() if "ERROR" in line or "<E>" in line or "Error:" in line)
+    messages = (" ".join(line.split("[ ERROR ]")[-1].replace("<E>", "").split())[:300] for line in lines)
+    return list(dict.fromkeys(text for text in messages if not any(noise in text for noise in _HARMLESS)))
+
+
+def describe_exit(status: int) -> str:
+    """Words for a subprocess's negative status, or a shell's 128 + signal."""
+    number = -status if status < 0 else status - 128
+    if number in set(signal.Signals):
+        return f"crashed with {signal.Signals(number).name}"
+    return f"exited with status {status}"
+
+
+def run_program(command: Sequence[str], timeout: float, cwd: Path, env: dict[str, str] | None = None) -> tuple[int, str]:
+    """Status and output of a program. Its input stays open, so a worker can tell when this process is gone."""
+    with tempfile.TemporaryFile() as log:
+        try:
+            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, cwd=cwd, env=env)
+        except OSError as error:
+            raise ChildError(f"could not start ({error})", "") from None
+        expired = threading.Event()
+
+        def expire() -> None:
+            expired.set()
+            process.kill()
+
+        timer = threading.Timer(timeout, expire)  # wait(timeout) would poll, and wake up to 50 ms late
+        timer.daemon = True
+        with process:
+            _running.add(process)
+            try:
+                timer.start()
+                process.wait()
+            finally:
+                timer.cancel()
+                process.kill()
+                _running.discard(process)
+        log.seek(0)
+        text = log.read().decode("utf-8", "replace")
+    if expired.is_set():
+        raise ChildError(f"did not finish within {timeout:g} s", text)
+    return process.returncode, text
+
+
+def end_all() -> None:
+    """End the children of every thread, after an interrupt."""
+    for process in list(_running):
+        process.kill()
+
+
+def call(request: dict[str, Any], timeout: float, module: str | None = None) -> dict[str, Any]:
+    """Have the native worker answer a request; or `module`, which may import installed packages."""
+    python = ["-P", "-m", module] if module else ["-I", "-S", "-c", BOOTSTRAP, str(PACKAGE_PARENT)]
+    with tempfile.TemporaryDirectory(prefix="qnnval-") as name:
+        folder = Path(name)
+        (folder / "request").write_text(json.dumps({**request, "end_with_parent": True}), encoding="utf-8")
+        status, log = run_program([sys.executable, *python, "request", "reply"], timeout, folder)
+        try:
+            reply: dict[str, Any] = json.loads((folder / "reply").read_text(encoding="utf-8"))
+        except (OSError, ValueError):
+            raise ChildError(describe_exit(status), log) from None
+    if "error" in reply:
+        raise ChildError(reply["error"], log, reply["status"])
+    return {**reply, "log": log}

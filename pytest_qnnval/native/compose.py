@@ -1,0 +1,145 @@
+"""Composing a DLC's graphs on a backend, while setting options, exposing layers and recording the ops."""
+
+from __future__ import annotations
+
+import ctypes
+import platform
+import struct
+from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_uint32, c_uint64, c_void_p
+from typing import Any, Callable
+
+from . import abi
+from .describe import data_type
+from .library import Backend, ConfigList, Library, NativeError, decode
+
+_HEADER_WORDS = abi.BACKEND_TABLE_OFFSET // 8
+_KNOWN_WORDS = _HEADER_WORDS + 71  # every release that can compose a DLC has at least 71 functions
+_SPARE_WORDS = 128
+_P_KEY = ctypes.create_string_buffer(b"P")
+
+
+class _Interface(ctypes.Structure):
+    _fields_ = (("words", c_uint64 * (_KNOWN_WORDS + _SPARE_WORDS)),)
+
+
+class Graph:
+    def __init__(self, name: str, handle: int) -> None:
+        self.name = name
+        self.handle = c_void_p(handle)
+        self.inputs: list[abi.Tensor] = []
+        self.outputs: list[abi.Tensor] = []
+        self.ops: list[dict[str, Any]] = []
+
+
+def htp_options(options: dict[str, Any]) -> ConfigList:
+    packed = []
+    if options.get("o") is not None:
+        packed.append(struct.pack("<I4xIf", 1, 3, options["o"]))
+    if options.get("vtcm_mb") is not None:
+        packed.append(struct.pack("<I4xI", 3, options["vtcm_mb"]))
+    if options.get("hvx_threads") is not None:
+        packed.append(struct.pack("<I4xQ", 6, options["hvx_threads"]))
+    if options.get("p"):
+        packed.append(struct.pack("<I4xQI4xI", 7, ctypes.addressof(_P_KEY), abi.UINT_32, options["p"]))
+    return ConfigList([ctypes.create_string_buffer(option, 128) for option in packed])
+
+
+def _lasting_copy(tensor: abi.Tensor) -> abi.Tensor:
+    """The caller's name and dimensions are gone once its call returns."""
+    copy = abi.Tensor.from_buffer_copy(tensor)
+    copy.version = 1
+    copy.name = bytes(tensor.name)
+    copy.dimensions = (c_uint32 * tensor.rank)(*tensor.dimensions[: tensor.rank])
+    return copy
+
+
+def _permutation(op: abi.OpConfig) -> list[int] | None:
+    for param in op.params[: op.param_count]:
+        if param.type == abi.PARAM_TENSOR and param.name == b"perm" and data_type(param.tensor.data_type)[1] == 32:
+            return list(ctypes.cast(param.tensor.data, POINTER(c_uint32))[: param.tensor.dimensions[0]])
+    return None
+
+
+class Composer:
+    """Stands between the DLC reader and the backend in three functions of the backend's interface."""
+
+    def __init__(self, backend: Backend, options: dict[str, Any], expose: bool | list[str], rename: str | None) -> None:
+        self._backend = backend
+        self._options = htp_options(options)
+        self._expose = expose if isinstance(expose, bool) else set(expose)
+        self._rename = rename
+        self._graphs: dict[int, Graph] = {}
+        self._errors: list[Exception] = []
+        self._callbacks: list[Any] = []
+
+    def compose(self, system: Library, path: str, context: c_void_p) -> list[Graph]:
+        if platform.system() != "Linux" or platform.machine() != "x86_64":
+            raise NativeError("the built-in compiler needs x86-64 Linux")
+        backend = self._backend
+        dlc = system.create(backend.stack, "dlcCreateFromFile", "dlcFree", None, path.encode())
+        interface = _Interface()
+        ctypes.memmove(byref(interface), backend.interface, _KNOWN_WORDS * 8)
+        self._intercept(interface, "graphCreate", self._create_graph, c_void_p, c_char_p, c_void_p, POINTER(c_void_p))
+        self._intercept(interface, "tensorCreateGraphTensor", self._create_tensor, c_void_p, POINTER(abi.Tensor))
+        self._intercept(interface, "graphAddNode", self._add_node, c_void_p, abi.OpConfig)
+        # The interface is passed by value and grows between releases, and the two results follow it on the stack.
+        # Wherever a release looks for them, it finds a pointer to scratch memory.
+        scratch = (c_uint64 * _SPARE_WORDS)()
+        for index in range(_SPARE_WORDS):
+            interface.words[_KNOWN_WORDS + index] = ctypes.addressof(scratch) + 8 * index
+        try:
+            system.call("dlcComposeGraphs", dlc, None, 0, backend.handle, context, interface, 1)
+        finally:
+            if self._errors:
+                raise self._errors[0]
+        return list(self._graphs.values())
+
+    def _intercept(self, interface: _Interface, name: str, handler: Callable[..., int], *types: Any) -> None:
+        original = self._backend.function(name, *types)
+
+        def guarded(*arguments: Any) -> int:
+            try:
+                return handler(original, *arguments)
+            except Exception as error:  # ctypes would print it and carry on
+                self._errors.append(error)
+                return 1
+
+        self._callbacks.append(CFUNCTYPE(c_uint64, *types)(guarded))
+        interface.words[_HEADER_WORDS + abi.BACKEND_SLOTS[name]] = ctypes.cast(self._callbacks[-1], c_void_p).value
+
+    def _create_graph(self, original: Any, context: int, name: bytes, configs: int, handle: Any) -> int:
+        name = self._rename.encode() if self._rename else name
+        status: int = original(context, name, self._options.pointer, handle)
+        if not status:
+            self._graphs[handle[0]] = Graph(decode(name), handle[0])
+        return status
+
+    def _is_exposed(self, tensor: abi.Tensor) -> bool:
+        wanted = self._expose if isinstance(self._expose, bool) else decode(tensor.name) in self._expose
+        return wanted and tensor.type == abi.TENSOR_INTERNAL
+
+    def _create_tensor(self, original: Any, handle: int, pointer: Any) -> int:
+        tensor, graph = pointer[0], self._graphs[handle]
+        if self._is_exposed(tensor):
+            tensor.type = abi.TENSOR_OUTPUT
+        status: int = original(handle, pointer)
+        if not status and tensor.type in (abi.TENSOR_INPUT, abi.TENSOR_OUTPUT):
+            (graph.inputs if tensor.type == abi.TENSOR_INPUT else graph.outputs).append(_lasting_copy(tensor))
+        return status
+
+    def _add_node(self, original: Any, handle: int, op: abi.OpConfig) -> int:
+        inputs, outputs = op.inputs[: op.input_count], op.outputs[: op.output_count]
+        for tensor in inputs + outputs:
+            if self._is_exposed(tensor):
+                tensor.type = abi.TENSOR_OUTPUT
+        self._graphs[handle].ops.append(
+            {
+                "name": decode(op.name),
+                "type": decode(op.type),
+                "inputs": [decode(tensor.name) for tensor in inputs if tensor.type != abi.TENSOR_STATIC],
+                "outputs": [decode(tensor.name) for tensor in outputs],
+                "perm": _permutation(op),
+            }
+        )
+        status: int = original(handle, op)
+        return status

@@ -1,0 +1,109 @@
+"""What a context binary says about itself, as plain data."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+from contextlib import ExitStack
+from ctypes import POINTER, byref, c_uint64, c_void_p
+from typing import Any
+
+from . import abi
+from .library import Library, NativeError, decode, load_system
+
+_KINDS = {0: "int", 1: "uint", 2: "float", 3: "sfixed", 4: "ufixed", 5: "bool"}
+_BFLOAT_16 = 0x0226
+
+
+def map_file(path: str) -> Any:
+    """A file's bytes as a C array, without reading a gigabyte into memory."""
+    with open(path, "rb") as file:
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    return (ctypes.c_char * len(mapped)).from_buffer(mapped)
+
+
+def data_type(code: int) -> tuple[str, int]:
+    """Name and bits. The high byte of a code is its kind, and the low byte spells the bits in hex digits."""
+    if code == _BFLOAT_16:
+        return "bfloat16", 16
+    bits = f"{code & 0xFF:x}"
+    if code >> 8 not in _KINDS or bits not in ("2", "4", "8", "16", "32", "64"):
+        raise NativeError(f"a tensor has the data type {code:#06x}, whose size is not known")
+    return _KINDS[code >> 8] + bits, int(bits)
+
+
+def describe_quantization(quantization: abi.Quantization) -> dict[str, Any] | None:
+    if quantization.definition != 1 or quantization.encoding == 0x7FFFFFFF:
+        return None
+    address = ctypes.addressof(quantization.parameters)
+    found: Any
+    if quantization.encoding == 0:
+        found = abi.ScaleOffset.from_address(address)
+        return {"scales": [found.scale], "offsets": [found.offset]}
+    if quantization.encoding == 1:
+        found = abi.PerAxis.from_address(address)
+        pairs = found.pairs[: found.count]
+        return {"scales": [p.scale for p in pairs], "offsets": [p.offset for p in pairs], "axis": found.axis}
+    if quantization.encoding == 2:
+        found = abi.WithBitWidth.from_address(address)
+        return {"scales": [found.scale], "offsets": [found.offset], "bits": found.bits}
+    if quantization.encoding == 3:
+        found = abi.PerAxisWithBitWidth.from_address(address)
+        offsets = found.offsets[: found.count] if found.offsets else [0] * found.count
+        return {"scales": found.scales[: found.count], "offsets": offsets, "axis": found.axis, "bits": found.bits}
+    raise NativeError(f"a tensor has the quantization encoding {quantization.encoding}, which cannot be compared")
+
+
+def describe_tensor(tensor: abi.Tensor) -> dict[str, Any]:
+    dtype = data_type(tensor.data_type)[0]
+    return {
+        "name": decode(tensor.name),
+        "id": tensor.id,
+        "dtype": dtype,
+        "shape": tensor.dimensions[: tensor.rank] if tensor.rank else [],
+        "quantization": describe_quantization(tensor.quantization) if "fixed" in dtype else None,
+    }
+
+
+def read_info(stack: ExitStack, system: Library, binary: Any) -> Any:
+    """The binary's info structure, valid until `stack` closes."""
+    handle = system.create(stack, "systemContextCreate", "systemContextFree")
+    info, size = c_void_p(), c_uint64()
+    system.call("systemContextGetBinaryInfo", handle, binary, c_uint64(len(binary)), byref(info), byref(size))
+    version = ctypes.cast(info, POINTER(ctypes.c_uint32))[0]
+    if version not in (1, 2, 3):
+        raise NativeError(f"its description has version {version}, and only versions 1 to 3 are understood")
+    return ctypes.cast(info, POINTER(abi.BinaryInfoV3 if version == 3 else abi.BinaryInfoV1))[0]
+
+
+def _describe_graph(graph: abi.GraphInfo, is_htp: bool) -> dict[str, Any]:
+    described: dict[str, Any] = {
+        "name": decode(graph.name),
+        "inputs": [describe_tensor(tensor) for tensor in graph.inputs[: graph.input_count]],
+        "outputs": [describe_tensor(tensor) for tensor in graph.outputs[: graph.output_count]],
+    }
+    if is_htp and graph.version >= 3 and graph.blob:
+        blob = graph.blob[0]
+        # Some releases state VTCM in megabytes and others in bytes.
+        vtcm_mb = blob.vtcm >> 20 if blob.vtcm >= 1 << 20 else blob.vtcm
+        described.update(o=blob.o or None, vtcm_mb=vtcm_mb or None, hvx_threads=blob.hvx_threads or None)
+    return described
+
+
+def describe_binary(system: Library, binary: Any) -> dict[str, Any]:
+    with ExitStack() as stack:
+        info = read_info(stack, system, binary)
+        is_htp = info.backend == abi.HTP_BACKEND
+        described = {
+            "backend": info.backend,
+            "sdk_build": decode(info.build_id) or None,
+            "graphs": [_describe_graph(graph, is_htp) for graph in info.graphs[: info.graph_count]],
+        }
+        if info.version == 3:
+            described["soc_model"] = info.soc_model or None
+            described["arch"] = (info.metadata[1] or None) if is_htp and info.metadata else None
+        return described
+
+
+def inspect(request: dict[str, Any]) -> dict[str, Any]:
+    return describe_binary(load_system(request["system"]), map_file(request["binary"]))

@@ -1,0 +1,141 @@
+"""Running a graph: its outputs go to numbered files, so a tensor's name is never a path."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import time
+from contextlib import ExitStack
+from ctypes import byref, c_void_p
+from typing import Any
+
+from . import abi
+from .compose import Composer
+from .describe import data_type, describe_tensor, map_file, read_info
+from .library import Backend, Library, NativeError, decode, load_system
+
+_ACCELERATOR_TIME, _OP = 3004, 404
+
+
+class _Buffers:
+    """Tensors with memory of their own."""
+
+    def __init__(self, tensors: list[abi.Tensor]) -> None:
+        self.tensors = (abi.Tensor * len(tensors))(*tensors)
+        self.memory = {}
+        for tensor in self.tensors:
+            elements = math.prod(tensor.dimensions[: tensor.rank]) if tensor.rank else 1
+            buffer = (ctypes.c_char * -(-elements * data_type(tensor.data_type)[1] // 8))()
+            tensor.memory_type, tensor.data, tensor.data_size = 0, ctypes.addressof(buffer), len(buffer)
+            self.memory[decode(tensor.name)] = buffer
+
+    def read(self, files: dict[str, str]) -> None:
+        for name, buffer in self.memory.items():
+            with open(files[name], "rb") as file:
+                if file.readinto(buffer) != len(buffer) or file.read(1):
+                    raise NativeError(f"the file for input {name!r} does not have {len(buffer)} bytes")
+
+    def write(self, folder: str, names: list[str]) -> None:
+        os.makedirs(folder)
+        for number, name in enumerate(names):
+            buffer = self.memory[name]
+            with open(os.path.join(folder, str(number)), "wb") as file:
+                file.write(buffer)
+            ctypes.memset(buffer, 0, len(buffer))  # an output left unwritten must not repeat the last one
+
+
+def _open_binary(backend: Backend, system: Library, request: dict[str, Any]) -> tuple[c_void_p, Any, Any]:
+    binary = map_file(request["binary"])
+    backend.stack.callback(len, binary)  # keeps the mapping alive for as long as the context
+    info = read_info(backend.stack, system, binary)
+    graph = next(g for g in info.graphs[: info.graph_count] if decode(g.name) == request["graph"])
+    handle = c_void_p()
+    backend.call("graphRetrieve", backend.load_context(binary), graph.name, byref(handle))
+    return handle, graph.inputs[: graph.input_count], graph.outputs[: graph.output_count]
+
+
+def _open_dlc(backend: Backend, system: Library, request: dict[str, Any]) -> tuple[c_void_p, Any, Any]:
+    composer = Composer(backend, {}, request["expose"], None)
+    graphs = composer.compose(system, request["dlc"], backend.new_context())
+    backend.stack.callback(id, composer)  # the backend may still call through the composer's functions
+    graph = next(g for g in graphs if g.name == request["graph"])
+    backend.call("graphFinalize", graph.handle, None, None)
+    return graph.handle, graph.inputs, graph.outputs
+
+
+def outline(request: dict[str, Any]) -> dict[str, Any]:
+    """A DLC's graphs, for a backend that has no context binaries."""
+    with ExitStack() as stack:
+        backend = Backend(stack, request["backend"])
+        composer = Composer(backend, {}, request["expose"], None)
+        graphs = composer.compose(load_system(request["system"]), request["dlc"], backend.new_context())
+        described = [
+            {
+                "name": graph.name,
+                "inputs": [describe_tensor(tensor) for tensor in graph.inputs],
+                "outputs": [describe_tensor(tensor) for tensor in graph.outputs],
+            }
+            for graph in graphs
+        ]
+        return {
+            "info": {"backend": abi.CPU_BACKEND, "sdk_build": backend.build_id(), "graphs": described},
+            "graphs": {graph.name: {"ops": graph.ops} for graph in graphs},
+        }
+
+
+def _claim_core(stack: ExitStack) -> None:
+    """The emulator works on one core and spins on all others, so each run keeps to a core that no other run has."""
+    import fcntl
+
+    cores = sorted(os.sched_getaffinity(0))
+    for core in cores:
+        try:
+            lock = os.open(f"/tmp/qnnval-core-{core}", os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o444)
+            stack.callback(os.close, lock)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            continue
+        os.sched_setaffinity(0, {core})
+        return
+    os.sched_setaffinity(0, {cores[os.getpid() % len(cores)]})
+
+
+def execute(request: dict[str, Any]) -> dict[str, Any]:
+    with ExitStack() as stack:
+        if request["emulated"]:
+            _claim_core(stack)
+        system = load_system(request["system"])
+        backend = Backend(stack, request["backend"])
+        open_graph = _open_dlc if "dlc" in request else _open_binary
+        graph, input_tensors, output_tensors = open_graph(backend, system, request)
+        inputs, outputs = _Buffers(input_tensors), _Buffers(output_tensors)
+        samples = request["inputs"]
+        level = request["profile"] if backend.is_htp else None
+        call_us: list[float] = []
+        accelerator_us: list[int] = []
+        op_cycles: dict[str, int] = {}
+        end = time.monotonic() + request["seconds"]
+        while len(call_us) < request["count"] or time.monotonic() < end:
+            number = len(call_us)
+            if number == 0 or len(samples) > 1:
+                inputs.read(samples[number % len(samples)])
+            with ExitStack() as profiling:
+                profile = backend.new_profile(profiling, level) if level else None
+                arguments = (inputs.tensors, len(inputs.tensors), outputs.tensors, len(outputs.tensors))
+                call_us.append(round(1e6 * backend.call("graphExecute", graph, *arguments, profile, None), 1))
+                events = backend.events(profile) if profile else []
+            accelerator_us += [value for kind, value, _ in events if kind == _ACCELERATOR_TIME][:1]
+            op_cycles = {name: value for kind, value, name in events if kind == _OP}
+            if request["outputs"] and number < len(samples):
+                outputs.write(os.path.join("out", str(number)), request["outputs"])
+        seconds = {**system.seconds, **backend.seconds}
+        loading = ("contextCreateFromBinary", "dlcComposeGraphs", "graphFinalize")
+        return {
+            "sdk_build": backend.build_id(),
+            "load_us": 1e6 * sum(seconds.get(name, 0.0) for name in loading),
+            "call_us": call_us,
+            "accelerator_us": accelerator_us,
+            "op_cycles": op_cycles,
+            "seconds": seconds,
+        }

@@ -1,0 +1,1 @@
+"""The versioned result format, and what is worked out from records alone."""

@@ -1,0 +1,1 @@
+"""A device behind a transport: probe, lease, deployment and diagnosis."""

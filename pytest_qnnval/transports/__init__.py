@@ -1,0 +1,1 @@
+"""Running shell commands somewhere. Nothing here knows about QNN."""
