@@ -12,7 +12,7 @@ from ..native.abi import HTP_BACKEND
 from .declarations import Binary
 from .digests import file_digest
 from .info import BinaryInfo, GraphInfo, read_info
-from .manifest import GraphNotes, Manifest, manifest_path, read_manifest
+from .manifest import GraphNotes, Manifest, manifest_of_twin, manifest_path, read_manifest
 from .onnx_files import ep_contexts
 
 
@@ -89,7 +89,9 @@ class Loader:
         path = locate(binary.path, self.folders, "binary")
         recipe = binary._recipe
         packages = recipe.model.op_packages if recipe else ()
-        label = path.name if recipe is None else f"{recipe.model.name} " + (f"P={recipe.p}" if recipe.p else "without P")
+        label = (
+            path.name if recipe is None else f"{recipe.model.name} " + (f"P={recipe.p}" if recipe.p else "without P")
+        )
         shipped = self._program(path, binary.graph, label, packages)
         manifest = read_manifest(path)
         if manifest and manifest.sha256 != shipped.sha256:
@@ -126,12 +128,13 @@ class Loader:
 
 def _check_twin(shipped: Program, twin: Program, file: Path, manifest: Manifest | None) -> None:
     stranger = f"{file} is not a twin of {shipped.label}"
-    own = read_manifest(file.with_name(file.name.replace(".layers.", ".")))
-    owners = {m.sha256 for m in (manifest, own) if m and any(listed.sha256 == twin.sha256 for listed in m.twins)}
-    if shipped.sha256 in owners:
+    owner = manifest_of_twin(file, twin.sha256)
+    if (owner and owner.sha256 == shipped.sha256) or (manifest and twin.sha256 in [t.sha256 for t in manifest.twins]):
         return
-    if owners or manifest:
-        raise UsageError(f"{stranger}: the manifests show that it comes from another build. Use the twin built with it.")
+    if owner or manifest:
+        raise UsageError(
+            f"{stranger}: the manifests show that it comes from another build. Use the twin built with it."
+        )
     if difference := shipped.stated_difference(twin):
         raise UsageError(f"{stranger}: {difference}.")
     theirs = {spec.name: spec for spec in (*twin.graph.inputs, *twin.graph.outputs)}

@@ -10,7 +10,7 @@ from ..config.files import PathLike
 from ..errors import UsageError
 
 
-def _path(value: PathLike, what: str) -> Path:
+def _path(value: object, what: str) -> Path:
     if not isinstance(value, str | os.PathLike):
         raise UsageError(f"{what} must be a path, not {type(value).__name__}.")
     return Path(value)

@@ -35,7 +35,9 @@ def encode_array(spec: TensorSpec, array: Array, where: str) -> bytes:
             raise UsageError(f"{problem}: NaN cannot be quantized.")
         return pack(spec, quantize(spec, array))
     if spec.quantization and not is_native:
-        raise UsageError(f"{problem}: give floats, or {spec.storage} values that are already quantized, not {array.dtype}.")
+        raise UsageError(
+            f"{problem}: give floats, or {spec.storage} values that are already quantized, not {array.dtype}."
+        )
     if spec.kind == "bfloat":
         return pack(spec, to_bfloat16(array))
     if spec.is_float:

@@ -65,7 +65,9 @@ def _load_numpy(path: Path) -> Any:
             return dict(loaded)
     except (ValueError, OSError, EOFError, SyntaxError, zipfile.BadZipFile) as error:
         if re.search("pickle|Python objects", str(error)):
-            raise UsageError(f"{path} holds pickled data or is no NumPy file, and is not loaded. Save plain arrays.") from None
+            raise UsageError(
+                f"{path} holds pickled data or is no NumPy file, and is not loaded. Save plain arrays."
+            ) from None
         raise UsageError(f"{path} is not a readable NumPy file: {error}.") from None
 
 
@@ -120,12 +122,15 @@ class _Reader:
             if entries[0][0] is None:
                 yield from self._read_in_order(files, label)
             else:
-                yield from self._read_named([(name, file) for (name, _), file in zip(entries, files, strict=True)], label)
+                yield from self._read_named(
+                    [(name, file) for (name, _), file in zip(entries, files, strict=True)], label
+                )
 
     def _read_in_order(self, values: list[Any], label: str) -> _Encoded:
         if len(values) != len(self._specs):
             raise UsageError(
-                f"{label} gives {counted(len(values), 'tensor')}, but the graph takes {len(self._specs)}: {some(self._specs)}."
+                f"{label} gives {counted(len(values), 'tensor')}, "
+                f"but the graph takes {len(self._specs)}: {some(self._specs)}."
             )
         return self._read_named(list(zip(self._specs, values, strict=True)), label)
 

@@ -120,3 +120,9 @@ def read_manifest(binary: Path) -> Manifest | None:
         return msgspec.json.decode(text, type=Manifest)
     except (msgspec.DecodeError, RecursionError) as error:
         raise UsageError(f"The manifest {path} is damaged ({error}). Build again, or delete it.") from None
+
+
+def manifest_of_twin(twin: Path, sha256: str) -> Manifest | None:
+    """The manifest of the binary beside a twin, if it lists that twin."""
+    manifest = read_manifest(twin.with_name(twin.name.replace(".layers.", ".")))
+    return manifest if manifest and any(listed.sha256 == sha256 for listed in manifest.twins) else None

@@ -90,7 +90,7 @@ def unpack(spec: TensorSpec, data: Any) -> Array:
     if spec.bits >= 8:
         return np.frombuffer(data, spec.storage)
     raised = np.frombuffer(data, np.uint8)[:, None] << np.arange(8 - spec.bits, -1, -spec.bits, dtype=np.uint8)
-    return (raised.view(spec.storage) >> (8 - spec.bits)).ravel()[: spec.size]
+    return np.ravel(raised.view(spec.storage) >> (8 - spec.bits))[: spec.size]
 
 
 def to_array(spec: TensorSpec, data: Any) -> Array:

@@ -62,7 +62,7 @@ def whole_dlc(path: Path, cache: Cache, timeout: float) -> tuple[Path, Conversio
     if conversion.on_cpu or len(conversion.islands) != 1:
         raise UsageError(
             f"The HTP cannot take {path.name} whole: it splits into {counted(len(conversion.islands), 'partition')}, "
-            f"and these ops would stay on the CPU: {conversion.cpu_ops() or 'none'}. Replace them, or cut the model there."
+            f"and these ops would stay on the CPU: {conversion.cpu_ops() or 'none'}. Replace them, or split the model."
         )
     if len(conversion.dlcs) != 1:
         raise UsageError(f"{path} cannot be converted: the converter wrote {len(conversion.dlcs)} DLC files for it.")

@@ -28,6 +28,8 @@ def with_sources(ops: Sequence[Op], conversion: Conversion) -> tuple[Op, ...]:
     sources = source_nodes(conversion)
 
     def main_node(op: Op) -> str | None:
-        return next((node.name for node in sources.get(op.name, ()) if node.type not in QDQ or node.name == op.name), None)
+        return next(
+            (node.name for node in sources.get(op.name, ()) if node.type not in QDQ or node.name == op.name), None
+        )
 
     return tuple(msgspec.structs.replace(op, source=main_node(op)) for op in ops)

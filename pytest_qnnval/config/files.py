@@ -13,8 +13,8 @@ CONFIG_LIMIT_MB = 1
 
 def as_path(written: PathLike) -> Path:
     """A path as people write them: with `~`, and perhaps on Windows."""
-    text = os.path.expanduser(os.fspath(written))
-    return Path(text if os.path.exists(text) else text.replace("\\", "/"))
+    text = os.fspath(written)
+    return Path(os.path.expanduser(text if os.path.exists(text) else text.replace("\\", "/")))
 
 
 def locate(written: PathLike, folders: Sequence[Path], what: str) -> Path:

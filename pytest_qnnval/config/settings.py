@@ -79,7 +79,10 @@ class Settings:
     def _labels(self, name: str) -> list[str]:
         table = self._devices[name]
         tags = table.get("tags", [])
-        return [str(label).strip() for label in (name, *(tags if isinstance(tags, list) else [tags]), table.get("pool", name))]
+        return [
+            str(label).strip()
+            for label in (name, *(tags if isinstance(tags, list) else [tags]), table.get("pool", name))
+        ]
 
     def select(self, wanted: Sequence[str] = ()) -> list[Choice]:
         """Devices by name, tag or pool; else the default; else all of them."""
@@ -105,7 +108,9 @@ class Settings:
             return Sdk.at(self.folder / as_path(expand(self._file.sdks[written], f"SDK {written!r} in {self.path}")))
         path = (folder or Path.cwd()) / as_path(written)
         if self._file.sdks and not path.exists():
-            raise UsageError(f"{written!r} is no folder and no name under [sdks]. {did_you_mean(written, self._file.sdks)}")
+            raise UsageError(
+                f"{written!r} is no folder and no name under [sdks]. {did_you_mean(written, self._file.sdks)}"
+            )
         return Sdk.at(path)
 
     def build_sdk(self) -> Sdk:

@@ -47,7 +47,9 @@ def describe_exit(status: int) -> str:
     return f"exited with status {status}"
 
 
-def run_program(command: Sequence[str], timeout: float, cwd: Path, env: dict[str, str] | None = None) -> tuple[int, str]:
+def run_program(
+    command: Sequence[str], timeout: float, cwd: Path, env: dict[str, str] | None = None
+) -> tuple[int, str]:
     """Status and output of a program. Its input stays open, so a worker can tell when this process is gone."""
     with tempfile.TemporaryFile() as log:
         try:

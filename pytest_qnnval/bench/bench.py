@@ -1,0 +1,117 @@
+"""The `qnn` object."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ..artifacts.declarations import Binary, Model, Recipe
+from ..artifacts.tensors import Array
+from ..checks.bit_accuracy import check_bit_accuracy
+from ..checks.context import require_model
+from ..checks.latency import Timing, check_latency
+from ..checks.outputs import run_to_arrays
+from ..compile.builder import layer_choice
+from ..config.files import PathLike
+from ..config.per_device import for_device
+from ..errors import UsageError
+from ..records.results import Comparison, Latency
+from .visit import Visit
+
+AnyBinary = Binary | PathLike
+Limit = float | Mapping[str, float | None] | None
+"""A number, or numbers by device name, tag or SoC."""
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    soc: str
+    arch: str
+    tags: tuple[str, ...]
+    emulated: bool
+
+
+class Bench:
+    """One device, held for the whole test. `assert_` methods raise unless they pass or cannot be judged here."""
+
+    def __init__(self, visit: Visit) -> None:
+        self._visit = visit
+
+    @property
+    def device(self) -> Device:
+        target = self._visit.context.target
+        config = target.config
+        return Device(config.name, config.chip.name, f"v{config.chip.arch}", config.tags, target.facts.emulated)
+
+    def build(
+        self,
+        model: Model | PathLike,
+        *,
+        p: int | Mapping[str, int] = 0,
+        o: int | None = None,
+        layers: bool | str | Sequence[str] = True,
+    ) -> Binary:
+        """Compile for this device's SoC, with a twin that exposes `layers`. O is 3 unless the HTP config sets it."""
+        with self._visit.noting_errors():
+            context = self._visit.context
+            pinned = for_device(p, context.target.config, "p")
+            return context.builder().build(Recipe(require_model(model), pinned, o, layer_choice(layers)))
+
+    def run(self, binary: AnyBinary, *, inputs: Any = None) -> list[dict[str, Array]]:
+        """For each input, the output tensors by name, in their native types."""
+        with self._visit.noting_errors():
+            return run_to_arrays(self._visit.context, binary, inputs)
+
+    def compare(
+        self,
+        candidate: AnyBinary,
+        *,
+        baseline: AnyBinary | None = None,
+        inputs: Any = None,
+        layers: bool = True,
+        repeats: int = 1,
+    ) -> Comparison:
+        """What `assert_bit_accurate` finds, without failing the test."""
+        check = partial(check_bit_accuracy, self._visit.context, candidate, baseline, inputs, layers, repeats)
+        return self._visit.record(check, asserted=False)
+
+    def assert_bit_accurate(
+        self,
+        candidate: AnyBinary,
+        *,
+        baseline: AnyBinary | None = None,
+        inputs: Any = None,
+        layers: bool = True,
+        repeats: int = 1,
+    ) -> Comparison:
+        """Final outputs and every layer equal those of `baseline`, by default the same build without P."""
+        check = partial(check_bit_accuracy, self._visit.context, candidate, baseline, inputs, layers, repeats)
+        return self._visit.judge(check)
+
+    def measure(self, binary: AnyBinary, **arguments: Any) -> Latency:
+        """What `assert_latency` finds, with the same arguments, without failing the test. Budgets are optional."""
+        return self._visit.record(
+            partial(check_latency, self._visit.context, binary, Timing(**arguments)), asserted=False
+        )
+
+    def assert_latency(
+        self,
+        binary: AnyBinary,
+        *,
+        inputs: Any = None,
+        median_ms: Limit = None,
+        p99_ms: Limit = None,
+        first_ms: Limit = None,
+        load_ms: Limit = None,
+        max_ddr_mb: Limit = None,
+        timer: str = "execute",
+        soak_s: float = 0,
+        background: str | None = None,
+        plan: Mapping[str, float] | None = None,
+    ) -> Latency:
+        """Steady-state latency is within every budget that is given."""
+        timing = Timing(inputs, median_ms, p99_ms, first_ms, load_ms, max_ddr_mb, timer, soak_s, background, plan)
+        if not timing.has_budget:
+            raise UsageError("assert_latency has no budget to assert. Give median_ms or p99_ms, or use qnn.measure.")
+        return self._visit.judge(partial(check_latency, self._visit.context, binary, timing))

@@ -1,0 +1,124 @@
+"""One test's stay on one device: holding it, and keeping the results."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from ..artifacts.tensors import file_name
+from ..checks.context import Context
+from ..config.settings import Choice
+from ..errors import CheckFailed, InfrastructureError, QnnvalError, Verdict
+from ..records.record import DeviceFacts, Entry, verdict_of
+from ..records.results import AnyResult, Comparison, Problem
+from ..targets.target import Target
+from .lab import Lab, scratch_of
+
+R = TypeVar("R", bound=AnyResult)
+
+
+class Visit:
+    def __init__(self, lab: Lab, choice: Choice, test: str, folders: Sequence[Path]) -> None:
+        self.lab = lab
+        self.choice = choice
+        self.test = test
+        self.folders = folders
+        self.evidence = lab.run_folder / file_name(test.replace("::", "-").replace("/", "-"))
+        self.results: list[AnyResult] = []
+        self._target: Target | None = None
+        self._context: Context | None = None
+        self._refusal: QnnvalError | None = None
+        self._events: list[str] = []
+
+    @property
+    def context(self) -> Context:
+        """Takes the device on first use. A failure to get it is kept, and is not tried again."""
+        if self._context is None and self._refusal is None:
+            lab = self.lab
+            try:
+                self._target = lab.hold(self.choice, self.test)
+                lab.admit(self._target)
+            except QnnvalError as error:
+                self._refusal = error
+            else:
+                folders = (lab.run_folder.parent, scratch_of(lab.run_folder), self.evidence)
+                self._context = Context(
+                    lab.settings, lab.hooks, self._target, self.folders, *folders, lab.progress, lab.keep_golden
+                )
+        if self._context is None:
+            assert self._refusal
+            raise self._refusal
+        return self._context
+
+    @contextmanager
+    def noting_errors(self) -> Iterator[None]:
+        try:
+            try:
+                yield
+            except OSError as error:
+                raise InfrastructureError(f"A file operation on this host failed: {error}.") from error
+        except QnnvalError as error:
+            self.note(error.verdict, str(error))
+            raise
+
+    def note(self, verdict: Verdict, message: str) -> None:
+        if not any(message in (result.summary, str(result)) for result in self.results):
+            self.results.append(Problem(verdict=verdict, summary=message))
+
+    def record(self, check: Callable[[], R], asserted: bool = True) -> R:
+        with self.noting_errors():
+            result = check()
+        result.asserted = asserted
+        result.warnings += self._context.take_warnings() if self._context else []
+        if asserted and self.lab.settings.require_hardware:
+            _apply_release_gate(result)
+        self.results.append(result)
+        return result
+
+    def judge(self, check: Callable[[], R]) -> R:
+        __tracebackhide__ = True
+        result = self.record(check)
+        if result.verdict not in (Verdict.PASS, Verdict.NOT_JUDGED):
+            raise CheckFailed(str(result), result.verdict)
+        return result
+
+    def _device_facts(self) -> DeviceFacts:
+        if self._target is None:
+            chip = next((member.chip for member in self.choice.members), None)
+            return DeviceFacts(
+                name=self.choice.name, soc=chip.name if chip else None, soc_model=chip.model if chip else None
+            )
+        device, facts = self._target.config, self._target.facts
+        return DeviceFacts(
+            name=self.choice.name,
+            member=device.name,
+            soc=device.chip.name,
+            soc_model=device.chip.model,
+            transport=device.transport,
+            emulated=facts.emulated,
+            os=facts.os,
+            os_build=facts.build or facts.release,
+            identity=facts.identity,
+        )
+
+    def entry(self, verdict: Verdict | None = None) -> Entry:
+        verdict = verdict or verdict_of(self.results)
+        return Entry(
+            test=self.test, device=self._device_facts(), verdict=verdict, checks=self.results, events=self._events
+        )
+
+    def close(self) -> None:
+        if self._target:
+            self._target.release()
+        self._events += self.lab.take_events()
+
+
+def _apply_release_gate(result: AnyResult) -> None:
+    if result.verdict is Verdict.NOT_JUDGED:
+        reason = "this was not judged"
+    elif result and isinstance(result, Comparison) and result.ignores_inputs:
+        reason = "the outputs ignore their inputs"
+    else:
+        return
+    result.verdict = Verdict.FAIL
+    result.summary = f"require_hardware is set, and {reason}: {result.summary}"

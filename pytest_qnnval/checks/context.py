@@ -1,0 +1,126 @@
+"""What a check has at hand: one test's device, SDK and folders."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..artifacts.builds import Build, Loader
+from ..artifacts.declarations import Binary, Model, Recipe
+from ..artifacts.inputs import Sample, digest_of, prepare_inputs
+from ..compile.builder import Builder
+from ..config.sdk import Sdk
+from ..config.settings import Settings
+from ..errors import UsageError
+from ..records.results import BinaryFacts, Setup
+from ..runners.choice import choose_runner, choose_runtime, runtime_of
+from ..runners.executor import Executor
+from ..targets.target import Target
+
+
+@dataclass
+class Context:
+    settings: Settings
+    hooks: Any
+    target: Target
+    folders: Sequence[Path]
+    """Where relative paths are looked up."""
+    results: Path
+    scratch: Path
+    """Shared by the processes of this run, and deleted at its end."""
+    evidence: Path
+    """This test's own folder, for tensors and logs."""
+    progress: Callable[[str], None]
+    keep_golden: bool = False
+    _executors: dict[Sdk | None, Executor] = field(default_factory=dict)
+
+    @cached_property
+    def loader(self) -> Loader:
+        return Loader(self.settings.build_sdk(), self.settings.cache, self.folders)
+
+    def builder(self, sdk: Sdk | None = None) -> Builder:
+        chip = self.target.config.chip
+        return Builder(self.settings, sdk or self.settings.build_sdk(), chip, self.folders, self.progress)
+
+    def executor(self, sdk: Sdk | None = None) -> Executor:
+        """For the device's own runtime, or that of `sdk`."""
+        if sdk not in self._executors:
+            runner = choose_runner(self.target, self.settings, self.hooks)
+            runtime = runtime_of(sdk, self.settings) if sdk else choose_runtime(self.target, self.settings)
+            self._executors[sdk] = Executor(self.target, runner, runtime, self.scratch / "pulled", self.evidence)
+        return self._executors[sdk]
+
+    def take_warnings(self) -> list[str]:
+        found = [warning for executor in self._executors.values() for warning in executor.warnings]
+        for executor in self._executors.values():
+            executor.warnings.clear()
+        return list(dict.fromkeys(found))
+
+    @property
+    def is_estimated(self) -> bool:
+        default = "estimated" if self.target.facts.emulated else "measured"
+        return (self.target.config.latency or default) == "estimated"
+
+    @property
+    def place(self) -> str:
+        device = self.target.config
+        return f"on {device.name} ({device.chip.name}{', emulated' if self.target.facts.emulated else ''})"
+
+    def load(self, binary: Any, with_twins: bool = False) -> Build:
+        return self.loader.load(binary if isinstance(binary, Binary) else Binary(binary), with_twins)
+
+    def baseline_of(self, candidate: Build, with_twins: bool = False) -> Build | None:
+        """The same build without P, if the candidate was built here at a P point."""
+        recipe = candidate.binary._recipe
+        if recipe is None or not recipe.p:
+            return None
+        return self.load(
+            self.builder().build(Recipe(recipe.model, 0, recipe.o, with_twins and recipe.layers)), with_twins
+        )
+
+    def samples(self, inputs: Any, *builds: Build, default: str | None = None) -> list[Sample]:
+        source = next((s for s in (inputs, *(build.binary.inputs for build in builds), default) if s is not None), None)
+        if source is None:
+            raise UsageError(
+                f"There are no inputs for {builds[0].shipped.label}. Give inputs to the check, the Model or the "
+                'Binary; "random" is seeded random data.'
+            )
+        return prepare_inputs(source, builds[0].shipped.graph.inputs, self.folders, self.scratch / "inputs")
+
+
+def require_model(model: Any) -> Model:
+    if isinstance(model, Binary):
+        raise UsageError(f"{model} is already compiled, and this needs a Model.")
+    return model if isinstance(model, Model) else Model(model)
+
+
+def facts_of(build: Build) -> BinaryFacts:
+    program, manifest = build.shipped, build.manifest
+    return BinaryFacts(
+        model=build.model_name,
+        sha256=program.sha256,
+        graph=program.graph.name,
+        twins=tuple(twin.sha256 for twin in build.twins),
+        sdk_build=program.info.sdk_build,
+        soc_model=program.info.soc_model,
+        arch=program.info.arch,
+        o=program.graph.o,
+        vtcm_mb=program.graph.vtcm_mb,
+        hvx_threads=program.graph.hvx_threads,
+        p=manifest.options.p if manifest else None,
+        model_sha256=manifest.model_sha256 if manifest else None,
+        converter=manifest.converter if manifest else None,
+        compiler=manifest.compiler if manifest else None,
+        estimate=build.notes.estimate,
+    )
+
+
+def setup_of(executor: Executor, samples: Sequence[Sample]) -> Setup:
+    return Setup(
+        runner=executor.runner.name,
+        runtime_build=executor.runtime_build,
+        perf_profile=executor.target.config.perf_profile,
+        inputs_digest=digest_of(samples),
+        input_count=len(samples),
+    )

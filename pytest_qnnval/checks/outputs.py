@@ -1,0 +1,67 @@
+"""Running a binary for its outputs, as arrays or as a folder of raw files."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ..artifacts.builds import Build, Program
+from ..artifacts.manifest import manifest_of_twin
+from ..artifacts.tensors import Array, TensorSpec, file_name, to_array
+from ..config.files import write_atomically
+from ..errors import LaunchError, UsageError
+from ..runners.executor import Outputs, pull_everything
+from .blame import blame
+from .context import Context
+
+DESCRIPTION = "tensors.json"
+
+
+def baseline_program(context: Context, build: Build) -> Program | None:
+    baseline = context.baseline_of(build)
+    return baseline.shipped if baseline else None
+
+
+def _in_graph_order(build: Build) -> list[TensorSpec]:
+    """Tensor ids are in graph order, except that newer SDKs number final outputs first. A manifest puts that right."""
+    program = build.shipped
+    manifest = build.manifest or manifest_of_twin(program.path, program.sha256)
+    ops = manifest.graphs[program.graph.name].ops if manifest and program.graph.name in manifest.graphs else ()
+    places = {name: place for place, name in enumerate(name for op in ops for name in op.outputs)}
+    specs = (msgspec.structs.replace(spec, id=places.get(spec.name, spec.id)) for spec in program.graph.outputs)
+    return sorted(specs, key=lambda spec: spec.id)
+
+
+def _run(context: Context, binary: Any, inputs: Any) -> tuple[list[TensorSpec], Outputs]:
+    build = context.load(binary)
+    samples, executor = context.samples(inputs, build), context.executor()
+    context.progress(f"running {build.shipped.label}")
+    try:
+        return _in_graph_order(build), executor.outputs(build.shipped, samples, pull_everything)
+    except LaunchError as error:
+        raise blame(error, executor, lambda: baseline_program(context, build), samples) from None
+
+
+def run_to_arrays(context: Context, binary: Any, inputs: Any) -> list[dict[str, Array]]:
+    specs, outputs = _run(context, binary, inputs)
+
+    def take(number: int, spec: TensorSpec) -> Array:
+        path = outputs.files[number, spec.name]
+        array = to_array(spec, bytearray(path.read_bytes()))
+        path.unlink()
+        return array.view(bool) if spec.kind == "bool" else array
+
+    return [{spec.name: take(number, spec) for spec in specs} for number in range(len(outputs.hashes))]
+
+
+def run_to_folder(context: Context, binary: Any, inputs: Any, folder: Path) -> tuple[int, int]:
+    """Returns how many inputs ran, and how many tensors each gave."""
+    if any(folder.glob("Result_*")):
+        raise UsageError(f"{folder} already holds results, which could be taken for this run's. Use a new folder.")
+    specs, outputs = _run(context, binary, inputs)
+    write_atomically(folder / DESCRIPTION, msgspec.json.format(msgspec.json.encode(specs)))
+    for (number, name), path in outputs.files.items():
+        (folder / f"Result_{number}").mkdir(exist_ok=True)
+        shutil.move(path, folder / f"Result_{number}" / f"{file_name(name)}.raw")
+    return len(outputs.hashes), len(specs)

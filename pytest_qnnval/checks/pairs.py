@@ -1,0 +1,114 @@
+"""Running one program against its baseline: hashes first, then only the tensors that explain a mismatch."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..accuracy.locate import spec_differences
+from ..artifacts.builds import Program
+from ..artifacts.inputs import Sample, digest_of
+from ..config.cache import Cache, key_of
+from ..errors import CheckFailed, LaunchError
+from ..records.results import Pair
+from ..runners.executor import Executor, Hashes, Key, Outputs, pull_everything
+from .blame import blame, require_intact_files
+
+EVIDENCE_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class Run:
+    executor: Executor
+    program: Program
+
+
+@dataclass
+class Match:
+    """One pair of programs, and what running them showed."""
+
+    pair: Pair
+    baseline: Run
+    candidate: Run
+    samples: Sequence[Sample]
+    order: Mapping[str, int]
+    expected: list[Hashes] = field(default_factory=list)
+    observed: Outputs = field(default_factory=Outputs)
+    baseline_files: dict[Key, Path] = field(default_factory=dict)
+    differing: dict[int, list[str]] = field(default_factory=dict)
+    """For each input that has any, the differing tensors in graph order."""
+    equal_runs: int = 0
+
+    def __post_init__(self) -> None:
+        self.specs = {spec.name: spec for spec in self.candidate.program.graph.outputs}
+        self.problems = spec_differences(self.baseline.program.graph.outputs, self.specs.values())
+        self.comparable = sorted(self.specs.keys() - self.problems.keys(), key=self.order.__getitem__)
+        self._evidence: list[Key] = []
+
+    def run_baseline(self, scratch: Path) -> None:
+        """Once per device in a run, whichever test or worker gets there first."""
+        executor, program = self.baseline.executor, self.baseline.program
+        where = (executor.target.config.name, executor.runner.name, executor.runtime.build_id)
+        key = key_of(where, program.sha256, program.graph.name, digest_of(self.samples))
+
+        def run(folder: Path) -> list[Hashes]:
+            return executor.outputs(program, self.samples).hashes
+
+        try:
+            self.expected = Cache(scratch).entry("baselines", key, list[Hashes], run)[1]
+        except LaunchError:
+            require_intact_files(executor)
+            raise
+
+    def run_candidate(self, repeats: int, every_difference: bool, keep_all: bool) -> None:
+        def choose(batch: dict[int, Hashes]) -> Iterable[Key]:
+            for number, hashes in batch.items():
+                if names := [name for name in self.comparable if hashes[name] != self.expected[number][name]]:
+                    self.differing[number] = names
+            self._evidence = self._all_differing() if every_difference else self._earliest_differing()
+            return pull_everything(batch) if keep_all else [key for key in self._evidence if key[0] in batch]
+
+        executor = self.candidate.executor
+        try:
+            while self.equal_runs < repeats and not self.differing:
+                self.observed = executor.outputs(self.candidate.program, self.samples, choose)
+                self.equal_runs += not self.differing
+        except LaunchError as error:
+            raise blame(error, self.baseline.executor, lambda: self.baseline.program, self.samples) from None
+
+    def _all_differing(self) -> list[Key]:
+        return [(number, name) for number, names in self.differing.items() for name in names]
+
+    def _earliest_differing(self) -> list[Key]:
+        """The input that diverges earliest in the graph is enough for the report."""
+        if not self.differing:
+            return []
+        number = min(self.differing, key=lambda n: self.order[self.differing[n][0]])
+        chosen: list[Key] = []
+        total = 0
+        for name in self.differing[number]:
+            total += self.specs[name].nbytes
+            if chosen and total > EVIDENCE_BYTES:
+                break
+            chosen.append((number, name))
+        return chosen
+
+    def confirm_mismatch(self) -> None:
+        """The baseline really runs again, on the inputs that differ, before the candidate is blamed."""
+        numbers = sorted(self.differing)
+        if not numbers:
+            return
+        executor, program = self.baseline.executor, self.baseline.program
+        places = {number: place for place, number in enumerate(numbers)}
+        wanted = [(places[number], name) for number, name in self._evidence]
+        again = executor.outputs(
+            program, [self.samples[n] for n in numbers], lambda batch: [key for key in wanted if key[0] in batch]
+        )
+        require_intact_files(executor)
+        for number, hashes in zip(numbers, again.hashes, strict=True):
+            if unstable := [name for name in hashes if hashes[name] != self.expected[number][name]]:
+                raise CheckFailed(
+                    f"The baseline disagrees with itself: two runs of {program.label} on {self.samples[number].label} "
+                    f"differ, first in {min(unstable, key=self.order.__getitem__)!r}. Nothing can be said about "
+                    f"{self.candidate.program.label}. Look for a nondeterministic op, or a fault in the device."
+                )
+        self.baseline_files = {(numbers[place], name): path for (place, name), path in again.files.items()}

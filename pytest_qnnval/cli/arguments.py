@@ -1,0 +1,80 @@
+"""The command line's grammar."""
+
+import argparse
+
+from ..config.runs import DEFAULT_RESULTS
+
+_SHARED: dict[str, dict[str, str]] = {
+    "config": {"metavar": "FILE", "help": "the devices file (default: the nearest devices.toml)"},
+    "device": {"metavar": "NAME", "action": "append", "help": "a device name, tag or pool; may be repeated"},
+    "sdk": {"metavar": "SDK", "help": "the build SDK: a folder, or a name under [sdks]"},
+    "results": {"metavar": "DIR", "help": f"where the record and evidence go (default: {DEFAULT_RESULTS})"},
+    "graph": {"metavar": "NAME", "help": "which graph, if a binary holds several"},
+    "json": {"action": "store_true", "help": "print JSON instead of text"},
+    "inputs": {"metavar": "X", "action": "append", "help": "an input list, .npy, .npz, .raw, a folder, or 'random'"},
+    "keep-golden": {"action": "store_true", "help": "keep every compared tensor in the results folder"},
+    "require-hardware": {"action": "store_true", "help": "fail whatever is emulated or not judged"},
+    "name": {"help": "the model's and its graph's name (default: the file's)"},
+    "vtcm-mb": {"metavar": "MB", "help": "default: all that the SoC has"},
+    "hvx-threads": {"metavar": "N"},
+}
+_ON_DEVICE = "config device sdk results graph json inputs require-hardware"
+_MODEL = "name vtcm-mb hvx-threads"
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="qnnval",
+        description="Build, run and validate context binaries for Qualcomm NPUs.",
+        epilog="Exit status: 0 pass, 1 fail, 2 bad usage or file, 3 infrastructure, 4 inconclusive or not judged.",
+    )
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, shared: str, *positionals: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        for positional in positionals:
+            sub.add_argument(positional, metavar=positional.upper())
+        for option in shared.split():
+            typed = {"type": int} if option in ("vtcm-mb", "hvx-threads") else {}
+            sub.add_argument(f"--{option}", **_SHARED[option], **typed)  # type: ignore[arg-type]
+        return sub
+
+    command("inspect", "show what a context binary states about itself", "config sdk graph json", "binary")
+
+    sub = command("build", "compile a model, and write its manifest", f"config device sdk json {_MODEL}", "model")
+    sub.add_argument("-o", "--output", required=True, metavar="OUT.bin")
+    sub.add_argument("--soc", help="a SoC name or soc_model (default: the device's)")
+    sub.add_argument("--p", type=int, default=0, metavar="N", help="the P point")
+    sub.add_argument("--o", type=int, metavar="N", help="the optimization level (default: 3)")
+    sub.add_argument(
+        "--layers", nargs="*", metavar="PATTERN", help="also write OUT.layers.bin, with all or these layers"
+    )
+
+    sub = command("run", "run a binary, and write its outputs in their native types", _ON_DEVICE, "binary")
+    sub.add_argument("-o", "--output", required=True, metavar="DIR")
+
+    summary = "check two binaries, or two result folders, for bit accuracy"
+    sub = command("compare", summary, f"{_ON_DEVICE} keep-golden", "baseline", "candidate")
+    sub.add_argument("--baseline-layers", action="append", metavar="FILE", help="the baseline's twin; may be repeated")
+    sub.add_argument(
+        "--candidate-layers", action="append", metavar="FILE", help="the candidate's twin; may be repeated"
+    )
+    sub.add_argument("--outputs-only", action="store_true", help="compare final outputs alone, without twins")
+    sub.add_argument("--repeats", type=int, default=1, metavar="N", help="how often the candidate runs")
+
+    sub = command("measure", "measure latency, and hold it to budgets", _ON_DEVICE, "binary")
+    _add_budgets(sub)
+    return top
+
+
+def _add_plan(sub: argparse.ArgumentParser) -> None:
+    sub.add_argument("--timer", default="execute", help="'execute' (the whole call, the default) or 'accelerator'")
+    sub.add_argument(
+        "--plan", metavar="KEY=N[,KEY=N]", help="launches, samples, time_limit_s, cool_to_c, cool_timeout_s"
+    )
+
+
+def _add_budgets(sub: argparse.ArgumentParser) -> None:
+    for budget in ("median-ms", "p99-ms", "first-ms", "load-ms", "max-ddr-mb"):
+        sub.add_argument(f"--{budget}", type=float, metavar=budget[-2:].upper(), help="a budget")
+    _add_plan(sub)

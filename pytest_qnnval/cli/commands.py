@@ -1,0 +1,133 @@
+"""One function for each command. Each returns the verdict that the process exits with."""
+
+from argparse import Namespace
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ..artifacts.builds import Loader
+from ..artifacts.declarations import Binary, Model, Recipe
+from ..artifacts.digests import file_digest
+from ..artifacts.manifest import read_manifest
+from ..bench.visit import Visit
+from ..checks.bit_accuracy import check_bit_accuracy
+from ..checks.folders import compare_folders
+from ..checks.latency import Timing, check_latency
+from ..checks.outputs import run_to_folder
+from ..compile.builder import Builder
+from ..compile.export import export
+from ..config.files import as_path, locate
+from ..config.socs import find_soc
+from ..errors import CheckFailed, UsageError, Verdict, counted, did_you_mean
+from ..reports.binary import binary_lines
+from .session import only_choice, print_json, progress, settings_of, visit_devices
+
+__all__ = ["build", "compare", "inspect", "measure", "print_json", "run"]
+
+
+def _model(arguments: Namespace) -> Model:
+    return Model(
+        arguments.model,
+        inputs=getattr(arguments, "inputs", None),
+        name=arguments.name,
+        vtcm_mb=arguments.vtcm_mb,
+        hvx_threads=arguments.hvx_threads,
+    )
+
+
+def _plan(arguments: Namespace) -> dict[str, Any] | None:
+    pairs = [item.partition("=") for item in (arguments.plan or "").split(",") if item.strip()]
+    return {key.strip(): value.strip() for key, _, value in pairs} or None
+
+
+def _timing(arguments: Namespace) -> Timing:
+    given = {
+        field.name: value for field in fields(Timing) if (value := getattr(arguments, field.name, None)) is not None
+    }
+    return Timing(**{**given, "plan": _plan(arguments)})
+
+
+def inspect(arguments: Namespace) -> Verdict:
+    settings = settings_of(arguments)
+    path = locate(arguments.binary, [Path.cwd()], "binary")
+    contexts = Loader(settings.build_sdk(), settings.cache, []).contexts(path)
+    manifest = read_manifest(path)
+    if manifest and manifest.sha256 != file_digest(path):
+        manifest = None
+    described = []
+    for node, _, info in contexts:
+        if graphs := tuple(graph for graph in info.graphs if arguments.graph in (None, graph.name, node or graph.name)):
+            described.append((node, msgspec.structs.replace(info, graphs=graphs)))
+    if not described:
+        names = [graph.name for *_, info in contexts for graph in info.graphs]
+        raise UsageError(f"{path} has no graph {arguments.graph!r}. {did_you_mean(arguments.graph or '', names)}")
+    if arguments.json:
+        p = manifest.options.p if manifest else None
+        print_json({"contexts": [{"node": node, "p": p, **msgspec.structs.asdict(info)} for node, info in described]})
+    for node, info in [] if arguments.json else described:
+        print(*([f"context {node}"] if node else []), *binary_lines(info, manifest), sep="\n")
+    return Verdict.PASS
+
+
+def build(arguments: Namespace) -> Verdict:
+    settings, output = settings_of(arguments), as_path(arguments.output)
+    if output.suffix.lower() in (".onnx", ".dlc", ".so"):
+        raise UsageError(f"{output} is named like a model, and will not be overwritten. Name the output OUT.bin.")
+    soc = find_soc(arguments.soc) if arguments.soc else only_choice(settings, arguments).members[0].chip
+    layers = False if arguments.layers is None else tuple(arguments.layers) or True
+    builder = Builder(settings, settings.build_sdk(), soc, [Path.cwd()], progress())
+    written = export(builder.build(Recipe(_model(arguments), arguments.p, arguments.o, layers)), output)
+    if arguments.json:
+        print_json({"files": written, "manifest": read_manifest(output)})
+    else:
+        print(*(f"wrote {path}" for path in written), sep="\n")
+    return Verdict.PASS
+
+
+def run(arguments: Namespace) -> Verdict:
+    def work(visit: Visit) -> Verdict:
+        context, folder = visit.context, as_path(arguments.output)
+        inputs, tensors = run_to_folder(
+            context, Binary(arguments.binary, graph=arguments.graph), arguments.inputs, folder
+        )
+        if not arguments.json:
+            print(f"wrote {counted(tensors, 'tensor')} for {counted(inputs, 'input')} to {folder}, {context.place}")
+            print(*(f"warning: {warning}\n" for warning in context.take_warnings()), sep="", end="")
+        return Verdict.PASS
+
+    return visit_devices(arguments, arguments.binary, work, just_one=True)
+
+
+def compare(arguments: Namespace) -> Verdict:
+    baseline, candidate = as_path(arguments.baseline), as_path(arguments.candidate)
+    if arguments.outputs_only and (arguments.baseline_layers or arguments.candidate_layers):
+        raise UsageError("--outputs-only compares no layers, so it cannot be given together with twins.")
+
+    def folders(visit: Visit) -> None:
+        if visit.lab.settings.require_hardware:
+            raise CheckFailed("Hardware is required, and result folders cannot show where they were run.")
+        visit.record(lambda: compare_folders(baseline, candidate, visit.evidence))
+
+    def binaries(visit: Visit) -> None:
+        old = Binary(baseline, layers=arguments.baseline_layers, graph=arguments.graph)
+        new = Binary(candidate, layers=arguments.candidate_layers, graph=arguments.graph)
+        layers = not arguments.outputs_only
+        visit.record(lambda: check_bit_accuracy(visit.context, new, old, arguments.inputs, layers, arguments.repeats))
+
+    if baseline.is_dir() and candidate.is_dir():
+        return visit_devices(arguments, arguments.candidate, folders, needs_device=False)
+    return visit_devices(arguments, arguments.candidate, binaries)
+
+
+def measure(arguments: Namespace) -> Verdict:
+    timing = _timing(arguments)
+
+    def work(visit: Visit) -> Verdict | None:
+        binary = Binary(arguments.binary, graph=arguments.graph)
+        result = visit.record(lambda: check_latency(visit.context, binary, timing), asserted=timing.has_budget)
+        # Without a budget nothing was asked but a measurement, and an estimate is not one.
+        return Verdict.PASS if result.launches and not timing.has_budget else result.verdict
+
+    return visit_devices(arguments, arguments.binary, work)

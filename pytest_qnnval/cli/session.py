@@ -1,0 +1,132 @@
+"""What the commands share: settings, hooks, and a recorded visit to each selected device."""
+
+import importlib.metadata
+import importlib.util
+import re
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pluggy
+
+from .. import hooks
+from ..bench.lab import Lab, remove_scratch
+from ..bench.visit import Visit
+from ..config.files import as_path
+from ..config.runs import DEFAULT_RESULTS, new_run_name
+from ..config.settings import FILE_NAME, Choice, Settings
+from ..errors import QnnvalError, UsageError, Verdict, worst
+from ..records.record import Recorder
+from ..records.results import Problem
+from ..reports.progress import Progress
+
+
+def print_json(value: Any) -> None:
+    print(msgspec.json.format(msgspec.json.encode(value, enc_hook=str)).decode())
+
+
+def progress() -> Progress:
+    return Progress(lambda line: print(line, file=sys.stderr), verbose=False, every_seconds=2)
+
+
+def settings_of(arguments: Namespace) -> Settings:
+    here = Path.cwd()
+    folder = next((folder for folder in (here, *here.parents) if (folder / FILE_NAME).exists()), here)
+    path = as_path(arguments.config) if arguments.config else None
+    return Settings(path, folder, getattr(arguments, "sdk", None), getattr(arguments, "require_hardware", False))
+
+
+class _Plugins(pluggy.PluginManager):
+    """Like pytest's, it takes a function as a hook by its name alone."""
+
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
+        if not name.startswith("pytest_qnn_"):
+            return None
+        return super().parse_hookimpl_opts(plugin, name) or {}
+
+
+def _hooks(settings: Settings) -> Any:
+    """From installed pytest plugins that depend on this one, and from the conftest.py beside devices.toml."""
+    manager = _Plugins("pytest")
+    manager.add_hookspecs(hooks)
+    for entry in importlib.metadata.entry_points(group="pytest11"):
+        if entry.dist and any(re.match(r"pytest[-_]qnnval\b", need) for need in entry.dist.requires or ()):
+            manager.register(entry.load(), entry.name)
+    conftest = settings.folder / "conftest.py"
+    try:
+        if conftest.is_file() and b"pytest_qnn_" in conftest.read_bytes():
+            spec = importlib.util.spec_from_file_location("conftest", conftest)
+            assert spec
+            assert spec.loader
+            module = sys.modules["conftest"] = importlib.util.module_from_spec(spec)
+            sys.path.insert(0, str(conftest.parent))
+            spec.loader.exec_module(module)
+            manager.register(module)
+        manager.check_pending()
+    except Exception as error:
+        raise UsageError(f"The hooks in {conftest} cannot be loaded: {error!r}.") from None
+    return manager.hook
+
+
+def open_lab(arguments: Namespace) -> Lab:
+    settings = settings_of(arguments)
+    results = as_path(arguments.results).absolute() if arguments.results else settings.folder / DEFAULT_RESULTS
+    keep_golden = getattr(arguments, "keep_golden", False)
+    return Lab(settings, _hooks(settings), results / new_run_name(), progress(), keep_golden)
+
+
+def only_choice(settings: Settings, arguments: Namespace) -> Choice:
+    choices = settings.select(arguments.device or ())
+    if len(choices) > 1:
+        names = ", ".join(choice.name for choice in choices)
+        raise UsageError(f"qnnval {arguments.command} works with one device. Pick one of {names} with --device.")
+    return choices[0]
+
+
+def visit_devices(
+    arguments: Namespace,
+    subject: str,
+    work: Callable[[Visit], Verdict | None],
+    just_one: bool = False,
+    needs_device: bool = True,
+) -> Verdict:
+    """Do `work` on each selected device, and print and record what it finds. It may return the verdict to exit with."""
+    lab = open_lab(arguments)
+    if not needs_device:
+        choices = [Choice("host", ())]
+    else:
+        choices = [only_choice(lab.settings, arguments)] if just_one else lab.settings.select(arguments.device or ())
+    recorder = Recorder(lab.run_folder, Path.cwd())
+    verdicts = []
+    try:
+        for choice in choices:
+            visit = Visit(lab, choice, f"qnnval {arguments.command} {Path(subject).name}", [Path.cwd()])
+            verdict = None
+            try:
+                with suppress(QnnvalError), visit.noting_errors():
+                    verdict = work(visit)
+            finally:
+                visit.close()
+            recorder.put(entry := visit.entry())
+            verdicts.append(verdict or entry.verdict)
+            for check in entry.checks:
+                if isinstance(check, Problem):
+                    print(f"qnnval: {check.verdict.label.lower()}: {check.summary}", file=sys.stderr)
+                elif not arguments.json:
+                    print(check)
+    finally:
+        try:
+            lab.close()
+        finally:
+            remove_scratch(lab.run_folder)
+    recorder.record.complete = True
+    recorder.write()
+    if arguments.json:
+        print_json(recorder.record)
+    elif worst(verdicts) is not Verdict.ERROR:
+        print(f"record: {recorder.path}")
+    return worst(verdicts)

@@ -1,0 +1,105 @@
+"""From launches to pass, fail or inconclusive. The launch, not the sample, is the independent unit."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import msgspec
+
+from ..errors import Verdict, counted, worst
+from .bounds import Bounds, bounds
+from .steady import Series
+
+
+class Budget(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One figure, in milliseconds or for DDR traffic in megabytes, against its limit if it has one."""
+
+    name: str
+    limit: float | None
+    verdict: Verdict
+    observed: float | None = None
+    lower: float | None = None
+    upper: float | None = None
+    note: str = ""
+
+
+def against(limit: float | None, found: Bounds) -> Verdict:
+    if limit is None:
+        return Verdict.NOT_JUDGED
+    if found.upper is not None and found.upper <= limit:
+        return Verdict.PASS
+    return Verdict.FAIL if found.lower is not None and found.lower > limit else Verdict.INCONCLUSIVE
+
+
+def _in_ms(samples_us: Sequence[float], quantile: float) -> Bounds:
+    found = bounds(samples_us, quantile)
+    return Bounds(found.estimate / 1e3, found.lower and found.lower / 1e3, found.upper and found.upper / 1e3)
+
+
+def _budget(name: str, limit: float | None, found: Bounds, verdict: Verdict | None = None, note: str = "") -> Budget:
+    verdict = verdict or against(limit, found)
+    if verdict is Verdict.INCONCLUSIVE and not note:
+        note = (
+            f"the budget lies within the bounds: one of {found.upper:.4g} ms would pass, and more launches or a "
+            "quieter device would narrow them"
+            if found.upper
+            else "too few steady samples were left for an upper bound: plan more samples"
+        )
+    return Budget(name, limit, verdict, found.estimate, found.lower, found.upper, note)
+
+
+def _median(launches: Sequence[Series], limit: float | None, forgiven: int) -> Budget:
+    found = _in_ms([launch.median_us for launch in launches], 0.5)
+    threats = [s.slowest_us / 1e3 for s in launches if limit and s.unsteady and s.slowest_us / 1e3 > limit]
+    if against(limit, found) is Verdict.PASS and len(threats) > forgiven:
+        note = (
+            f"{counted(len(threats), 'launch')} slowed down to as much as {max(threats):.4g} ms: let the device cool "
+            "first, or give the sustained regime a budget of its own with soak_s"
+        )
+        return _budget("median", limit, found, Verdict.INCONCLUSIVE, note)
+    return _budget("median", limit, found)
+
+
+def _p99(launches: Sequence[Series], limit: float | None, forgiven: int) -> Budget:
+    """Pooled samples overstate what is known when launches differ, so the launches have to agree with them."""
+    found = _in_ms([sample for launch in launches for sample in launch.steady_us], 0.99)
+    verdict = against(limit, found)
+    each = [_in_ms(launch.steady_us, 0.99) for launch in launches]
+    over = sum(against(limit, own) is Verdict.FAIL for own in each)
+    if verdict is Verdict.PASS and over > forgiven:
+        note = f"the p99 of {counted(over, 'launch')} is clearly over the budget: find what disturbed them, or raise it"
+        return _budget("p99", limit, found, Verdict.INCONCLUSIVE, note)
+    if verdict is Verdict.FAIL and against(limit, bounds([own.estimate for own in each], 0.5)) is not Verdict.FAIL:
+        note = "the pooled p99 is over the budget, but that of many launches is not: plan more launches, or raise it"
+        return _budget("p99", limit, found, Verdict.INCONCLUSIVE, note)
+    return _budget("p99", limit, found)
+
+
+def judge(launches: Sequence[Series], limits: Mapping[str, float], forgiven: int = 0) -> list[Budget]:
+    """`forgiven` launches may be disturbed without blocking a pass."""
+    budgets = [
+        _median(launches, limits.get("median"), forgiven),
+        _p99(launches, limits.get("p99"), forgiven),
+        _budget("first", limits.get("first"), _in_ms([launch.samples_us[0] for launch in launches], 0.5)),
+    ]
+    if loads := [launch.load_us for launch in launches if launch.load_us]:
+        budgets.append(_budget("load", limits.get("load"), _in_ms(loads, 0.5)))
+    elif "load" in limits:
+        budgets.append(Budget("load", limits["load"], Verdict.NOT_JUDGED, note="the runner reports no load time"))
+    return budgets
+
+
+def overall(budgets: Sequence[Budget]) -> Verdict:
+    return worst(budget.verdict for budget in budgets if budget.limit is not None)
+
+
+def measure_in_looks(
+    launch: Callable[[Sequence[Series]], Series], count: int, limits: Mapping[str, float]
+) -> tuple[list[Series], list[Budget]]:
+    """One look at `count` launches and, only if that is inconclusive, one more at twice as many. Never a third."""
+    launches: list[Series] = []
+    for look in (0, 1):
+        for _ in range(count):
+            launches.append(launch(launches))
+        budgets = judge(launches, limits, forgiven=look)
+        if overall(budgets) is not Verdict.INCONCLUSIVE:
+            break
+    return launches, budgets

@@ -1,0 +1,147 @@
+"""The typed result of each kind of check. These classes are the record format: see docs/records.md."""
+
+from typing import Literal
+
+import msgspec
+
+from ..accuracy.difference import Difference
+from ..artifacts.manifest import Estimate
+from ..artifacts.tensors import TensorSpec
+from ..errors import Verdict
+from ..latency.steady import Series
+from ..latency.verdicts import Budget
+
+Pair = Literal["outputs", "layers"]
+"""The shipped binaries' final outputs, or their twins' layers."""
+
+
+class BinaryFacts(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    model: str
+    sha256: str
+    graph: str
+    twins: tuple[str, ...] = ()
+    sdk_build: str | None = None
+    soc_model: int | None = None
+    arch: int | None = None
+    o: int | None = None
+    p: int | None = None
+    vtcm_mb: int | None = None
+    hvx_threads: int | None = None
+    model_sha256: str | None = None
+    converter: str | None = None
+    compiler: str | None = None
+    estimate: Estimate | None = None
+
+
+class Setup(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    runner: str
+    runtime_build: str | None
+    perf_profile: str | None
+    inputs_digest: str
+    input_count: int
+
+
+class Result(msgspec.Struct, kw_only=True, tag_field="kind"):
+    verdict: Verdict
+    summary: str
+    details: list[str] = []
+    warnings: list[str] = []
+    asserted: bool = True
+    """False for `compare`, `measure` and `sweep`, whose verdict is not the test's."""
+    binary: BinaryFacts | None = None
+    setup: Setup | None = None
+
+    def __bool__(self) -> bool:
+        return self.verdict is Verdict.PASS
+
+    def __str__(self) -> str:
+        lines = [*self.details, *(f"warning: {warning}" for warning in self.warnings)]
+        return "\n  ".join([f"{self.verdict.label}: {self.summary}", *lines])
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.verdict.label}: {self.summary}>"
+
+    @property
+    def kind(self) -> str:
+        return str(self.__struct_config__.tag)
+
+    @property
+    def passed_something(self) -> bool:
+        return bool(self)
+
+
+class Problem(Result, tag="problem"):
+    """An error that ended a check."""
+
+
+class Divergence(msgspec.Struct, kw_only=True, omit_defaults=True):
+    layer: str
+    pair: Pair
+    position: int
+    """In graph order, from 1."""
+    op: str | None = None
+    source: str | None = None
+    problem: str | None = None
+    """Why the bytes could not be compared at all."""
+    input: str | None = None
+    inputs_affected: int = 0
+    origin: bool | None = None
+    """Whether it diverges although its inputs match. None if the graph's edges are not known."""
+    difference: Difference | None = None
+    waiver: str | None = None
+
+
+class Golden(msgspec.Struct, frozen=True):
+    spec: TensorSpec
+    sha256: list[str]
+    """One file in the results folder's golden store for each input."""
+
+
+class Comparison(Result, kw_only=True, tag="bit_accuracy"):
+    baseline: BinaryFacts | None = None
+    layers_compared: int = 0
+    layers_total: int | None = None
+    order: Literal["recorded", "inferred"] = "inferred"
+    hash_algorithm: str | None = None
+    hashes: dict[Pair, dict[str, str]] = {}
+    """For each of the candidate's tensors, in graph order, a hash of its description and its bytes for all inputs."""
+    golden: dict[Pair, dict[str, Golden]] = {}
+    divergences: list[Divergence] = []
+    ignores_inputs: bool = False
+    files: list[str] = []
+
+
+class Reading(msgspec.Struct, frozen=True, omit_defaults=True):
+    before_launch: int
+    celsius: dict[str, float] = {}
+    android_status: int | None = None
+
+
+class Latency(Result, kw_only=True, tag="latency"):
+    source: Literal["measured", "estimated"]
+    timer: str = "execute"
+    budgets: list[Budget] = []
+    launches: list[Series] = []
+    soak_s: float = 0
+    background: str | None = None
+    thermal: list[Reading] = []
+    costliest_ops: dict[str, int] = {}
+
+    def _observed(self, name: str) -> float | None:
+        measured = self.budgets if self.source == "measured" else []
+        return next((budget.observed for budget in measured if budget.name == name), None)
+
+    @property
+    def median_ms(self) -> float | None:
+        return self._observed("median")
+
+    @property
+    def p99_ms(self) -> float | None:
+        return self._observed("p99")
+
+    @property
+    def passed_something(self) -> bool:
+        return any(budget.verdict is Verdict.PASS for budget in self.budgets)
+
+
+AnyResult = Problem | Comparison | Latency

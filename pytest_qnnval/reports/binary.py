@@ -1,0 +1,33 @@
+"""What `qnnval inspect` prints."""
+
+from collections.abc import Iterator
+
+from ..artifacts.info import BinaryInfo
+from ..artifacts.manifest import Manifest
+from ..config.socs import describe_soc_model
+
+
+def _or_unknown(value: object, template: str = "{}") -> str:
+    return "unknown" if value is None else template.format(value)
+
+
+def binary_lines(info: BinaryInfo, manifest: Manifest | None) -> Iterator[str]:
+    yield f"SDK build: {_or_unknown(info.sdk_build)}"
+    yield f"SoC: {describe_soc_model(info.soc_model)}"
+    yield f"arch: {_or_unknown(info.arch, 'v{}')}"
+    yield f"P: {manifest.options.p} (from its manifest)" if manifest else "P: unknown (a binary does not state it)"
+    for graph in info.graphs:
+        yield f"graph {graph.name}"
+        yield f"  O: {_or_unknown(graph.o)}"
+        yield f"  VTCM: {_or_unknown(graph.vtcm_mb, '{} MB')}"
+        yield f"  HVX threads: {_or_unknown(graph.hvx_threads)}"
+        notes = manifest.graphs.get(graph.name) if manifest else None
+        if notes and (estimate := notes.estimate):
+            figures = (
+                (estimate.cycles, "{:,} cycles"),
+                (estimate.us, "{:,} us"),
+                (estimate.ddr_mb, "{:.4g} MB of DDR traffic"),
+            )
+            yield "  estimate: " + ", ".join(template.format(value) for value, template in figures if value is not None)
+        yield from (f"  input {spec.name}: {spec.describe()}" for spec in graph.inputs)
+        yield from (f"  output {spec.name}: {spec.describe()}" for spec in graph.outputs)

@@ -1,0 +1,26 @@
+"""A test's entry as JUnit properties."""
+
+from ..records.record import Entry
+from ..records.results import Comparison, Latency
+
+
+def properties(entry: Entry) -> list[tuple[str, object]]:
+    device = entry.device
+    found: list[tuple[str, object]] = [
+        ("verdict", entry.verdict.value),
+        ("device", device.member or device.name),
+        ("soc", device.soc),
+        ("emulated", None if device.emulated is None else str(device.emulated).lower()),
+    ]
+    for check in entry.checks:
+        found.append((check.kind, f"{check.verdict.value}: {check.summary}"))
+        if check.binary:
+            found += [("p", check.binary.p), ("build_sdk", check.binary.sdk_build), ("sha256", check.binary.sha256)]
+        if check.setup:
+            found.append(("runtime_sdk", check.setup.runtime_build))
+        if isinstance(check, Comparison):
+            found.append(("layers_compared", check.layers_compared))
+        if isinstance(check, Latency):
+            found += [("median_ms", check.median_ms), ("p99_ms", check.p99_ms)]
+        found += [("warning", warning) for warning in check.warnings]
+    return list(dict.fromkeys((f"qnn_{name}", value) for name, value in found if value is not None))

@@ -1,0 +1,102 @@
+"""The plugin's own runner: the `native` package under the target's Python."""
+
+import json
+import sys
+import zipfile
+from pathlib import Path
+
+from ..config.cache import Cache, key_of
+from ..errors import InfrastructureError, UsageError
+from ..native.abi import HTP_BACKEND
+from ..native.child import BOOTSTRAP, PACKAGE_PARENT
+from ..targets.deployment import deployed
+from ..targets.files import RemoteFile, list_files
+from ..transports.shell import quote
+from .process import run_process
+from .protocol import Job, Launch
+
+
+def _native_archive(cache: Cache) -> Path:
+    sources = {f"native/{path.name}": path.read_bytes() for path in sorted((PACKAGE_PARENT / "native").glob("*.py"))}
+
+    def pack(folder: Path) -> bool:
+        with zipfile.ZipFile(folder / "native.zip", "w") as archive:
+            for name, data in sources.items():
+                archive.writestr(zipfile.ZipInfo(name), data)  # with a fixed date, so that the hash is stable
+        return True
+
+    return (
+        cache.entry("native", key_of(sources), bool, pack, lambda f, _: (f / "native.zip").exists())[0] / "native.zip"
+    )
+
+
+class BuiltinRunner:
+    name = "builtin"
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+
+    def launch(self, job: Job) -> Launch:
+        target, program = job.target, job.program
+        self._check(job)
+        is_local, is_htp = target.config.transport == "local", program.info.backend == HTP_BACKEND
+        backend = "libQnnHtp.so" if is_htp else "libQnnCpu.so"
+        archive = None if is_local else _native_archive(self._cache)
+        files = {program.path: "context.bin", **{path: "input.raw" for s in job.inputs for path in s.files.values()}}
+        names = [spec.name for spec in program.graph.outputs]
+        with deployed(
+            target, job.runtime, [backend], {**files, **({archive: "native.zip"} if archive else {})}
+        ) as there:
+            request = {
+                "action": "execute",
+                "backend": there.named[backend],
+                "system": there.named["libQnnSystem.so"],
+                "binary" if is_htp else "dlc": there.files[program.path],
+                "expose": names,
+                "graph": program.graph.name,
+                "inputs": [{name: there.files[path] for name, path in sample.files.items()} for sample in job.inputs],
+                "outputs": names if job.keep_outputs else [],
+                "count": job.count,
+                "seconds": job.seconds,
+                "profile": job.profile,
+                "emulated": target.facts.emulated,
+            }
+            python = ["python3", there.files[archive]] if archive else [sys.executable, str(PACKAGE_PARENT)]
+            command = [python[0], "-I", "-S", "-c", BOOTSTRAP, python[1], "request.json", "reply.json"]
+            log = run_process(job, there, command, {"request.json": json.dumps(request)})
+        try:
+            reply = json.loads(target.shell.run(f"cat {quote(job.folder)}/reply.json", target.shell.timeout).stdout)
+        except ValueError:
+            raise InfrastructureError(
+                f"The runner on {target.config.name!r} exited with 0 but left no reply."
+            ) from None
+        outputs: list[dict[str, RemoteFile]] = [{} for _ in job.inputs] if job.keep_outputs else []
+        if job.keep_outputs:
+            for file in list_files(target.shell, target.facts, f"{job.folder}/out"):
+                sample, tensor = map(int, file.path.split("/"))
+                outputs[sample][names[tensor]] = file
+        return Launch(
+            completed=len(reply["call_us"]),
+            outputs=outputs,
+            execute_us=reply["call_us"],
+            accelerator_us=reply["accelerator_us"],
+            load_us=reply["load_us"],
+            op_cycles=reply["op_cycles"],
+            runtime_build=reply["sdk_build"],
+            log=log,
+        )
+
+    @staticmethod
+    def _check(job: Job) -> None:
+        device = job.target.config
+        if device.transport != "local" and "python3" not in job.target.facts.tools:
+            raise UsageError(
+                f"The builtin runner needs python3 on device {device.name!r}. Add its folder to PATH in the device's "
+                'env, or set runner = "net-run".'
+            )
+        asked = {key: getattr(device, key) for key in ("perf_profile", "device_id", "pd_session")}
+        asked["op_packages"] = job.program.op_packages or None
+        if ignored := [key for key, value in asked.items() if value not in (None, 0, "unsigned")]:
+            raise UsageError(
+                f'The builtin runner cannot honour {ignored[0]}. Set runner = "net-run" for {device.name!r}.'
+            )

@@ -1,0 +1,69 @@
+"""Running a runner's process to its end, and explaining it when it ends badly."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ..config.files import write_atomically
+from ..errors import InfrastructureError, LaunchError, LinkError, QnnvalError
+from ..native.child import describe_exit, error_lines
+from ..targets.deployment import Deployment, skel_name
+from ..targets.diagnosis import diagnose
+from ..targets.guard import Exit
+from ..targets.target import Target
+from ..transports.shell import words
+from .protocol import Job
+
+_SYSTEM_LOGS = {"logcat": "logcat -d -t 500", "slog2info": "slog2info | tail -n 500", "dmesg": "dmesg | tail -n 200"}
+_CANNOT_START = (126, 127)
+
+
+def run_process(
+    job: Job, deployment: Deployment, command: Sequence[object], files: Mapping[str, str] | None = None
+) -> str:
+    """Run a command in the job's folder and return its log."""
+    return run_in(job.target, job.folder, deployment, command, files, job.seconds, job.program.label, job.logs)
+
+
+def run_in(
+    target: Target,
+    folder: str,
+    deployment: Deployment,
+    command: Sequence[object],
+    files: Mapping[str, str] | None,
+    extra_seconds: float,
+    what: str,
+    logs: Path,
+) -> str:
+    timeout = target.config.timeout + extra_seconds
+    ended = target.start(folder, f"{deployment.exports}\nexec {words(command)}", files).wait(timeout)
+    target.confirm_lease()  # a runner that was ended because the lease went has not crashed
+    if ended.status or ended.stopped or "Unknown Key" in ended.log or "SSR detected" in ended.log:
+        raise _explain(target, ended, timeout, what, logs)
+    return ended.log
+
+
+def _system_log(target: Target) -> tuple[str, str]:
+    tool = next((tool for tool in _SYSTEM_LOGS if tool in target.facts.tools), None)
+    if tool and target.config.transport != "local":
+        with suppress(LinkError):
+            return tool, target.shell.run(_SYSTEM_LOGS[tool]).text
+    return "", ""
+
+
+def _explain(target: Target, ended: Exit, timeout: float, what: str, logs: Path) -> QnnvalError:
+    tool, system_log = _system_log(target)
+    file = logs / f"run-{secrets.token_hex(3)}.log"
+    write_atomically(file, (ended.log + (f"\n--- {tool} ---\n{system_log}" if tool else "")).encode())
+    own = None if ended.stopped else diagnose(ended.log)
+    # On Android the details go to logcat, but so do those of earlier runs: they may refine a cause, never move blame.
+    refined = diagnose(ended.log, system_log) if own else None
+    how = f"hung, and was ended after {timeout:g} s" if ended.stopped else describe_exit(ended.status)
+    message = f"Running {what} on {target.config.name!r} {how}"
+    if errors := error_lines(ended.log) or [line for line in ended.log.splitlines()[-1:] if ended.status < 128]:
+        message += f" ({errors[0].strip()[:300]})"
+    if refined:
+        message += f": {refined.cause}. {refined.fix}".format(skel=skel_name(target.config))
+    kind = own.error if own else InfrastructureError if ended.status in _CANNOT_START else LaunchError
+    return kind(f"{message}. The log{f', with {tool},' if tool else ''} is {file}")

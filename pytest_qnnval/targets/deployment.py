@@ -1,0 +1,123 @@
+"""Which of an SDK's files a target needs, and the variables under which it finds them."""
+
+import posixpath
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..config.device import DeviceConfig
+from ..config.sdk import EMULATOR_TARGET, Sdk
+from ..errors import UsageError, some
+from ..transports.shell import quote
+from .probe import Facts
+from .store import Bundle
+from .target import Target
+
+_OE_9, _OE_11 = "aarch64-oe-linux-gcc9.3", "aarch64-oe-linux-gcc11.2"
+_PRIMARY_VM_SOC_MODELS = (72, 114)
+_HOST_FOLDERS = {"android": ["/vendor/lib64"], "qnx": ["/mnt/lib64/dll", "/mnt/usr/lib64"], "linux": []}
+_DSP_FOLDERS = {
+    "android": ["/vendor/dsp/cdsp", "/vendor/lib/rfsa/adsp", "/system/lib/rfsa/adsp", "/dsp"],
+    "qnx": ["/dsplib/image/dsp", "/dsplib/image/dsp/cdsp0", "/mnt/etc/images/dsp"],
+    "linux": ["/usr/lib/rfsa/adsp", "/usr/lib/dsp", "/dsp"],
+}
+# DSP_LIBRARY_PATH overrides the first one where an image sets it, and boards with several NSPs read the rest.
+_DSP_VARIABLES = [f"{prefix}_LIBRARY_PATH" for prefix in ("ADSP", "DSP", "CDSP", "CDSP0", "CDSP1", "CDSP2", "CDSP3")]
+
+
+@dataclass(frozen=True)
+class Runtime:
+    sdk: Sdk | None
+    """None for the runtime that is installed on the board."""
+    build_id: str | None
+
+
+@dataclass(frozen=True)
+class Deployment:
+    named: dict[str, str]
+    """The SDK's libraries and tools. Those on the board keep their bare names."""
+    files: dict[Path, str]
+    exports: str
+
+
+def skel_name(device: DeviceConfig) -> str:
+    return f"libQnnHtpV{device.chip.arch}Skel.so"
+
+
+def target_folder(sdk: Sdk, device: DeviceConfig, facts: Facts) -> str:
+    if device.target:
+        choices = [device.target]
+    elif facts.emulated:
+        choices = [EMULATOR_TARGET]
+    elif facts.os == "android":
+        choices = ["aarch64-android"]
+    elif facts.os == "qnx":
+        choices = ["aarch64-qnx800"] if facts.release.startswith("8") else ["aarch64-qnx"]
+    elif facts.distribution == "ubuntu":
+        choices = ["aarch64-ubuntu-gcc9.4", "aarch64-ubuntu-gcc7.5", _OE_11]
+    elif device.chip.name.startswith(("SA", "SRV")) and device.chip.model not in _PRIMARY_VM_SOC_MODELS:
+        choices = [_OE_9, "aarch64-linux-oe-gcc9.3", _OE_11]
+    else:
+        choices = [_OE_11, _OE_9, "aarch64-oe-linux-gcc8.2"]
+    if found := next(filter(sdk.has_target, choices), None):
+        return found
+    present = sorted(path.name for path in sdk.root.glob("lib*/*") if not path.name.startswith("hexagon"))
+    raise UsageError(
+        f"The SDK at {sdk.root} has no {choices[0]} folder for device {device.name!r}. "
+        f"It has {some(present, 12)}; set the device's target to the right one."
+    )
+
+
+def sdk_bundles(sdk: Sdk, device: DeviceConfig, facts: Facts, names: Sequence[str]) -> list[Bundle]:
+    """The first name is the backend, which shares a folder with the libraries that it loads itself."""
+    folder, arch = target_folder(sdk, device, facts), device.chip.arch
+    core = {name: sdk.require(name, folder) for name in (names[0], "libQnnSystem.so")}
+    if names[0] == "libQnnHtp.so" and not facts.emulated:
+        core[f"libQnnHtpV{arch}Stub.so"] = sdk.require(f"libQnnHtpV{arch}Stub.so", folder)
+        core[skel_name(device)] = sdk.require(skel_name(device), f"hexagon-v{arch}/unsigned")
+    core.update({path.name: path for path in sdk.companions()})
+    return [core, *({name: sdk.require(name, folder)} for name in names[1:])]
+
+
+def extra_bundle(device: DeviceConfig) -> Bundle:
+    bundle: dict[str, Path] = {}
+    for written in map(Path, device.extra_files):
+        if not written.exists():
+            raise UsageError(f"{written}, in the extra_files of device {device.name!r}, does not exist.")
+        for file in sorted(filter(Path.is_file, written.iterdir())) if written.is_dir() else [written]:
+            if bundle.setdefault(file.name, file) != file:
+                raise UsageError(f"Two extra_files of device {device.name!r} are called {file.name!r}.")
+    return bundle
+
+
+def exports(device: DeviceConfig, facts: Facts, folders: list[str]) -> str:
+    """Search paths are ours, then the device's env, then the system's. Other variables in env are set as given."""
+    env = {name: str(value) for name, value in device.env.items()}
+    lines = []
+    if path := env.pop("PATH", None):
+        lines.append(f"export PATH={quote(path)}:$PATH")
+    if host := ":".join(filter(None, [*folders, env.pop("LD_LIBRARY_PATH", ""), *_HOST_FOLDERS[facts.os]])):
+        lines.append(f'export LD_LIBRARY_PATH={quote(host)}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"')
+    common = env.get(_DSP_VARIABLES[0], "")
+    for name in _DSP_VARIABLES if not facts.emulated and (folders or common) else ():
+        search = ";".join(filter(None, [*folders, env.pop(name, common), *_DSP_FOLDERS[facts.os]]))
+        lines.append(f'export {name}={quote(search)}"${{{name}:+;${name}}}"')
+    return "\n".join([*lines, *(f"export {name}={quote(value)}" for name, value in env.items())])
+
+
+@contextmanager
+def deployed(target: Target, runtime: Runtime, names: Sequence[str], files: dict[Path, str]) -> Iterator[Deployment]:
+    """Put the SDK's `names` on the target, and `files` under the harmless names that they map to."""
+    device, facts = target.config, target.facts
+    searched = [*(sdk_bundles(runtime.sdk, device, facts, names) if runtime.sdk else []), extra_bundle(device)]
+    with target.store.holding([*searched, *({name: file} for file, name in files.items())]) as stored:
+        named = {name: path for bundle in stored[: len(searched)] for name, path in bundle.items()}
+        folders = list(dict.fromkeys(map(posixpath.dirname, named.values())))
+        yield Deployment(
+            named={**{name: name for name in (*names, "libQnnSystem.so")}, **named},
+            files={
+                file: bundle[name] for (file, name), bundle in zip(files.items(), stored[len(searched) :], strict=True)
+            },
+            exports=exports(device, facts, folders),
+        )

@@ -1,0 +1,121 @@
+"""Result files on a target: hashed there, and pulled as one stream that is cut up and verified here."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from ..errors import InfrastructureError
+from ..transports.shell import Shell, quote, words
+from .probe import Facts
+
+_NAMES_PER_COMMAND = 100
+_HASH_LINE = re.compile(r"(\\?)([0-9a-f]{32,64}) [ *]\./(.*)")
+
+
+@dataclass(frozen=True)
+class RemoteFile:
+    folder: str
+    path: str
+    size: int
+    digest: str
+
+
+def hash_algorithm(facts: Facts) -> str:
+    return facts.hashers[0].algorithm if facts.hashers else "sha256"
+
+
+def list_files(shell: Shell, facts: Facts, folder: str) -> list[RemoteFile]:
+    """Every file under a folder. Both passes walk it in the same order, so names cross the link only once."""
+    sizes = "stat -c %s" if "stat" in facts.tools else """sh -c 'for file; do wc -c <"$file"; done' sh"""
+    hashes = f"-exec {facts.hashers[0].command} {{}} +" if facts.hashers else "-print"
+    script = f"cd {quote(folder)} 2>/dev/null || exit 0\nfind . -type f -exec {sizes} {{}} + && find . -type f {hashes}"
+    lines = shell.check(script, "hash the results", shell.timeout).split("\n")[:-1]
+    size_lines, name_lines = lines[: len(lines) // 2], lines[len(lines) // 2 :]
+    if len(size_lines) != len(name_lines) or not all(size.strip().isdecimal() for size in size_lines):
+        raise InfrastructureError(
+            f"The listing of {folder} on the device makes no sense. Does something else write there?"
+        )
+    if not facts.hashers:
+        files = [RemoteFile(folder, name[2:], int(size), "") for size, name in zip(size_lines, name_lines, strict=True)]
+        digests = _stream(shell, files, [None] * len(files), "sha256")
+        return [RemoteFile(folder, file.path, file.size, digest) for file, digest in zip(files, digests, strict=True)]
+    files = []
+    for size, line in zip(size_lines, name_lines, strict=True):
+        if not (match := _HASH_LINE.fullmatch(line)):
+            raise InfrastructureError(f"{facts.hashers[0].command} on the device printed {line[:100]!r}.")
+        escaped, digest, path = match.groups()
+        files.append(RemoteFile(folder, path.replace("\\\\", "\\") if escaped else path, int(size), digest))
+    return files
+
+
+def pull(shell: Shell, facts: Facts, files: Sequence[RemoteFile], destinations: Sequence[Path]) -> None:
+    """The caller names each destination, so nothing that the device says can become a path here."""
+    for file, digest in zip(files, _stream(shell, files, destinations, hash_algorithm(facts)), strict=True):
+        if digest != file.digest:
+            raise InfrastructureError(f"{file.path} changed on the device, or on its way from there.")
+
+
+class _Splitter:
+    def __init__(self, sizes: list[int], destinations: Sequence[Path | None], algorithm: str) -> None:
+        self._pending = list(zip(sizes, destinations, strict=True))[::-1]
+        self._algorithm = algorithm
+        self._file: BinaryIO | None = None
+        self.digests: list[str] = []
+        self.surplus = 0
+        self._begin()
+
+    def _begin(self) -> None:
+        self._left = 0
+        while self._pending and not self._left:
+            self._left, destination = self._pending.pop()
+            self._hash = hashlib.new(self._algorithm, usedforsecurity=False)
+            self._file = destination.open("wb") if destination else None
+            if not self._left:
+                self._end()
+
+    def _end(self) -> None:
+        self.digests.append(self._hash.hexdigest())
+        self.close()
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        try:
+            while rest and self._left:
+                part, rest = rest[: self._left], rest[self._left :]
+                self._hash.update(part)
+                if self._file:
+                    self._file.write(part)
+                self._left -= len(part)
+                if not self._left:
+                    self._end()
+                    self._begin()
+        except OSError as error:
+            raise InfrastructureError(f"Cannot write the pulled results: {error}.") from None
+        self.surplus += len(rest)
+
+
+def _stream(
+    shell: Shell, files: Sequence[RemoteFile], destinations: Sequence[Path | None], algorithm: str
+) -> list[str]:
+    if not files:
+        return []
+    names = [f"./{file.path}" for file in files]
+    groups = (names[start : start + _NAMES_PER_COMMAND] for start in range(0, len(names), _NAMES_PER_COMMAND))
+    script = "\n".join([f"cd {quote(files[0].folder)} || exit", *(f"cat {words(group)} || exit" for group in groups)])
+    splitter = _Splitter([file.size for file in files], destinations, algorithm)
+    try:
+        reply = shell.start(script, sink=splitter.write).wait(shell.transfer_timeout(sum(f.size for f in files)))
+    finally:
+        splitter.close()
+    if reply.status or splitter.surplus or len(splitter.digests) != len(files):
+        raise InfrastructureError(
+            f"Could not pull results: {reply.complaint if reply.status else 'their sizes changed'}."
+        )
+    return splitter.digests

@@ -1,0 +1,207 @@
+"""One device: connected, leased, and brought back after a fault for a bounded number of times."""
+
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+from weakref import WeakSet
+
+from ..config.device import DeviceConfig
+from ..config.files import write_atomically
+from ..errors import InfrastructureError, LinkError
+from ..transports.shell import Shell, quote
+from .connection import Connection
+from .guard import Guarded
+from .lease import POLL_SECONDS, Lease
+from .probe import Facts
+from .store import LocalStore, Store
+
+T = TypeVar("T")
+PAUSES_BEFORE_CONTACT = (0.5, 2.0)
+PAUSES_AFTER_CONTACT = (0.5, 2.0, 15.0, 45.0)  # long enough for a reboot
+
+
+class DeviceAway(InfrastructureError):
+    """Retries and the recovery hook have failed, so the device is not tried again in this run."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """What the targets of one process share."""
+
+    hooks: Any
+    progress: Callable[[str], None]
+    away_folder: Path
+    """Where the processes of a run note the devices that stayed away."""
+
+
+class Target:
+    def __init__(self, config: DeviceConfig, partner: DeviceConfig | None, site: Site) -> None:
+        """`partner` is the entry whose lease this one shares."""
+        self.config = config
+        self.events: list[str] = []
+        self.generation = 0
+        """Counts the faults, each of which let go of the device for a while."""
+        self._site = site
+        self._away_note = site.away_folder / config.name.encode().hex()[:200]
+        self._connections = [Connection(entry, site.hooks) for entry in (partner, config) if entry]
+        self._leases: list[Lease] = []
+        self._store: Store | None = None
+        self._purpose: str | None = None
+        self._lock = threading.RLock()
+        self._running: WeakSet[Guarded] = WeakSet()
+        self._was_reached = False
+        self._folders_in_use = 0
+
+    @property
+    def shell(self) -> Shell:
+        return self._connections[-1].shell
+
+    @property
+    def facts(self) -> Facts:
+        return self._connections[-1].facts
+
+    @property
+    def store(self) -> Store:
+        if self._store is None:
+            kind = LocalStore if self.config.transport == "local" else Store
+            self._store = kind(self.shell, self.facts, self.config.store_limit_mb * 1e6)
+        return self._store
+
+    def try_hold(self, purpose: str) -> str | None:
+        """None once the device is ours, or else who has it."""
+        self._purpose = purpose
+        try:
+            holder = self._with_retries(self._try_leases)
+        except BaseException:
+            self.release()
+            raise
+        if holder:
+            self._purpose = None
+        return holder
+
+    def _try_leases(self) -> str | None:
+        """All of the leases or none, so that two waiters cannot block each other."""
+        assert self._purpose
+        for connection in self._connections:
+            holder = connection.try_acquire(self._purpose)
+            self._was_reached = self._was_reached or connection.is_probed
+            if holder is None:
+                self._leases.append(connection.lease)
+            elif not (self._leases and connection.is_probed and connection.lease.owner == self._leases[0].token):
+                self._let_go(link_is_up=True)
+                return holder
+        root = quote(self.facts.root)
+        # In a shared temporary folder, someone else could have made ours first and filled it with programs.
+        ours = (
+            "true" if self.config.workdir else f'[ -O {root} ] || {{ echo "it belongs to another user" >&2; exit 1; }}'
+        )
+        tidy = "true" if self._folders_in_use else f"rm -rf {root}/runs"  # results not yet pulled survive a fault
+        script = f"mkdir -p {root} || exit; {ours}; {tidy}; mkdir -p {root}/store {root}/runs"
+        self.shell.check(script, f"use the work folder {self.facts.root} on {self.config.name}", self.shell.timeout)
+        self.store.forget()
+        return None
+
+    def retrying(self, step: Callable[[], T]) -> T:
+        """Run a step under the lease, and again after a transport fault. Steps must not nest."""
+
+        def under_lease() -> T:
+            with self._lock:
+                deadline = time.monotonic() + self.config.lease_timeout
+                while self._purpose and not self._leases and (holder := self._try_leases()):
+                    if time.monotonic() > deadline:
+                        raise InfrastructureError(f"Device {self.config.name!r} was lost to {holder}.")
+                    time.sleep(POLL_SECONDS)
+                if not self._purpose:
+                    raise InfrastructureError(f"Device {self.config.name!r} is used after its test has ended.")
+            return step()
+
+        return self._with_retries(under_lease)
+
+    def _with_retries(self, step: Callable[[], T]) -> T:
+        name, failures, recovered = self.config.name, 0, False
+        while not self._away_note.exists():
+            generation = self.generation
+            try:
+                return step()
+            except LinkError as error:
+                fault = error
+            with self._lock:
+                if generation == self.generation:
+                    self.generation += 1
+                    self._let_go(link_is_up=False)
+            pauses = PAUSES_AFTER_CONTACT if self._was_reached else PAUSES_BEFORE_CONTACT
+            if not self._purpose:
+                raise fault
+            if failures < len(pauses):
+                self.note(f"{name}: {fault}; retry {failures + 1} of {len(pauses)}")
+                time.sleep(min(pauses[failures], self.config.timeout / 10))
+                failures += 1
+            elif not recovered and self._connections[-1].recover(fault):
+                self.note(f"{name}: {fault}; recovered by pytest_qnn_device_recover")
+                failures, recovered = 0, True
+            else:
+                message = f"Device {name!r} stayed away after {failures} retries: {fault}. Check it with qnnval doctor."
+                write_atomically(self._away_note, message.encode())
+        raise DeviceAway(self._away_note.read_text(encoding="utf-8"))
+
+    def note(self, event: str) -> None:
+        self.events.append(event)
+        self._site.progress(event)
+
+    def confirm_lease(self) -> None:
+        if not self._leases:
+            raise LinkError("the lease was lost")
+        for lease in list(self._leases):
+            lease.confirm()
+
+    def _let_go(self, link_is_up: bool) -> None:
+        for running in list(self._running):
+            running.stop()
+        self._leases.clear()
+        for connection in reversed(self._connections):
+            connection.release(link_is_up)
+
+    def release(self) -> None:
+        self._purpose = None
+        self._let_go(link_is_up=True)
+
+    def close(self) -> None:
+        self.release()
+        for connection in self._connections:
+            connection.close()
+
+    def new_folder(self) -> str:
+        """A path that no earlier run has used, so that no stale file can pass for a result."""
+        return f"{self.facts.root}/runs/{secrets.token_hex(8)}"
+
+    @contextmanager
+    def cleaning(self, folders: list[str]) -> Iterator[None]:
+        """Remove, at the end, whatever folders the list holds by then."""
+        self._folders_in_use += 1
+        try:
+            yield
+        finally:
+            self._folders_in_use -= 1
+            if folders and self._leases:
+                with suppress(LinkError):  # the next holder removes what is left
+                    self.shell.run("rm -rf " + " ".join(map(quote, folders)), self.shell.timeout)
+
+    def start(self, folder: str, script: str, files: Mapping[str, str] | None = None, name: str = "run") -> Guarded:
+        """Write `files` into `folder`, and run `script` there under guard."""
+        contents = {**(files or {}), f"{name}.sh": f"cd {quote(folder)} || exit\n{script}\n"}
+        setup = [f"mkdir -p {quote(folder)} && cd {quote(folder)} || exit"]
+        for file, text in contents.items():
+            # printf may be a program, and then one argument cannot be longer than 128 KB.
+            parts = (quote(text[start : start + 20_000]) for start in range(0, len(text), 20_000))
+            setup.append(f"{{ true{''.join(f' && printf %s {part}' for part in parts)}; }} >{quote(file)} || exit")
+        self.shell.check("\n".join(setup), f"prepare {folder} on {self.config.name}")
+        if not self._leases:
+            raise LinkError("the lease was lost")
+        running = Guarded(self.shell, self._leases[-1].variables, f"{folder}/{name}.sh", "setsid" in self.facts.tools)
+        self._running.add(running)
+        return running

@@ -1,0 +1,134 @@
+"""Shell scripts over any transport, each with a wall-clock deadline."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from ..errors import InfrastructureError, LinkError, UsageError
+from .protocol import Channel, Transport
+
+_LONGEST_COMMAND = 3000  # old adb daemons stop at about 4 KB, Dropbear at 9 KB
+_QUICK_SECONDS = 30.0
+
+
+def quote(text: object) -> str:
+    """Text as one shell word. It is always quoted, so that it cannot pass for a keyword or an assignment either."""
+    if "\0" in str(text):
+        raise UsageError(f"{text!r} holds a NUL character, which no command can take.")
+    return "'" + str(text).replace("'", "'\\''") + "'"
+
+
+def words(items: Iterable[object]) -> str:
+    return " ".join(map(quote, items))
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    stdout: bytes
+    stderr: bytes
+
+    @property
+    def text(self) -> str:
+        return self.stdout.decode("utf-8", "replace")
+
+    @property
+    def complaint(self) -> str:
+        return " ".join(self.stderr.decode("utf-8", "replace").split())[:300] or f"exit status {self.status}"
+
+
+class Command:
+    """A command that runs in threads of its own, so that no call into a transport can outlast a deadline."""
+
+    def __init__(
+        self, transport: Transport, text: str, feed: Iterable[bytes], sink: Callable[[bytes], None] | None
+    ) -> None:
+        self.done = threading.Event()
+        self._channel: Channel | None = None
+        self._aborted = False
+        self._reply: Reply | None = None
+        self._error: Exception | None = None
+        threading.Thread(target=self._exchange, args=(transport, text, feed, sink), daemon=True).start()
+
+    def _exchange(
+        self, transport: Transport, text: str, feed: Iterable[bytes], sink: Callable[[bytes], None] | None
+    ) -> None:
+        chunks: list[bytes] = []
+        try:
+            self._channel = channel = transport.open(text)
+            if self._aborted:
+                channel.abort()
+            threading.Thread(target=self._feed, args=(channel, feed), daemon=True).start()
+            while data := channel.receive():
+                (sink or chunks.append)(data)
+            status, stderr = channel.finish()
+            self._reply = Reply(status, b"".join(chunks), stderr)
+        except (OSError, EOFError) as error:
+            self._error = LinkError(f"the connection failed ({str(error) or type(error).__name__})")
+        except Exception as error:
+            self._error = error
+        finally:
+            self.done.set()
+        if self._error:
+            self.abort()
+
+    @staticmethod
+    def _feed(channel: Channel, feed: Iterable[bytes]) -> None:
+        # A command that stops reading, on a full disk for one, explains itself through its status.
+        with contextlib.suppress(OSError, EOFError, ValueError):
+            try:
+                for data in feed:
+                    channel.send(data)
+            finally:
+                channel.close_input()
+
+    def abort(self) -> None:
+        self._aborted = True
+        if self._channel:
+            with contextlib.suppress(OSError, EOFError):
+                self._channel.abort()
+
+    def wait(self, timeout: float) -> Reply:
+        try:
+            if not self.done.wait(timeout):
+                raise LinkError(f"no answer within {timeout:.3g} s")
+        except BaseException:
+            threading.Thread(target=self.abort, daemon=True).start()  # on a frozen link, this can block too
+            raise
+        if self._reply is None:
+            raise self._error or LinkError("the command was abandoned")
+        return self._reply
+
+
+class Shell:
+    def __init__(self, transport: Transport, timeout: float, path: str | None = None) -> None:
+        """`timeout` is for work that can take long, and `path` goes in front of the target's PATH."""
+        self.transport = transport
+        self.timeout = timeout
+        self.quick_timeout = min(timeout, _QUICK_SECONDS)
+        self._prelude = f"PATH={quote(path)}:$PATH; export PATH\n" if path else ""
+
+    def start(
+        self, script: str, feed: Iterable[bytes] | None = None, sink: Callable[[bytes], None] | None = None
+    ) -> Command:
+        """`feed` is the script's input, which ends when it does. `sink` takes its output instead of the reply."""
+        script = self._prelude + script
+        command = f"sh -c {quote(script)}"
+        if feed is None and len(command.encode(errors="replace")) > _LONGEST_COMMAND:
+            # In braces, a script that is cut short on the way is a syntax error and not a shorter `rm`.
+            command, feed = "sh -s", [f"{{\n{script}\n}} </dev/null\n".encode(errors="surrogateescape")]
+        # Without the last word, SSH reports a crash and a lost connection alike.
+        return Command(self.transport, f"{command}; exit $?", feed or (), sink)
+
+    def run(self, script: str, timeout: float | None = None) -> Reply:
+        return self.start(script).wait(timeout or self.quick_timeout)
+
+    def check(self, script: str, doing: str, timeout: float | None = None) -> str:
+        reply = self.run(script, timeout)
+        if reply.status:
+            raise InfrastructureError(f"Could not {doing}: {reply.complaint}.")
+        return reply.text
+
+    def transfer_timeout(self, size: int) -> float:
+        return self.timeout + size / 10e6
