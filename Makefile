@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+RESNET := examples/resnet18/generated/resnet18_faulty.onnx
+# The wheels that hold SDK 2.47 to 2.50. Their x86-64 builds have the compiler and the emulator.
+OLDER_SDKS := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(addprefix .deps/sdks/,2.3.0 2.4.0 2.5.0 2.6.0))
+
+.PHONY: demo resnet test lint
+
+demo: .venv/.runtime
+	$(BIN)/pytest examples/digits -v --qnn-device emulator --qnn-device emulator-timed
+
+resnet: $(RESNET)
+	$(BIN)/pytest examples/resnet18 -v
+
+test: .venv/.development $(OLDER_SDKS)
+	-$(MAKE) --no-print-directory $(RESNET)
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+lint: .venv/.development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/.runtime: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q --upgrade 'pip>=25.1'
+	$(BIN)/pip install -q -e '.[emulator]'
+	touch $@
+
+.venv/.development: .venv/.runtime
+	$(BIN)/pip install -q -e '.[emulator,labgrid]' --group test --group lint
+	touch $@
+
+.deps/sdks/%: | .venv/.runtime
+	$(BIN)/pip install -q --no-deps --upgrade --target $@.partial onnxruntime-qnn==$*
+	mv $@.partial $@
+
+$(RESNET): examples/resnet18/prepare.py | .venv/.development
+	$(BIN)/python $<

@@ -1,0 +1,88 @@
+import os
+import shutil
+import tempfile
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import settings
+
+from pytest_qnnval import Model
+from pytest_qnnval.cli import main
+
+from .environment import DIGIT_INPUTS, DIGITS, require_emulator
+from .harness import Output, open_bench
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_cache(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    return (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, tmp_path_factory, shared_cache, monkeypatch):
+    """Each test has its own working folder and, through TMPDIR, its own lease on the local device."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(shared_cache))
+    monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    for variable in ("QNN_SDK_ROOT", "QAIRT_SDK_ROOT", "SSH_AUTH_SOCK"):
+        monkeypatch.delenv(variable, raising=False)
+
+
+@pytest.fixture
+def bench(tmp_path):
+    """Opens the object behind `qnn`, for a devices.toml given as text."""
+    with ExitStack() as stack:
+        yield lambda *arguments, **options: stack.enter_context(open_bench(tmp_path, *arguments, **options))
+
+
+@pytest.fixture
+def emulator(bench):
+    require_emulator()
+    return bench()
+
+
+@pytest.fixture
+def digits():
+    require_emulator()
+    return Model(DIGITS, inputs=DIGIT_INPUTS)
+
+
+@pytest.fixture
+def qnnval(capfd):
+    def run(*arguments):
+        capfd.readouterr()
+        status = main([str(argument) for argument in arguments])
+        return Output(status, *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def built(qnnval, digits):
+    """base.bin and p6.bin in the working folder, each with its twin and manifest."""
+    for name, p in (("base", 0), ("p6", 6)):
+        assert qnnval("build", DIGITS, "-o", f"{name}.bin", "--p", p, "--layers").status == 0
+
+
+@pytest.fixture
+def project(pytester, digits):
+    """A user's project, with the demo's model."""
+    for file in (DIGITS, DIGIT_INPUTS):
+        shutil.copy(file, pytester.path)
+    pytester.makeini("[pytest]")
+
+    def write(body, devices=None):
+        header = "import pytest\nfrom pytest_qnnval import Binary, Model\n"
+        pytester.makepyfile(test_model=body)
+        file = pytester.path / "test_model.py"
+        file.write_text(f'{header}digits = Model("digits.onnx", inputs="digits.npy")\n{file.read_text()}\n')
+        if devices:
+            (pytester.path / "devices.toml").write_text(devices)
+        return pytester
+
+    return write
