@@ -14,6 +14,7 @@ from .digests import file_digest
 from .info import BinaryInfo, GraphInfo, read_info
 from .manifest import GraphNotes, Manifest, manifest_of_twin, manifest_path, read_manifest
 from .onnx_files import ep_contexts
+from .op_packages import OpPackage, read_op_packages
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Program:
     info: BinaryInfo
     graph: GraphInfo
     label: str
-    op_packages: tuple[str, ...] = ()
+    op_packages: tuple[OpPackage, ...] = ()
 
     def stated(self) -> dict[str, object]:
         return {
@@ -88,7 +89,7 @@ class Loader:
     def load(self, binary: Binary, with_twins: bool = True) -> Build:
         path = locate(binary.path, self.folders, "binary")
         recipe = binary._recipe
-        packages = recipe.model.op_packages if recipe else ()
+        packages = read_op_packages(recipe.model.op_packages if recipe else (), self.folders)
         label = (
             path.name if recipe is None else f"{recipe.model.name} " + (f"P={recipe.p}" if recipe.p else "without P")
         )
@@ -110,7 +111,7 @@ class Loader:
         return Build(binary, shipped, tuple(twins), manifest)
 
     def _program(
-        self, path: Path, wanted: str | None, label: str, packages: tuple[str, ...], or_only: bool = False
+        self, path: Path, wanted: str | None, label: str, packages: tuple[OpPackage, ...], or_only: bool = False
     ) -> Program:
         graphs = [(node, file, info, graph) for node, file, info in self.contexts(path) for graph in info.graphs]
         names = [graph.name for *_, graph in graphs]

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ def scratch_of(run_folder: Path) -> Path:
 
 def remove_scratch(run_folder: Path) -> None:
     shutil.rmtree(scratch_of(run_folder), ignore_errors=True)
+    with suppress(OSError):
+        run_folder.rmdir()  # if the run left nothing else
 
 
 @dataclass

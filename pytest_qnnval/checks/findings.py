@@ -125,12 +125,13 @@ def overview(divergences: Sequence[Divergence]) -> list[str]:
         lines.append(f"diverging although their inputs match: {some(starts)}; merely downstream: {downstream:,}")
     if unlike := [d for d in layers[1:] if d.problem]:
         lines.append("not comparable: " + some(f"{d.layer!r} {d.problem}" for d in unlike))
-    measured = sorted(((d.difference, d) for d in layers if d.difference), key=lambda item: -item[0].largest)
+    measured = sorted(((d.difference, d) for d in layers if d.difference), key=lambda item: item[0].sqnr_db)
     if len(measured) > 1:
-        lines.append("worst layers:")
+        lines.append("worst layers, by SQNR:")
         for found, d in measured[:_WORST]:
             role = {True: ", origin", False: ", downstream", None: ""}[d.origin]
             lines.append(
-                f"  {d.layer}: {counted(found.largest, found.unit)}, {found.count / found.size:.1%} of elements{role}"
+                f"  {d.layer}: {found.sqnr_db:.1f} dB, up to {counted(found.largest, found.unit)}, "
+                f"{found.count / found.size:.1%} of elements{role}"
             )
     return lines

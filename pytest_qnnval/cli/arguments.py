@@ -64,6 +64,8 @@ def parser() -> argparse.ArgumentParser:
 
     sub = command("measure", "measure latency, and hold it to budgets", _ON_DEVICE, "binary")
     _add_budgets(sub)
+
+    command("doctor", "check that devices are fit to validate on", "config device sdk results json")
     return top
 
 

@@ -11,20 +11,23 @@ from ..artifacts.builds import Loader
 from ..artifacts.declarations import Binary, Model, Recipe
 from ..artifacts.digests import file_digest
 from ..artifacts.manifest import read_manifest
+from ..bench.lab import Lab
 from ..bench.visit import Visit
 from ..checks.bit_accuracy import check_bit_accuracy
+from ..checks.doctor import Step, examine
 from ..checks.folders import compare_folders
 from ..checks.latency import Timing, check_latency
 from ..checks.outputs import run_to_folder
 from ..compile.builder import Builder
 from ..compile.export import export
 from ..config.files import as_path, locate
+from ..config.settings import Choice
 from ..config.socs import find_soc
-from ..errors import CheckFailed, UsageError, Verdict, counted, did_you_mean
+from ..errors import CheckFailed, UsageError, Verdict, counted, did_you_mean, worst
 from ..reports.binary import binary_lines
-from .session import only_choice, print_json, progress, settings_of, visit_devices
+from .session import only_choice, open_lab, print_json, progress, settings_of, visit_devices
 
-__all__ = ["build", "compare", "inspect", "measure", "print_json", "run"]
+__all__ = ["build", "compare", "doctor", "inspect", "measure", "print_json", "run"]
 
 
 def _model(arguments: Namespace) -> Model:
@@ -131,3 +134,33 @@ def measure(arguments: Namespace) -> Verdict:
         return Verdict.PASS if result.launches and not timing.has_budget else result.verdict
 
     return visit_devices(arguments, arguments.binary, work)
+
+
+def doctor(arguments: Namespace) -> Verdict:
+    found: dict[str, list[Step]] = {}
+    with open_lab(arguments) as lab:
+        names = (
+            [member.name for choice in lab.settings.select(arguments.device) for member in choice.members]
+            if arguments.device
+            else lab.settings.device_names
+        )
+        for name in names:
+            found[name] = _examine(lab, name)
+            if not arguments.json:
+                marks = {Verdict.PASS: "ok", Verdict.NOT_JUDGED: "not checked"}
+                lines = (f"  {marks.get(step.verdict, 'PROBLEM'):8}{step.name}: {step.text}" for step in found[name])
+                print(name, *lines, sep="\n", flush=True)
+    if arguments.json:
+        print_json(found)
+    return worst(step.verdict for steps in found.values() for step in steps)
+
+
+def _examine(lab: Lab, name: str) -> list[Step]:
+    try:
+        visit = Visit(lab, Choice(name, (lab.settings.device(name),)), "qnnval doctor", [Path.cwd()])
+    except UsageError as error:
+        return [Step("configuration", error.verdict, str(error))]
+    try:
+        return list(examine(lambda: visit.context))
+    finally:
+        visit.close()

@@ -5,8 +5,8 @@ import importlib.util
 import re
 import sys
 from argparse import Namespace
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -72,11 +72,19 @@ def _hooks(settings: Settings) -> Any:
     return manager.hook
 
 
-def open_lab(arguments: Namespace) -> Lab:
+@contextmanager
+def open_lab(arguments: Namespace) -> Iterator[Lab]:
     settings = settings_of(arguments)
     results = as_path(arguments.results).absolute() if arguments.results else settings.folder / DEFAULT_RESULTS
     keep_golden = getattr(arguments, "keep_golden", False)
-    return Lab(settings, _hooks(settings), results / new_run_name(), progress(), keep_golden)
+    lab = Lab(settings, _hooks(settings), results / new_run_name(), progress(), keep_golden)
+    try:
+        yield lab
+    finally:
+        try:
+            lab.close()
+        finally:
+            remove_scratch(lab.run_folder)
 
 
 def only_choice(settings: Settings, arguments: Namespace) -> Choice:
@@ -95,14 +103,15 @@ def visit_devices(
     needs_device: bool = True,
 ) -> Verdict:
     """Do `work` on each selected device, and print and record what it finds. It may return the verdict to exit with."""
-    lab = open_lab(arguments)
-    if not needs_device:
-        choices = [Choice("host", ())]
-    else:
-        choices = [only_choice(lab.settings, arguments)] if just_one else lab.settings.select(arguments.device or ())
-    recorder = Recorder(lab.run_folder, Path.cwd())
     verdicts = []
-    try:
+    with open_lab(arguments) as lab:
+        if not needs_device:
+            choices = [Choice("host", ())]
+        else:
+            choices = (
+                [only_choice(lab.settings, arguments)] if just_one else lab.settings.select(arguments.device or ())
+            )
+        recorder = Recorder(lab.run_folder, Path.cwd())
         for choice in choices:
             visit = Visit(lab, choice, f"qnnval {arguments.command} {Path(subject).name}", [Path.cwd()])
             verdict = None
@@ -118,11 +127,6 @@ def visit_devices(
                     print(f"qnnval: {check.verdict.label.lower()}: {check.summary}", file=sys.stderr)
                 elif not arguments.json:
                     print(check)
-    finally:
-        try:
-            lab.close()
-        finally:
-            remove_scratch(lab.run_folder)
     recorder.record.complete = True
     recorder.write()
     if arguments.json:

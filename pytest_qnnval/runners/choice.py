@@ -10,12 +10,13 @@ from ..targets.connection import call_hook
 from ..targets.deployment import Runtime, exports
 from ..targets.target import Target
 from .builtin import BuiltinRunner
+from .net_run import NetRunRunner
 from .protocol import Runner
 
 
 def choose_runner(target: Target, settings: Settings, hooks: Any) -> Runner:
     device = target.config
-    built_in: dict[str, Runner] = {"builtin": BuiltinRunner(settings.cache)}
+    built_in: dict[str, Runner] = {"builtin": BuiltinRunner(settings.cache), "net-run": NetRunRunner()}
     name = device.runner or ("builtin" if target.facts.emulated else "net-run")
     runner: Runner | None = call_hook(hooks, "pytest_qnn_runner", device, default=built_in.get(name)) or built_in.get(
         name

@@ -1,13 +1,19 @@
 """One entry of devices.toml, reached through its transport. Users' hooks are called from here."""
 
-from typing import Any
+import os
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from ..config.device import DeviceConfig
 from ..errors import InfrastructureError, QnnvalError, UsageError, did_you_mean
 from ..transports.protocol import Transport
-from ..transports.shell import Shell
+from ..transports.shell import QUICK_SECONDS, Shell
+from .labgrid import Place
 from .lease import Lease
 from .probe import Facts, probe
+
+if TYPE_CHECKING:
+    from ..transports.ssh_config import Endpoint
 
 
 def call_hook(hooks: Any, name: str, device: DeviceConfig, **arguments: Any) -> Any:
@@ -19,11 +25,35 @@ def call_hook(hooks: Any, name: str, device: DeviceConfig, **arguments: Any) -> 
         raise InfrastructureError(f"{name} failed for device {device.name!r}: {error!r}.") from error
 
 
+def _endpoint(device: DeviceConfig) -> "Endpoint":
+    from ..transports.ssh_config import resolve
+
+    if device.key_file and not os.path.isfile(device.key_file):
+        raise UsageError(f"The key_file of device {device.name!r}, {device.key_file}, does not exist.")
+    endpoint = resolve(device.host or "", device.port, device.user)
+    return replace(
+        endpoint,
+        key_files=[device.key_file] if device.key_file else endpoint.key_files,
+        known_hosts=[device.known_hosts] if device.known_hosts else endpoint.known_hosts,
+        password=device.password,
+        accept_any_key=device.accept_new_host_key,
+    )
+
+
 def _built_in_transport(device: DeviceConfig) -> Transport:
     if device.transport == "local":
         from ..transports.local import LocalTransport
 
         return LocalTransport()
+    timeout = min(device.timeout, QUICK_SECONDS) / 2  # so that the cause is known before the shell gives up
+    if device.transport == "adb":
+        from ..transports.adb import AdbTransport
+
+        return AdbTransport(device.serial or os.environ.get("ANDROID_SERIAL"), device.server, timeout)
+    if device.transport == "ssh":
+        from ..transports.ssh import SshTransport
+
+        return SshTransport(_endpoint(device), timeout)
     hint = did_you_mean(device.transport, ("local", "adb", "ssh"))
     raise UsageError(f"Device {device.name!r} has the transport {device.transport!r}, which nothing provides. {hint}")
 
@@ -35,12 +65,13 @@ class Connection:
         self._shell: Shell | None = None
         self._facts: Facts | None = None
         self._lease: Lease | None = None
+        self._place = Place(config) if config.labgrid_place else None
         self._is_set_up = False
 
     @property
     def shell(self) -> Shell:
         if self._shell is None:
-            device = self._config
+            device = self._place.addressed() if self._place else self._config
             if not self._is_set_up:
                 call_hook(self._hooks, "pytest_qnn_device_setup", device)
                 self._is_set_up = True
@@ -65,13 +96,15 @@ class Connection:
         return self._lease
 
     def try_acquire(self, purpose: str) -> str | None:
-        return self.lease.try_acquire(purpose)
+        return (self._place and self._place.try_acquire()) or self.lease.try_acquire(purpose)
 
     def release(self, link_is_up: bool) -> None:
         if self._lease:
             self._lease.release(link_is_up)
         if self._shell and not link_is_up:
             self._shell.transport.close()
+        if self._place and link_is_up:
+            self._place.release()
 
     def recover(self, error: Exception) -> bool:
         return bool(call_hook(self._hooks, "pytest_qnn_device_recover", self._config, error=error))

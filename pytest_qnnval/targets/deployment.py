@@ -107,10 +107,13 @@ def exports(device: DeviceConfig, facts: Facts, folders: list[str]) -> str:
 
 
 @contextmanager
-def deployed(target: Target, runtime: Runtime, names: Sequence[str], files: dict[Path, str]) -> Iterator[Deployment]:
-    """Put the SDK's `names` on the target, and `files` under the harmless names that they map to."""
+def deployed(
+    target: Target, runtime: Runtime, names: Sequence[str], files: dict[Path, str], libraries: Bundle | None = None
+) -> Iterator[Deployment]:
+    """Put the SDK's `names` and other `libraries` on the search paths, and store `files` under harmless names."""
     device, facts = target.config, target.facts
-    searched = [*(sdk_bundles(runtime.sdk, device, facts, names) if runtime.sdk else []), extra_bundle(device)]
+    from_sdk = sdk_bundles(runtime.sdk, device, facts, names) if runtime.sdk else []
+    searched = [*from_sdk, extra_bundle(device), libraries or {}]
     with target.store.holding([*searched, *({name: file} for file, name in files.items())]) as stored:
         named = {name: path for bundle in stored[: len(searched)] for name, path in bundle.items()}
         folders = list(dict.fromkeys(map(posixpath.dirname, named.values())))

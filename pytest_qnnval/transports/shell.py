@@ -9,7 +9,7 @@ from ..errors import InfrastructureError, LinkError, UsageError
 from .protocol import Channel, Transport
 
 _LONGEST_COMMAND = 3000  # old adb daemons stop at about 4 KB, Dropbear at 9 KB
-_QUICK_SECONDS = 30.0
+QUICK_SECONDS = 30.0
 
 
 def quote(text: object) -> str:
@@ -106,7 +106,7 @@ class Shell:
         """`timeout` is for work that can take long, and `path` goes in front of the target's PATH."""
         self.transport = transport
         self.timeout = timeout
-        self.quick_timeout = min(timeout, _QUICK_SECONDS)
+        self.quick_timeout = min(timeout, QUICK_SECONDS)
         self._prelude = f"PATH={quote(path)}:$PATH; export PATH\n" if path else ""
 
     def start(

@@ -1,0 +1,132 @@
+"""Is a device fit to validate on? Each step says what it found, and each problem how to fix it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..artifacts.declarations import Model, Recipe
+from ..config.sdk import INSTALL_HINT, Sdk, short_version
+from ..config.socs import socs_named_in
+from ..errors import InfrastructureError, QnnvalError, UsageError, Verdict, some
+from ..runners.net_run import TOOL
+from ..targets.deployment import extra_bundle, sdk_bundles
+from ..targets.store import free_bytes
+from .context import Context
+from .outputs import run_to_arrays
+
+_LOW_SPACE = 200e6
+_WITHOUT = {"setsid": "a runner's grandchildren may outlive it", "stat": "stored files are hashed again for each test"}
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    verdict: Verdict
+    text: str
+
+
+def _write_tiny_model(path: Path) -> Path:
+    """y = x + x, quantized so that every HTP takes it, with a scale at which the sums are exact."""
+    from onnx import TensorProto, helper, save
+
+    def quantized(name: str, result: str) -> list[object]:
+        return [
+            helper.make_node("QuantizeLinear", [name, "scale", "zero"], [f"{name}_q"]),
+            helper.make_node("DequantizeLinear", [f"{name}_q", "scale", "zero"], [result]),
+        ]
+
+    nodes = [*quantized("x", "a"), helper.make_node("Add", ["a", "a"], ["sum"]), *quantized("sum", "y")]
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 4]) for name in "xy")
+    constants = [
+        helper.make_tensor("scale", TensorProto.FLOAT, [], [1]),
+        helper.make_tensor("zero", TensorProto.UINT8, [], [0]),
+    ]
+    graph = helper.make_graph(nodes, "tiny", [x], [y], constants)  # type: ignore[arg-type]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9), path)
+    return path
+
+
+def _system(context: Context) -> str:
+    facts = context.target.facts
+    return f"{facts.os} {facts.build or facts.release} on {facts.machine}{', emulated' if facts.emulated else ''}"
+
+
+def _soc(context: Context) -> str:
+    chip, facts = context.target.config.chip, context.target.facts
+    is_confirmed = not facts.emulated and socs_named_in(facts.reported_soc)
+    return f"{chip.name}, v{chip.arch}, " + (
+        "as the device reports" if is_confirmed else "which the device does not confirm"
+    )
+
+
+def _tools(context: Context) -> str:
+    facts = context.target.facts
+    notes = [f"no {tool}, so {effect}" for tool, effect in _WITHOUT.items() if tool not in facts.tools]
+    hashing = f"hashes with {facts.hashers[0].command}" if facts.hashers else "no hash tool, so every result is pulled"
+    return "; ".join([hashing, *notes])
+
+
+def _work_folder(context: Context) -> str:
+    target = context.target
+    folders = [target.new_folder()]
+    with target.cleaning(folders):
+        script = "chmod 755 program && exec ./program"
+        ended = target.retrying(
+            lambda: target.start(folders[0], script, {"program": "exit 0"}).wait(target.shell.timeout)
+        )
+    if ended.status:
+        raise InfrastructureError(f"Programs cannot be run from {target.facts.root}. Set a workdir that is not noexec.")
+    return target.facts.root
+
+
+def _free_space(context: Context) -> str:
+    target = context.target
+    free = target.retrying(lambda: free_bytes(target.shell, target.facts.root))
+    if free is not None and free < _LOW_SPACE:
+        raise InfrastructureError(f"Only {free / 1e6:,.0f} MB is free. Free some space, or set another workdir.")
+    return "df does not say" if free is None else f"{free / 1e6:,.0f} MB"
+
+
+def _sdk_files(context: Context) -> str:
+    executor, target = context.executor(), context.target
+    names = ["libQnnHtp.so", *([TOOL, "libQnnHtpNetRunExtensions.so"] if executor.runner.name == "net-run" else [])]
+    if sdk := executor.runtime.sdk:
+        bundles = [*sdk_bundles(sdk, target.config, target.facts, names), extra_bundle(target.config)]
+        found = some((name for bundle in bundles for name in bundle if name.startswith(("libQnn", "qnn"))), 9)
+    elif TOOL in names and TOOL not in target.facts.tools:
+        raise UsageError(f"The board has no {TOOL} on its PATH. Add its folder to PATH in the device's env.")
+    else:
+        found = "the board's own"
+    return f"runner {executor.runner.name}, runtime {short_version(executor.runtime.build_id)}: {found}"
+
+
+def _inference(context: Context) -> str:
+    model = Model(_write_tiny_model(context.scratch / "tiny.onnx"))
+    runtime = context.executor().runtime.sdk
+    can_compile = runtime is not None and runtime.find_for_host("libQnnHtp.so") and context.target.facts.emulated
+    binary = context.builder(runtime if can_compile else None).build(Recipe(model, 0, None, False))
+    (outputs,) = run_to_arrays(context, binary, np.array([[1.0, 2, 30, 100]]))
+    if outputs["y"].tolist() != [[2, 4, 60, 200]]:
+        raise InfrastructureError(f"Doubling [1, 2, 30, 100] gave {outputs['y'].tolist()}. Do not trust this device.")
+    return "a tiny model was compiled, ran, and gave the right answer"
+
+
+def examine(connect: Callable[[], Context]) -> Iterator[Step]:
+    try:
+        context = connect()
+    except QnnvalError as error:
+        yield Step("connection", error.verdict, str(error))
+        return
+    yield Step("connection", Verdict.PASS, f"{context.target.config.transport}, and the lease was taken")
+    steps = {"system": _system, "SoC": _soc, "tools": _tools, "work folder": _work_folder, "free space": _free_space}
+    for name, step in {**steps, "SDK and DSP files": _sdk_files, "inference": _inference}.items():
+        try:
+            if step is _inference and Sdk.of_wheel() is None:
+                yield Step(name, Verdict.NOT_JUDGED, f"There is nothing to convert a tiny model with. {INSTALL_HINT}.")
+            else:
+                yield Step(name, Verdict.PASS, step(context))
+        except QnnvalError as error:
+            yield Step(name, error.verdict, str(error))

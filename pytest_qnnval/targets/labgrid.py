@@ -1,0 +1,77 @@
+"""A device that belongs to a labgrid place: the place is acquired first, and gives the address."""
+
+import importlib.util
+import json
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from ..config.device import DeviceConfig
+from ..errors import InfrastructureError, UsageError
+
+_TIMEOUT = 60
+
+
+class Place:
+    def __init__(self, device: DeviceConfig) -> None:
+        self._device = device
+        self._keeper: subprocess.Popen[bytes] | None = None
+        self._services: list[dict[str, Any]] = []
+
+    def try_acquire(self) -> str | None:
+        """None once the place is held, or else who has it."""
+        if self._keeper:
+            return None
+        name = self._device.labgrid_place
+        if importlib.util.find_spec("labgrid") is None:
+            raise UsageError(f'Device {self._device.name!r} needs the labgrid extra: pip install ".[labgrid]".')
+        command = [sys.executable, "-P", "-m", "pytest_qnnval.targets.labgrid_keeper", str(name)]
+        pipe = subprocess.PIPE
+        keeper = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True)
+        self._keeper = keeper
+        deadline = threading.Timer(_TIMEOUT, keeper.kill)
+        deadline.start()
+        try:
+            assert keeper.stdout
+            answer = json.loads(keeper.stdout.readline() or '{"error": "the coordinator did not answer"}')
+        finally:
+            deadline.cancel()
+        if "services" in answer:
+            self._services = answer["services"]
+            return None
+        self.release()
+        if "error" in answer:
+            raise InfrastructureError(f"Cannot acquire the labgrid place {name!r}: {answer['error']}.")
+        return f"{answer['holder']} (labgrid place {name})"
+
+    def addressed(self) -> DeviceConfig:
+        """The device, with whatever it does not say itself taken from the place's NetworkService."""
+        device = self._device
+        if device.host or device.serial or device.transport not in ("adb", "ssh"):
+            return device
+        if len(self._services) != 1:
+            raise UsageError(
+                f"The labgrid place {device.labgrid_place!r} has {len(self._services)} NetworkService resources, "
+                f"so device {device.name!r} needs its own host or serial."
+            )
+        service = self._services[0]
+        if device.transport == "adb":
+            return msgspec.structs.replace(device, serial=f"{service['address']}:{service.get('port', 5555)}")
+        return msgspec.structs.replace(
+            device,
+            host=service["address"],
+            port=device.port or service.get("port"),
+            user=device.user or service.get("username"),
+            password=device.password or service.get("password"),
+        )
+
+    def release(self) -> None:
+        keeper, self._keeper = self._keeper, None
+        if keeper:
+            with suppress(subprocess.TimeoutExpired):
+                keeper.communicate(timeout=_TIMEOUT)
+            keeper.kill()

@@ -1,0 +1,119 @@
+"""Commands through an adb server. adbutils reaches the server; the shell protocol is spoken here, because
+adbutils' own shell calls cannot stream input, close it, or tell a lost link from an ended command."""
+
+import contextlib
+import re
+import socket
+import struct
+import threading
+
+import adbutils
+
+from ..errors import InfrastructureError, UsageError
+
+_STDIN, _STDOUT, _STDERR, _EXIT, _CLOSE_STDIN = range(5)
+_HEADER = struct.Struct("<BI")
+_DEFAULT_SERVER = ("127.0.0.1", 5037)
+
+
+class AdbChannel:
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket = connection
+        self._reader = connection.makefile("rb")
+        self._stderr: list[bytes] = []
+        self._status: int | None = None
+
+    def send(self, data: bytes) -> None:
+        self._socket.sendall(_HEADER.pack(_STDIN, len(data)) + data)
+
+    def close_input(self) -> None:
+        self._socket.sendall(_HEADER.pack(_CLOSE_STDIN, 0))
+
+    def _read(self, size: int) -> bytes:
+        data = self._reader.read(size)
+        if len(data) < size:
+            raise ConnectionError("adb closed the stream before the command had ended")
+        return data
+
+    def receive(self) -> bytes:
+        try:
+            while self._status is None:
+                kind, size = _HEADER.unpack(self._read(_HEADER.size))
+                data = self._read(size)
+                if kind == _STDOUT and data:
+                    return data
+                if kind == _STDERR:
+                    self._stderr.append(data)
+                elif kind == _EXIT:
+                    self._status = data[0]
+        except OSError:
+            self._close()
+            raise
+        return b""
+
+    def finish(self) -> tuple[int, bytes]:
+        self._close()
+        assert self._status is not None
+        return self._status, b"".join(self._stderr)
+
+    def _close(self) -> None:
+        self.abort()
+        self._reader.close()
+        self._socket.close()
+
+    def abort(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+
+class AdbTransport:
+    """It never kills a server or disconnects a device: other people's runs depend on both."""
+
+    def __init__(self, serial: str | None, server: str | None, timeout: float) -> None:
+        host, _, port = (server or "").rpartition(":")
+        self._client = adbutils.AdbClient(host or None, int(port) if port else None, socket_timeout=timeout)
+        self._serial = serial
+        self._timeout = timeout
+        self._is_attached = False
+        self._lock = threading.Lock()
+
+    def _attach(self) -> None:
+        address = (self._client.host, self._client.port)
+        if address != _DEFAULT_SERVER:
+            # After any failed connect, adbutils starts a local server, which is no help with this one.
+            try:
+                socket.create_connection(address, self._timeout).close()
+            except OSError as error:
+                raise ConnectionError(f"no adb server answers at {address[0]}:{address[1]}: {error}") from None
+        if self._serial and re.fullmatch(r".+:\d+", self._serial):
+            answer = self._client.connect(self._serial, self._timeout)
+            if "connected to" not in answer:
+                raise ConnectionError(f"adb: {answer}")
+
+    def open(self, command: str) -> AdbChannel:
+        try:
+            with self._lock:
+                if not self._is_attached:
+                    self._attach()
+                    self._is_attached = True
+            connection = self._client.make_connection()
+            with contextlib.ExitStack() as on_error:
+                on_error.enter_context(connection)
+                selection = f"host:transport:{self._serial}" if self._serial else "host:transport-any"
+                for request in (selection, f"shell,v2,raw:{command}"):
+                    data = request.encode(errors="surrogateescape")
+                    connection.conn.sendall(b"%04x" % len(data) + data)
+                    connection.check_okay()
+                on_error.pop_all()
+        except adbutils.AdbError as error:
+            if "more than one" in str(error):
+                raise UsageError("adb sees more than one device. Set this one's serial.") from None
+            if "unauthorized" in str(error) or "permissions" in str(error):
+                raise InfrastructureError(f"adb may not use the device: {' '.join(str(error).split())}") from None
+            raise ConnectionError(f"adb: {error}") from None
+        connection.conn.settimeout(None)
+        connection.conn.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return AdbChannel(connection.conn)
+
+    def close(self) -> None:
+        self._is_attached = False
