@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 RESNET := examples/resnet18/generated/resnet18_faulty.onnx
+RIGS := .deps/rig/.complete
 # The wheels that hold SDK 2.47 to 2.50. Their x86-64 builds have the compiler and the emulator.
 OLDER_SDKS := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(addprefix .deps/sdks/,2.3.0 2.4.0 2.5.0 2.6.0))
 
@@ -12,8 +13,9 @@ demo: .venv/.runtime
 resnet: $(RESNET)
 	$(BIN)/pytest examples/resnet18 -v
 
+# Tests skip, with the reason, where the model or the rigs could not be had. With CI=true they fail instead.
 test: .venv/.development $(OLDER_SDKS)
-	-$(MAKE) --no-print-directory $(RESNET)
+	-$(MAKE) --no-print-directory --keep-going $(RESNET) $(RIGS)
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/.development
@@ -38,3 +40,6 @@ lint: .venv/.development
 
 $(RESNET): examples/resnet18/prepare.py | .venv/.development
 	$(BIN)/python $<
+
+$(RIGS): tests/rigs/fetch.sh
+	bash $< $(CURDIR)/.deps/rig

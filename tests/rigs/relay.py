@@ -1,0 +1,72 @@
+"""Forwarding connections. Inside the rig it offers each daemon on a Unix socket; outside, it is a cable to cut."""
+
+import contextlib
+import socket
+import sys
+import threading
+
+PORTS = {"adbd": 15037, "openssh": 2222, "dropbear": 2223, "legacy": 2224, "qnx": 2225}
+
+
+class Relay:
+    def __init__(self, listener, connect):
+        self.listener, self._connect = listener, connect
+        self.carried = {"up": 0, "down": 0}
+        self.is_plugged = True
+        self._cut_at = {}
+        self._sockets = set()
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def cut(self):
+        for connection in list(self._sockets):
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def cut_after(self, direction, size):
+        self._cut_at[direction] = self.carried[direction] + size
+
+    def unplug(self):
+        self.is_plugged = False
+        self.cut()
+
+    def close(self):
+        self.unplug()
+        self.listener.shutdown(socket.SHUT_RDWR)
+        self.listener.close()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                threading.Thread(target=self._serve, args=self.listener.accept()[:1], daemon=True).start()
+
+    def _serve(self, near):
+        with near, contextlib.suppress(OSError), self._connect() as far:
+            if self.is_plugged:
+                self._sockets |= {near, far}
+                for end in (near, far):
+                    if end.family == socket.AF_INET:
+                        end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                down = threading.Thread(target=self._pump, args=(far, near, "down"), daemon=True)
+                down.start()
+                self._pump(near, far, "up")
+                down.join()
+                self._sockets -= {near, far}
+
+    def _pump(self, source, sink, direction):
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 18):
+                self.carried[direction] += len(data)
+                if self.carried[direction] > self._cut_at.get(direction, float("inf")):
+                    del self._cut_at[direction]
+                    self.cut()
+                sink.sendall(data)
+        with contextlib.suppress(OSError):
+            sink.shutdown(socket.SHUT_WR)
+
+
+if __name__ == "__main__":
+    for name, port in PORTS.items():
+        listener = socket.create_server(f"{sys.argv[1]}/{name}.socket", family=socket.AF_UNIX)
+        Relay(listener, lambda port=port: socket.create_connection(("127.0.0.1", port)))
+    print("ready", flush=True)
+    sys.stdin.read()

@@ -1,0 +1,69 @@
+"""An SDK root made of the wheel's real libraries and stand-in tools, and a local device that passes for a phone."""
+
+import os
+import sys
+import zipfile
+from pathlib import Path
+
+from pytest_qnnval.config.sdk import Sdk
+from pytest_qnnval.native.child import PACKAGE_PARENT
+
+from ..environment import require_emulator
+from ..rigs.boards import table
+
+HOST = "x86_64-linux-clang"
+TOOLS = {"qnn-net-run": "tools.net_run", "qnn-profile-viewer": "tools.profile_viewer"}
+PYTHON_FOLDER = os.path.dirname(sys.executable)
+
+
+def _write_tool(path, entry):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("#!/usr/bin/env python3\n")
+    sources = {f"native/{file.name}": file for file in (PACKAGE_PARENT / "native").glob("*.py")}
+    sources |= {file.name: file for file in Path(__file__).parent.glob("*.py")}
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr(zipfile.ZipInfo("__main__.py"), f"import {entry.partition('.')[0]}\n{entry}()")
+        for name, file in sorted(sources.items()):
+            archive.writestr(zipfile.ZipInfo(name), file.read_bytes())
+    path.chmod(0o755)
+
+
+def make_sdk(root, targets=(), tools=TOOLS):
+    """Every target gets the x86 libraries. Stubs and skels are empty files."""
+    require_emulator()
+    wheel = Sdk.of_wheel()
+    for target in (HOST, *targets):
+        (root / "lib" / target).mkdir(parents=True)
+        for library in (*wheel.root.glob("libQnn*.so"), *wheel.companions()):
+            (root / "lib" / target / library.name).symlink_to(library)
+        (root / "lib" / target / "libQnnHtpV73Stub.so").write_text("stub")
+        for name, entry in tools.items():
+            _write_tool(root / "bin" / target / name, entry)
+    (root / "lib/hexagon-v73/unsigned").mkdir(parents=True)
+    (root / "lib/hexagon-v73/unsigned/libQnnHtpV73Skel.so").write_text("skel")
+    return root
+
+
+def net_run_keys(sdk):
+    """A real SDK's x86 libraries use the system's C++ runtime. The wheel's need the one that it ships."""
+    return {"runner": "net-run", "runtime": sdk, "extra_files": Sdk.of_wheel().companions()}
+
+
+def disguise(folder, soc="SA8650P", **programs):
+    """A folder of programs that makes the machine whose PATH it leads look like an Arm Android device."""
+    folder.mkdir(exist_ok=True)
+    programs = {
+        "uname": "case $1 in -m) echo aarch64;; -s) echo Linux;; *) echo 6.1;; esac",
+        "getprop": f"case $1 in ro.soc.model) echo {soc};; ro.serialno) echo 1234abcd;; *) echo build-7;; esac",
+        **programs,
+    }
+    for name, script in programs.items():
+        (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (folder / name).chmod(0o755)
+    return folder
+
+
+def local_phone(folder, env=(), **keys):
+    sdk = make_sdk(folder / "sdk", ["aarch64-android"])
+    env = {"PATH": f"{disguise(folder / 'disguise')}:{PYTHON_FOLDER}", **dict(env)}
+    return table("phone", transport="local", soc="SA8650", runtime=sdk, env=env, **keys)
