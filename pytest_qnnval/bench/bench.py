@@ -11,11 +11,13 @@ from ..checks.bit_accuracy import check_bit_accuracy
 from ..checks.context import require_model
 from ..checks.latency import Timing, check_latency
 from ..checks.outputs import run_to_arrays
+from ..checks.relative import check_not_slower
+from ..checks.sweep import run_sweep
 from ..compile.builder import layer_choice
 from ..config.files import PathLike
 from ..config.per_device import for_device
 from ..errors import UsageError
-from ..records.results import Comparison, Latency
+from ..records.results import Comparison, Latency, Relative, Sweep
 from .visit import Visit
 
 AnyBinary = Binary | PathLike
@@ -106,8 +108,8 @@ class Bench:
         load_ms: Limit = None,
         max_ddr_mb: Limit = None,
         timer: str = "execute",
-        soak_s: float = 0,
-        background: str | None = None,
+        soak_s: Limit = 0,
+        background: str | Mapping[str, str | None] | None = None,
         plan: Mapping[str, float] | None = None,
     ) -> Latency:
         """Steady-state latency is within every budget that is given."""
@@ -115,3 +117,29 @@ class Bench:
         if not timing.has_budget:
             raise UsageError("assert_latency has no budget to assert. Give median_ms or p99_ms, or use qnn.measure.")
         return self._visit.judge(partial(check_latency, self._visit.context, binary, timing))
+
+    def assert_not_slower(
+        self,
+        candidate: AnyBinary,
+        *,
+        baseline: AnyBinary | None = None,
+        inputs: Any = None,
+        margin: float | Mapping[str, float] = 0.05,
+        plan: Mapping[str, float] | None = None,
+    ) -> Relative:
+        """Measured in turns, the candidate's median is at most `margin` (a fraction) above the baseline's."""
+        return self._visit.judge(
+            partial(check_not_slower, self._visit.context, candidate, baseline, inputs, margin, plan)
+        )
+
+    def sweep(
+        self,
+        model: Model | PathLike,
+        *,
+        p: Sequence[int] | Mapping[str, Sequence[int]] | None = None,
+        max_ddr_mb: Limit = None,
+        plan: Mapping[str, float] | None = None,
+    ) -> Sweep:
+        """Build, check and rank every valid P point, or those in `p`, without failing the test."""
+        check = partial(run_sweep, self._visit.context, require_model(model), p, max_ddr_mb, plan)
+        return self._visit.record(check, asserted=False)

@@ -22,6 +22,20 @@ class Run:
     program: Program
 
 
+def baseline_hashes(run: Run, samples: Sequence[Sample], scratch: Path) -> list[Hashes]:
+    """A baseline runs once per device in a run, whichever test or worker gets there first."""
+    executor, program = run.executor, run.program
+    where = (executor.target.config.name, executor.runner.name, executor.runtime.build_id)
+    key = key_of(where, program.sha256, program.graph.name, digest_of(samples))
+    try:
+        return Cache(scratch).entry(
+            "baselines", key, list[Hashes], lambda _: executor.outputs(program, samples).hashes
+        )[1]
+    except LaunchError:
+        require_intact_files(executor)
+        raise
+
+
 @dataclass
 class Match:
     """One pair of programs, and what running them showed."""
@@ -45,19 +59,7 @@ class Match:
         self._evidence: list[Key] = []
 
     def run_baseline(self, scratch: Path) -> None:
-        """Once per device in a run, whichever test or worker gets there first."""
-        executor, program = self.baseline.executor, self.baseline.program
-        where = (executor.target.config.name, executor.runner.name, executor.runtime.build_id)
-        key = key_of(where, program.sha256, program.graph.name, digest_of(self.samples))
-
-        def run(folder: Path) -> list[Hashes]:
-            return executor.outputs(program, self.samples).hashes
-
-        try:
-            self.expected = Cache(scratch).entry("baselines", key, list[Hashes], run)[1]
-        except LaunchError:
-            require_intact_files(executor)
-            raise
+        self.expected = baseline_hashes(self.baseline, self.samples, scratch)
 
     def run_candidate(self, repeats: int, every_difference: bool, keep_all: bool) -> None:
         def choose(batch: dict[int, Hashes]) -> Iterable[Key]:

@@ -65,18 +65,26 @@ def parser() -> argparse.ArgumentParser:
     sub = command("measure", "measure latency, and hold it to budgets", _ON_DEVICE, "binary")
     _add_budgets(sub)
 
+    sub = command("sweep", "build, check and rank P points", f"{_ON_DEVICE.replace('graph', '')} {_MODEL}", "model")
+    sub.add_argument("--p", metavar="P[,P]", help="default: every valid P point")
+    sub.add_argument(
+        "--max-ddr-mb", type=float, metavar="MB", help="recommend no build with more estimated DDR traffic"
+    )
+    _add_plan(sub)
+
     command("doctor", "check that devices are fit to validate on", "config device sdk results json")
     return top
 
 
 def _add_plan(sub: argparse.ArgumentParser) -> None:
-    sub.add_argument("--timer", default="execute", help="'execute' (the whole call, the default) or 'accelerator'")
-    sub.add_argument(
-        "--plan", metavar="KEY=N[,KEY=N]", help="launches, samples, time_limit_s, cool_to_c, cool_timeout_s"
-    )
+    keys = "launches, samples, time_limit_s, cool_to_c, cool_timeout_s"
+    sub.add_argument("--plan", metavar="KEY=N[,KEY=N]", help=keys)
 
 
 def _add_budgets(sub: argparse.ArgumentParser) -> None:
     for budget in ("median-ms", "p99-ms", "first-ms", "load-ms", "max-ddr-mb"):
         sub.add_argument(f"--{budget}", type=float, metavar=budget[-2:].upper(), help="a budget")
+    sub.add_argument("--timer", help="'execute' (the whole call, the default) or 'accelerator'")
+    sub.add_argument("--soak-s", type=float, metavar="S", help="run for this long first, for the sustained regime")
+    sub.add_argument("--background", metavar="COMMAND", help="keep this running on the device meanwhile")
     _add_plan(sub)

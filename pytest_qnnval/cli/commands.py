@@ -18,8 +18,10 @@ from ..checks.doctor import Step, examine
 from ..checks.folders import compare_folders
 from ..checks.latency import Timing, check_latency
 from ..checks.outputs import run_to_folder
+from ..checks.sweep import run_sweep
 from ..compile.builder import Builder
 from ..compile.export import export
+from ..compile.options import parse_p_list
 from ..config.files import as_path, locate
 from ..config.settings import Choice
 from ..config.socs import find_soc
@@ -27,7 +29,7 @@ from ..errors import CheckFailed, UsageError, Verdict, counted, did_you_mean, wo
 from ..reports.binary import binary_lines
 from .session import only_choice, open_lab, print_json, progress, settings_of, visit_devices
 
-__all__ = ["build", "compare", "doctor", "inspect", "measure", "print_json", "run"]
+__all__ = ["build", "compare", "doctor", "inspect", "measure", "print_json", "run", "sweep"]
 
 
 def _model(arguments: Namespace) -> Model:
@@ -134,6 +136,16 @@ def measure(arguments: Namespace) -> Verdict:
         return Verdict.PASS if result.launches and not timing.has_budget else result.verdict
 
     return visit_devices(arguments, arguments.binary, work)
+
+
+def sweep(arguments: Namespace) -> Verdict:
+    def work(visit: Visit) -> None:
+        points = None if arguments.p is None else parse_p_list(arguments.p, visit.lab.settings.p_points)
+        visit.record(
+            lambda: run_sweep(visit.context, _model(arguments), points, arguments.max_ddr_mb, _plan(arguments))
+        )
+
+    return visit_devices(arguments, arguments.model, work)
 
 
 def doctor(arguments: Namespace) -> Verdict:

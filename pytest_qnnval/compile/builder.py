@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from ..artifacts.declarations import Binary, Recipe
 from ..artifacts.digests import file_digest
 from ..artifacts.info import remember_info
-from ..artifacts.manifest import BuildOptions, GraphNotes, Manifest, Op, Twin, manifest_path, twin_path
+from ..artifacts.manifest import BuildOptions, GraphNotes, Manifest, Op, Twin, manifest_path, read_manifest, twin_path
 from ..artifacts.onnx_files import model_digest
 from ..artifacts.tensors import file_name
 from ..config.cache import key_of
@@ -25,6 +26,7 @@ from ..errors import BuildError, UsageError, did_you_mean
 from ..native.child import ChildError
 from .compiler import BuiltinCompiler, Compiled, Compiler, Request
 from .conversion import Conversion, whole_dlc
+from .htp_config import config_for
 from .options import check_options, check_p, confirm_options
 from .parallel import cores, in_parallel
 from .source_map import with_sources
@@ -117,6 +119,12 @@ class Builder:
         binary = Binary(folder / name, layers=[folder / twin.file for twin in twins], inputs=model.inputs)
         binary._recipe = recipe
         return binary
+
+    def config_of(self, recipe: Recipe) -> dict[str, Any]:
+        """The HTP config that makes the vendor's generator build the same."""
+        manifest = read_manifest(self.build(recipe).path)
+        assert manifest
+        return config_for(manifest.options, self.soc, list(manifest.graphs))
 
     def _request(self, recipe: Recipe, path: Path) -> tuple[Request, Conversion | None]:
         model, timeout = recipe.model, self.settings.build_timeout

@@ -33,10 +33,12 @@ def read_plan(written: Mapping[str, Any] | None) -> Plan:
 
 
 def fit(
-    plan: Plan, inference_s: float, overhead_s: float, launches: int = LAUNCHES, samples: int = SAMPLES, builds: int = 1
+    plan: Plan, inference_s: float, overhead_s: float, launches: int = LAUNCHES, samples: int = SAMPLES
 ) -> tuple[int, int]:
     """Launches and samples within the time limit. Samples give way first, and what a plan states never does."""
-    limit = plan.time_limit_s / builds
+    limit = plan.time_limit_s
+    if plan.launches and plan.samples:
+        return plan.launches, plan.samples
 
     def affordable_samples(launch_count: int) -> int:
         return int(min(samples, (limit / launch_count - overhead_s) / inference_s))

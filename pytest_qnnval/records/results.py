@@ -1,6 +1,6 @@
 """The typed result of each kind of check. These classes are the record format: see docs/records.md."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -143,5 +143,61 @@ class Latency(Result, kw_only=True, tag="latency"):
     def passed_something(self) -> bool:
         return any(budget.verdict is Verdict.PASS for budget in self.budgets)
 
+    def unlike(self, other: "Latency") -> str | None:
+        """Why two measurements cannot be compared, if so."""
 
-AnyResult = Problem | Comparison | Latency
+        def conditions(result: Latency) -> dict[str, object]:
+            setup = result.setup
+            return {
+                "source": result.source,
+                "timer": result.timer,
+                "runner": setup and setup.runner,
+                "perf profile": setup and setup.perf_profile,
+                "soak": result.soak_s,
+                "background": result.background,
+            }
+
+        mine, theirs = conditions(self), conditions(other)
+        return next(
+            (f"the {key} was {mine[key]!r} and is {theirs[key]!r}" for key in mine if mine[key] != theirs[key]), None
+        )
+
+
+class Relative(Result, kw_only=True, tag="not_slower"):
+    baseline: BinaryFacts | None = None
+    margin: float
+    slowdown: float | None = None
+    """As a fraction of the baseline's time, like its two bounds and the margin."""
+    lower: float | None = None
+    upper: float | None = None
+    launches: list[Series] = []
+    baseline_launches: list[Series] = []
+
+
+class Point(msgspec.Struct, kw_only=True, omit_defaults=True):
+    p: int
+    status: Literal["baseline", "bit-accurate", "same as baseline", "differs", "does not build", "does not run"]
+    note: str = ""
+    sha256: str | None = None
+    estimate: Estimate | None = None
+    launch_medians_us: list[float] = []
+    median_ms: float | None = None
+    gain: float | None = None
+    pareto: bool = False
+    over_limit: bool = False
+    resumed: bool = False
+
+
+class Sweep(Result, kw_only=True, tag="sweep"):
+    source: Literal["measured", "estimated"]
+    max_ddr_mb: float | None = None
+    points: list[Point] = []
+    best: int | None = None
+    """None if the baseline should be kept."""
+    ties: list[int] = []
+    htp_config: dict[str, Any] | None = None
+    accuracy: Comparison | None = None
+    """One passed comparison, whose hashes are those of every bit-accurate point."""
+
+
+AnyResult = Problem | Comparison | Latency | Relative | Sweep

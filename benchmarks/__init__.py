@@ -1,0 +1,1 @@
+"""Benchmarks and the latency simulation. `python -m benchmarks` runs them; see docs/performance.md."""

@@ -1,0 +1,119 @@
+"""A sweep's conclusion and its table."""
+
+from ..artifacts.builds import Build
+from ..artifacts.manifest import Estimate
+from ..errors import Verdict, some
+from ..latency.ranking import pareto
+from ..records.results import Point, Sweep
+from .comparison import coverage
+from .context import Context
+
+
+def _cost(point: Point, result: Sweep) -> float | None:
+    return point.median_ms if result.source == "measured" else point.estimate.cycles if point.estimate else None
+
+
+def _overlap(first: Point, second: Point) -> bool:
+    ranges = [
+        (e.cycles_lower or e.cycles or 0, e.cycles_upper or e.cycles or 0)
+        for e in (first.estimate, second.estimate)
+        if e
+    ]
+    return max(low for low, _ in ranges) <= min(high for _, high in ranges)
+
+
+def _choose(result: Sweep, ranked: list[Point]) -> str:
+    """`ranked` holds the usable points within the DDR limit, fastest first."""
+    baseline, fastest = result.points[0], ranked[0]
+    if result.source == "estimated":
+        result.ties = [point.p for point in ranked if _overlap(point, fastest)]
+        if baseline.p not in result.ties:
+            result.best = fastest.p
+    if result.best is None and baseline.over_limit:
+        result.best = fastest.p
+    if baseline.over_limit:
+        return f"use P={result.best}: the baseline is over the DDR limit"
+    if result.source == "measured":
+        winner = next((point for point in ranked if point.p == result.best), None)
+        if winner:
+            return f"use P={winner.p}: {winner.gain:.1%} faster than the baseline on fresh samples"
+        return "a tie: no P point beats the baseline by more than noise, so keep P=0"
+    if result.best is None:
+        return (
+            f"a tie: the estimate ranges of {len(result.ties)} builds overlap, the baseline's among them, so keep P=0"
+        )
+    tied = f", tied with P={some(map(str, result.ties[1:]))}" if len(result.ties) > 1 else ""
+    return f"use P={result.best}{tied}: its estimate range lies below the baseline's"
+
+
+def conclude(context: Context, baseline: Build, result: Sweep) -> None:
+    usable = [point for point in result.points if point.status in ("baseline", "bit-accurate")]
+    costs = {point.p: cost for point in usable if (cost := _cost(point, result)) is not None}
+    traffic = {point.p: point.estimate.ddr_mb for point in usable if point.estimate and point.estimate.ddr_mb}
+    front = pareto({p: (cost, traffic[p]) for p, cost in costs.items() if p in traffic})
+    for point in usable:
+        point.pareto = point.p in front
+    ranked = sorted((point for point in usable if point.p in costs and not point.over_limit), key=lambda x: costs[x.p])
+    accurate = sum(point.status in ("bit-accurate", "same as baseline") for point in result.points)
+    if not accurate:
+        result.verdict, conclusion = Verdict.FAIL, "no P point is usable"
+    elif not costs or (result.max_ddr_mb and not traffic):
+        result.best = None
+        result.verdict, conclusion = (
+            Verdict.NOT_JUDGED,
+            "the compiler gives no estimates for this SoC, so nothing is chosen",
+        )
+    elif not ranked:
+        result.verdict, conclusion = Verdict.FAIL, f"no build is within {result.max_ddr_mb:g} MB of DDR traffic"
+    else:
+        conclusion = _choose(result, ranked)
+    basis = (
+        "the compiler's estimates"
+        if result.source == "estimated"
+        else "emulator time"
+        if context.target.facts.emulated
+        else "measurement"
+    )
+    covered = f" ({coverage(result.accuracy)})" if result.accuracy else ""
+    result.summary = (
+        f"{baseline.model_name} {context.place}: {accurate} of {len(result.points) - 1} P points are "
+        f"bit-accurate{covered}; ranked by {basis}, {conclusion}"
+    )
+    result.details = _table(result)
+    result.warnings += [f"P={point.p} {point.status}: {point.note}" for point in result.points if point.note]
+    result.warnings += result.accuracy.warnings if result.accuracy else []
+
+
+def _table(result: Sweep) -> list[str]:
+    def figure(value: float | None, pattern: str) -> str:
+        return "" if value is None else format(value, pattern)
+
+    rows = [["P", "accuracy", "est. cycles", "range", "est. ms", "median ms", "gain", "DDR MB", "notes"]]
+    for point in result.points:
+        estimate = point.estimate or Estimate()
+        flags = {
+            "best": point.p == result.best,
+            "tie": len(result.ties) > 1 and point.p in result.ties,
+            "Pareto": point.pareto,
+            "over the DDR limit": point.over_limit,
+            "resumed": point.resumed,
+        }
+        rows.append(
+            [
+                str(point.p),
+                point.status,
+                figure(estimate.cycles, ","),
+                f"{estimate.cycles_lower:,}-{estimate.cycles_upper:,}" if estimate.cycles_upper else "",
+                figure(estimate.us / 1e3 if estimate.us is not None else None, ".3f"),
+                figure(point.median_ms, ".3f"),
+                figure(point.gain, "+.1%"),
+                figure(estimate.ddr_mb, ".2f"),
+                ", ".join(flag for flag, is_set in flags.items() if is_set),
+            ]
+        )
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    aligned = [
+        [cell.ljust(width) if column[0] in ("accuracy", "notes") else cell.rjust(width) for cell in column]
+        for column, width in ((column, max(map(len, column))) for column in columns)
+    ]
+    return ["  ".join(row).rstrip() for row in zip(*aligned, strict=True)]
