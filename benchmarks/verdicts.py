@@ -20,12 +20,11 @@ def convolutions(path, count):
 
 def main():
     with tempfile.TemporaryDirectory() as name, open_bench(Path(name), TIMED) as qnn:
-        small, large = convolutions(f"{name}/small.onnx", 1), convolutions(f"{name}/large.onnx", 4)
+        small, large = convolutions(f"{name}/small.onnx", 1), convolutions(f"{name}/large.onnx", 16)
         baseline, equal, slower = (
             qnn.build(model, p=p, layers=False) for model, p in ((small, 0), (small, 1), (large, 0))
         )
-        typical, slow = (qnn.measure(binary, plan={**PLAN, "launches": 20}).median_ms for binary in (baseline, slower))
-        print(f"typical time {typical:.3g} ms; the slower model takes {slow / typical:.1f}x")
+        typical = qnn.measure(baseline, plan={**PLAN, "launches": 20}).median_ms
 
         def relative(candidate):
             try:
@@ -33,6 +32,8 @@ def main():
             except AssertionError as error:
                 return error
 
+        relative(slower)
+        print(f"typical time {typical:.3g} ms; the slower model takes {1 + qnn.visit.results[-1].slowdown:.1f}x")
         checks = {
             "median budget of 2x": lambda: qnn.measure(baseline, median_ms=2 * typical, plan=PLAN),
             "median budget of 0.5x": lambda: qnn.measure(baseline, median_ms=typical / 2, plan=PLAN),

@@ -17,7 +17,7 @@ def save(path, nodes, inputs, outputs, constants=None, kind=TensorProto.FLOAT, *
         [helper.make_tensor_value_info(name, kind, shape) for name, shape in outputs.items()],
         [numpy_helper.from_array(value, name) for name, value in (constants or {}).items()],
     )
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9), path, **options)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9), path, **options)
     return path
 
 
@@ -85,3 +85,50 @@ def wrap_in_ep_context(path, binary, graph, inputs, outputs):
     model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     onnx.save(model, path)
     return path
+
+
+def transformer_block(path, tokens=128, width=256, heads=4):
+    """One pre-norm block in fp16."""
+
+    def linear(source, name):
+        return [
+            node("MatMul", [source, f"w_{name}"], [f"{name}_product"]),
+            node("Add", [f"{name}_product", "bias"], [name]),
+        ]
+
+    def split(name, order):
+        return [
+            node("Reshape", [name, "split"], [f"{name}_split"]),
+            node("Transpose", [f"{name}_split"], [f"{name}_heads"], perm=order),
+        ]
+
+    nodes = [
+        node("LayerNormalization", ["x", "gain", "bias"], ["norm1"]),
+        *(step for name in "qkv" for step in linear("norm1", name)),
+        *split("q", [0, 2, 1, 3]),
+        *split("k", [0, 2, 3, 1]),
+        *split("v", [0, 2, 1, 3]),
+        node("MatMul", ["q_heads", "k_heads"], ["scores"]),
+        node("Mul", ["scores", "scale"], ["scaled"]),
+        node("Softmax", ["scaled"], ["attention"]),
+        node("MatMul", ["attention", "v_heads"], ["mixed"]),
+        node("Transpose", ["mixed"], ["gathered"], perm=[0, 2, 1, 3]),
+        node("Reshape", ["gathered", "join"], ["joined"]),
+        *linear("joined", "o"),
+        node("Add", ["x", "o"], ["residual"]),
+        node("LayerNormalization", ["residual", "gain", "bias"], ["norm2"]),
+        *linear("norm2", "h"),
+        node("Gelu", ["h"], ["active"]),
+        *linear("active", "f"),
+        node("Add", ["residual", "f"], ["y"]),
+    ]
+    shape = [1, tokens, width]
+    constants = {f"w_{name}": weights(width, width, seed=seed, dtype=np.float16) for seed, name in enumerate("qkvohf")}
+    constants |= {
+        "gain": 1 + weights(width, dtype=np.float16) / 8,
+        "bias": weights(width, seed=9, dtype=np.float16) / 8,
+        "scale": np.array((width / heads) ** -0.5, np.float16),
+        "split": np.array([1, tokens, heads, width // heads]),
+        "join": np.array(shape),
+    }
+    return save(path, nodes, {"x": shape}, {"y": shape}, constants, TensorProto.FLOAT16)

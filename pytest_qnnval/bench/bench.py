@@ -62,6 +62,7 @@ class Bench:
 
     def run(self, binary: AnyBinary, *, inputs: Any = None) -> list[dict[str, Array]]:
         """For each input, the output tensors by name, in their native types."""
+        self._visit.revalidate(binary, inputs, layers=False)
         with self._visit.noting_errors():
             return run_to_arrays(self._visit.context, binary, inputs)
 
@@ -88,6 +89,7 @@ class Bench:
         repeats: int = 1,
     ) -> Comparison:
         """Final outputs and every layer equal those of `baseline`, by default the same build without P."""
+        self._visit.revalidate(candidate, inputs, layers)
         check = partial(check_bit_accuracy, self._visit.context, candidate, baseline, inputs, layers, repeats)
         return self._visit.judge(check)
 
@@ -116,6 +118,7 @@ class Bench:
         timing = Timing(inputs, median_ms, p99_ms, first_ms, load_ms, max_ddr_mb, timer, soak_s, background, plan)
         if not timing.has_budget:
             raise UsageError("assert_latency has no budget to assert. Give median_ms or p99_ms, or use qnn.measure.")
+        self._visit.revalidate(binary, inputs, layers=False)
         return self._visit.judge(partial(check_latency, self._visit.context, binary, timing))
 
     def assert_not_slower(
@@ -128,6 +131,7 @@ class Bench:
         plan: Mapping[str, float] | None = None,
     ) -> Relative:
         """Measured in turns, the candidate's median is at most `margin` (a fraction) above the baseline's."""
+        self._visit.revalidate(candidate, inputs, layers=False)
         return self._visit.judge(
             partial(check_not_slower, self._visit.context, candidate, baseline, inputs, margin, plan)
         )

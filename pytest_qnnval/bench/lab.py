@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..config.device import DeviceConfig
+from ..config.sdk import Sdk
 from ..config.settings import Choice, Settings
 from ..errors import CheckFailed, UsageError
 from ..targets.pool import hold_any
@@ -32,6 +33,7 @@ class Lab:
     run_folder: Path
     progress: Callable[[str], None]
     keep_golden: bool = False
+    upgrade_from: Sdk | None = None
 
     def __post_init__(self) -> None:
         self._targets: dict[str, Target] = {}

@@ -1,14 +1,15 @@
 """One test's stay on one device: holding it, and keeping the results."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ..artifacts.tensors import file_name
 from ..checks.context import Context
+from ..checks.upgrade import revalidate
 from ..config.settings import Choice
-from ..errors import CheckFailed, InfrastructureError, QnnvalError, Verdict
+from ..errors import CheckFailed, InfrastructureError, QnnvalError, Verdict, worst
 from ..records.record import DeviceFacts, Entry, verdict_of
 from ..records.results import AnyResult, Comparison, Problem
 from ..targets.target import Target
@@ -29,6 +30,8 @@ class Visit:
         self._context: Context | None = None
         self._refusal: QnnvalError | None = None
         self._events: list[str] = []
+        self._revalidated: set[tuple[str, int, bool]] = set()
+        self._deferred: list[AnyResult] = []
 
     @property
     def context(self) -> Context:
@@ -81,6 +84,27 @@ class Visit:
         if result.verdict not in (Verdict.PASS, Verdict.NOT_JUDGED):
             raise CheckFailed(str(result), result.verdict)
         return result
+
+    def revalidate(self, binary: Any, inputs: Any, layers: bool) -> None:
+        """In an upgrade run. A change fails the test only at its end, so that its own checks are still made."""
+        if (old_sdk := self.lab.upgrade_from) is None or (
+            key := (str(binary), id(inputs), layers)
+        ) in self._revalidated:
+            return
+        self._revalidated.add(key)
+        before = len(self.results)
+        with suppress(QnnvalError):
+            self.record(lambda: revalidate(self.context, old_sdk, binary, inputs, layers))
+        self._deferred += self.results[before:]
+
+    def defer(self, results: Sequence[AnyResult]) -> None:
+        self.results += results
+        self._deferred += results
+
+    def raise_deferred(self) -> None:
+        if failed := [result for result in self._deferred if result.verdict not in (Verdict.PASS, Verdict.NOT_JUDGED)]:
+            verdict = worst(result.verdict for result in failed)
+            raise CheckFailed(str(next(result for result in failed if result.verdict is verdict)), verdict)
 
     def _device_facts(self) -> DeviceFacts:
         if self._target is None:

@@ -132,6 +132,6 @@ def overview(divergences: Sequence[Divergence]) -> list[str]:
             role = {True: ", origin", False: ", downstream", None: ""}[d.origin]
             lines.append(
                 f"  {d.layer}: {found.sqnr_db:.1f} dB, up to {counted(found.largest, found.unit)}, "
-                f"{found.count / found.size:.1%} of elements{role}"
+                f"{counted(found.count, 'element')}{role}"
             )
     return lines

@@ -19,13 +19,16 @@ EXIT_CODES = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
-    from . import commands
+    from . import commands, records
+    from .session import print_json
 
     try:
-        return EXIT_CODES[getattr(commands, arguments.command)(arguments)]
+        return EXIT_CODES[
+            getattr(records if hasattr(records, arguments.command) else commands, arguments.command)(arguments)
+        ]
     except QnnvalError as error:
         if getattr(arguments, "json", False):
-            commands.print_json({"verdict": error.verdict, "error": str(error)})
+            print_json({"verdict": error.verdict, "error": str(error)})
         print(f"qnnval: {error.verdict.label.lower()}: {error}", file=sys.stderr)
         return EXIT_CODES[error.verdict]
     except KeyboardInterrupt:

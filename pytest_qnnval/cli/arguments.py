@@ -72,6 +72,24 @@ def parser() -> argparse.ArgumentParser:
     )
     _add_plan(sub)
 
+    shared = f"{_ON_DEVICE.replace('sdk', '')} keep-golden {_MODEL}"
+    sub = command(
+        "upgrade", "find what a new SDK changes, and whether the runtime or the compiler does", shared, "model"
+    )
+    sub.add_argument("--from", dest="old_sdk", required=True, metavar="SDK", help="a folder, or a name under [sdks]")
+    sub.add_argument("--to", dest="sdk", metavar="SDK", help="default: the build SDK")
+    sub.add_argument("--p", type=int, metavar="N", help="the pinned P point (default: the shipped binary's, or 0)")
+    sub.add_argument("--shipped", metavar="OLD.bin", help="start from this binary instead of a build with the old SDK")
+    sub.add_argument("--shipped-layers", action="append", metavar="FILE", help="its twin, if it has no manifest")
+    sub.add_argument("--outputs-only", action="store_true", help="compare final outputs alone, without twins")
+    sub.add_argument("--sweep", action="store_true", help="also look for a better P point on the new SDK")
+    _add_budgets(sub)
+
+    command("diff", "show what changed between two records", "config results json", "old_record", "new_record")
+
+    sub = command("report", "write a record as HTML, or as Markdown if the name ends in .md", "", "record")
+    sub.add_argument("-o", "--output", required=True, metavar="report.html")
+
     command("doctor", "check that devices are fit to validate on", "config device sdk results json")
     return top
 

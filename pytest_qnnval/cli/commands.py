@@ -1,6 +1,7 @@
-"""One function for each command. Each returns the verdict that the process exits with."""
+"""The commands that build or run something. Each returns the verdict that the process exits with."""
 
 from argparse import Namespace
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -19,17 +20,16 @@ from ..checks.folders import compare_folders
 from ..checks.latency import Timing, check_latency
 from ..checks.outputs import run_to_folder
 from ..checks.sweep import run_sweep
+from ..checks.upgrade import check_upgrade, old_build
 from ..compile.builder import Builder
 from ..compile.export import export
 from ..compile.options import parse_p_list
 from ..config.files import as_path, locate
 from ..config.settings import Choice
 from ..config.socs import find_soc
-from ..errors import CheckFailed, UsageError, Verdict, counted, did_you_mean, worst
+from ..errors import BuildError, CheckFailed, UsageError, Verdict, counted, did_you_mean, worst
 from ..reports.binary import binary_lines
 from .session import only_choice, open_lab, print_json, progress, settings_of, visit_devices
-
-__all__ = ["build", "compare", "doctor", "inspect", "measure", "print_json", "run", "sweep"]
 
 
 def _model(arguments: Namespace) -> Model:
@@ -144,6 +144,38 @@ def sweep(arguments: Namespace) -> Verdict:
         visit.record(
             lambda: run_sweep(visit.context, _model(arguments), points, arguments.max_ddr_mb, _plan(arguments))
         )
+
+    return visit_devices(arguments, arguments.model, work)
+
+
+def upgrade(arguments: Namespace) -> Verdict:
+    model, timing, layers = _model(arguments), _timing(arguments), not arguments.outputs_only
+    shipped = (
+        Binary(arguments.shipped, layers=arguments.shipped_layers, graph=arguments.graph) if arguments.shipped else None
+    )
+
+    def work(visit: Visit) -> None:
+        context = visit.context
+        old_sdk, p = context.settings.sdk(arguments.old_sdk), arguments.p
+        if p is None and shipped:
+            if (manifest := context.load(shipped).manifest) is None:
+                raise UsageError(
+                    f"{shipped.path} has no manifest, and a binary does not state its P. Give it with --p."
+                )
+            p = manifest.options.p
+        recipe = Recipe(model, p or 0, None, layers)
+        old = old_build(context, old_sdk, recipe, shipped)
+        with suppress(BuildError), visit.noting_errors():  # a pinned P that no longer builds is a reason to sweep
+            binary = context.builder().build(recipe)
+            new = context.load(binary, layers)
+            visit.record(lambda: check_upgrade(context, old_sdk, old, new, context.samples(None, new)))
+            if p:
+                visit.record(lambda: check_bit_accuracy(context, binary, None, None, layers, 1))
+            if timing.has_budget:
+                visit.record(lambda: check_latency(context, binary, timing))
+        if arguments.sweep:
+            plan = {key: value for key, value in (timing.plan or {}).items() if key != "launches"}
+            visit.record(lambda: run_sweep(context, model, None, arguments.max_ddr_mb, plan), asserted=False)
 
     return visit_devices(arguments, arguments.model, work)
 

@@ -22,6 +22,7 @@ from ..config.settings import FILE_NAME, Choice, Settings
 from ..errors import QnnvalError, UsageError, Verdict, worst
 from ..records.record import Recorder
 from ..records.results import Problem
+from ..reports.markdown import write_summary
 from ..reports.progress import Progress
 
 
@@ -72,12 +73,16 @@ def _hooks(settings: Settings) -> Any:
     return manager.hook
 
 
+def new_run_folder(arguments: Namespace, settings: Settings) -> Path:
+    results = as_path(arguments.results).absolute() if arguments.results else settings.folder / DEFAULT_RESULTS
+    return results / new_run_name()
+
+
 @contextmanager
 def open_lab(arguments: Namespace) -> Iterator[Lab]:
     settings = settings_of(arguments)
-    results = as_path(arguments.results).absolute() if arguments.results else settings.folder / DEFAULT_RESULTS
     keep_golden = getattr(arguments, "keep_golden", False)
-    lab = Lab(settings, _hooks(settings), results / new_run_name(), progress(), keep_golden)
+    lab = Lab(settings, _hooks(settings), new_run_folder(arguments, settings), progress(), keep_golden)
     try:
         yield lab
     finally:
@@ -129,6 +134,7 @@ def visit_devices(
                     print(check)
     recorder.record.complete = True
     recorder.write()
+    write_summary(recorder.record, recorder.path)
     if arguments.json:
         print_json(recorder.record)
     elif worst(verdicts) is not Verdict.ERROR:

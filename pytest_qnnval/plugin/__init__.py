@@ -31,6 +31,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--qnn-p", metavar="P[,P]", action="append", help="P points to use instead of those of the qnn_p_points marker")
     add("--qnn-results", metavar="DIR", help=f"where records and evidence go (default: {DEFAULT_RESULTS})")
     add("--qnn-keep-golden", action="store_true", help="keep every compared tensor in the results folder")
+    add("--qnn-against", metavar="RECORD", help="fail what changed or vanished since this record")
+    add("--qnn-upgrade-from", metavar="SDK", help="also compare each binary that a test uses with this older SDK's")
     add("--qnn-require-hardware", action="store_true", help="fail whatever is emulated or not judged")
 
 

@@ -7,9 +7,11 @@ import msgspec
 import pytest
 
 from ..bench.lab import remove_scratch
-from ..errors import QnnvalError, Verdict
+from ..errors import QnnvalError, Verdict, worst
 from ..records.record import Entry, Recorder
-from ..records.results import Problem
+from ..records.results import AnyResult, Problem, Upgrade
+from ..records.waivers import idle_waivers
+from ..reports.markdown import write_summary
 from ..reports.terminal import summary_lines
 from .running import Running
 
@@ -42,6 +44,11 @@ class Recording:
         option = self._config.option
         if option.qnn_p and not self._used_p:
             return "--qnn-p was given, but no test that uses the qnn_p fixture ran"
+        checks = (check for entry in self._recorder.record.tests for check in entry.checks)
+        if option.qnn_upgrade_from and not any(
+            isinstance(check, Upgrade) and check.total is not None for check in checks
+        ):
+            return "--qnn-upgrade-from was given, but no test had a binary that could be compared between the SDKs"
         for name in ("qnn_device", "qnn_require_hardware"):
             if getattr(option, name) and not self._recorder.record.tests:
                 return f"--{name.replace('_', '-')} was given, but no test that uses the qnn fixture ran"
@@ -54,13 +61,26 @@ class Recording:
             return
         record = self._recorder.record
         record.complete = session.exitstatus in _ENDED_NORMALLY and not (session.shouldfail or session.shouldstop)
-        if session.exitstatus == pytest.ExitCode.OK and (unused := self._unused_option()):
-            record.findings.append(Problem(verdict=Verdict.ERROR, summary=unused))
+        if record.complete:
+            record.findings += self._findings(session)
+        overall = worst([Verdict.PASS, *(finding.verdict for finding in record.findings)])
+        if overall is Verdict.ERROR:
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
+        elif overall is Verdict.FAIL:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
         elif session.exitstatus == pytest.ExitCode.TESTS_FAILED and self._lab_failures == session.testsfailed:
             session.exitstatus = REQUEUE
         if record.tests or record.findings:
             self._recorder.write()
+            write_summary(record, self._recorder.path)
+
+    def _findings(self, session: pytest.Session) -> list[AnyResult]:
+        record = self._recorder.record
+        differ = self._running.differ(record)
+        findings = differ.overall() if differ else []
+        if session.exitstatus == pytest.ExitCode.OK and (unused := self._unused_option()):
+            findings.append(Problem(verdict=Verdict.ERROR, summary=unused))
+        return findings + idle_waivers(self._running.waivers, record)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         record = self._recorder.record

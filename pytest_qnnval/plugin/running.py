@@ -19,7 +19,10 @@ from ..config.per_device import for_device
 from ..config.runs import DEFAULT_RESULTS
 from ..config.settings import Choice, Settings
 from ..errors import QnnvalError, UsageError, Verdict
-from ..records.results import Problem
+from ..records.diff import Differ, Stored
+from ..records.record import FILE_NAME, Record
+from ..records.results import Problem, Waiver
+from ..records.waivers import read_waivers
 from ..reports import junit
 from ..reports.progress import Progress
 from . import outcomes
@@ -67,15 +70,36 @@ class Running:
 
     @cached_property
     def lab(self) -> Lab:
-        return Lab(self.settings, self._config.hook, self.run_folder, self._progress, self._option.qnn_keep_golden)
+        option = self._option
+        keep_golden = option.qnn_keep_golden or bool(self._against and self._against.has_golden)
+        old_sdk = self.settings.sdk(option.qnn_upgrade_from) if option.qnn_upgrade_from else None
+        return Lab(self.settings, self._config.hook, self.run_folder, self._progress, keep_golden, old_sdk)
+
+    @cached_property
+    def waivers(self) -> list[Waiver]:
+        return read_waivers(self.settings.waivers) if self._against or self._option.qnn_upgrade_from else []
+
+    @cached_property
+    def _against(self) -> Stored | None:
+        path = self.path_option("qnn_against")
+        return Stored.at(path, ignoring=self.run_folder) if path else None
+
+    def differ(self, record: Record) -> Differ | None:
+        return (
+            Differ(self._against, Stored(record, self.run_folder / FILE_NAME), self.waivers) if self._against else None
+        )
 
     def check_options(self) -> None:
         try:
-            _ = self._choices, self._p_option, self.lab
+            _ = self._choices, self._p_option, self.lab, self.waivers, self._per_test_differ
             if self._option.qnn_sdk:
                 self.settings.build_sdk()
         except QnnvalError as error:
             raise pytest.UsageError(str(error)) from None
+
+    @cached_property
+    def _per_test_differ(self) -> Differ | None:
+        return self.differ(Record(version="", started=""))
 
     def parametrize(self, metafunc: pytest.Metafunc) -> None:
         try:
@@ -140,9 +164,12 @@ class Running:
                 arguments["qnn_p"] = for_device(arguments["qnn_p"], device, "qnn_p_points")
 
     @pytest.hookimpl(wrapper=True, specname="pytest_runtest_call")
-    def pytest_runtest_call_then_warn(self, item: pytest.Item) -> Generator[None, None, None]:
+    def pytest_runtest_call_and_conclude(self, item: pytest.Item) -> Generator[None, None, None]:
         yield
         if visit := item.stash.get(_VISIT, None):
+            if self._per_test_differ:
+                visit.defer(self._per_test_differ.changes(visit.entry(Verdict.PASS)))
+            visit.raise_deferred()
             outcomes.warn(item, visit)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -1,10 +1,10 @@
 """Golden tensors, shared by the runs of a results folder and stored once each, by hash."""
 
+import secrets
 import shutil
 from pathlib import Path
 
 from ..artifacts.digests import file_digest
-from ..errors import InfrastructureError
 
 FOLDER = "golden"
 
@@ -12,12 +12,9 @@ FOLDER = "golden"
 def keep(results: Path, file: Path) -> str:
     digest = file_digest(file)
     if find(results, digest) is None:
-        try:
-            (results / FOLDER).mkdir(exist_ok=True)
-            partial = shutil.copyfile(file, file.with_suffix(".golden"))
-            shutil.move(partial, results / FOLDER / digest)
-        except OSError as error:
-            raise InfrastructureError(f"Cannot keep a golden tensor in {results / FOLDER}: {error}.") from None
+        (results / FOLDER).mkdir(exist_ok=True)
+        partial = shutil.copyfile(file, results / FOLDER / f".{secrets.token_hex(8)}.partial")
+        partial.replace(results / FOLDER / digest)
     return digest
 
 

@@ -80,9 +80,19 @@ class Recorder:
         self.record = Record(version=version("pytest-qnnval"), started=started, git_commit=_git_commit(project))
         self._entries: dict[tuple[str, str], tuple[Entry, msgspec.Raw]] = {}
 
-    def put(self, entry: Entry) -> None:
+    def _encode(self, entry: Entry) -> None:
+        """Once for each entry, since the file is written again after every test."""
         self._entries[entry.test, entry.device.name] = (entry, msgspec.Raw(msgspec.json.encode(entry)))
+
+    def put(self, entry: Entry) -> None:
+        self._encode(entry)
         self.record.tests = [entry for entry, _ in self._entries.values()]
+        self.write()
+
+    def adopt(self, record: Record) -> None:
+        self.record = record
+        for entry in record.tests:
+            self._encode(entry)
         self.write()
 
     def write(self) -> None:
@@ -97,11 +107,12 @@ class _Version(msgspec.Struct):
     qnnval_record: int
 
 
-def find_record(path: Path) -> Path:
-    """A record, the one in a run's folder, or the newest in a results folder."""
+def find_record(path: Path, ignoring: Path | None = None) -> Path:
+    """A record, the one in a run's folder, or the newest in a results folder other than the run `ignoring`."""
     if not path.is_dir():
         return path
-    found = [*path.glob(FILE_NAME)] or sorted(path.glob(f"*/{FILE_NAME}"), key=os.path.getmtime)
+    runs = (file for file in path.glob(f"*/{FILE_NAME}") if not (ignoring and file.parent.name == ignoring.name))
+    found = [*path.glob(FILE_NAME)] or sorted(runs, key=os.path.getmtime)
     if not found:
         raise UsageError(f"The folder {path} holds no {FILE_NAME}.")
     return found[-1]

@@ -1,6 +1,6 @@
 """The typed result of each kind of check. These classes are the record format: see docs/records.md."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -41,11 +41,39 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     input_count: int
 
 
+class Waiver(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    model: str
+    layers: str = "*"
+    sdk: str
+    reason: Annotated[str, msgspec.Meta(min_length=1)]
+    max_steps: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    max_ulps: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    min_sqnr_db: Annotated[float, msgspec.Meta(ge=-300, le=300)] | None = None
+    min_cosine: Annotated[float, msgspec.Meta(ge=-1, le=1)] | None = None
+
+    @property
+    def tolerance(self) -> str:
+        limits = ((key, getattr(self, key)) for key in ("max_steps", "max_ulps", "min_sqnr_db", "min_cosine"))
+        return ", ".join(f"{key} {limit:g}" for key, limit in limits if limit is not None)
+
+
+class WaiverUse(msgspec.Struct, frozen=True):
+    waiver: Waiver
+    state: Literal["applied", "exceeded", "lapsed", "unneeded"]
+    note: str
+
+    def __str__(self) -> str:
+        waiver = self.waiver
+        scope = f"{waiver.model}, layers {waiver.layers}, SDK {waiver.sdk}, {waiver.tolerance}"
+        return f"waiver {self.state} ({scope}): {self.note}. Its reason: {waiver.reason}"
+
+
 class Result(msgspec.Struct, kw_only=True, tag_field="kind"):
     verdict: Verdict
     summary: str
     details: list[str] = []
     warnings: list[str] = []
+    waivers: list[WaiverUse] = []
     asserted: bool = True
     """False for `compare`, `measure` and `sweep`, whose verdict is not the test's."""
     binary: BinaryFacts | None = None
@@ -55,8 +83,12 @@ class Result(msgspec.Struct, kw_only=True, tag_field="kind"):
         return self.verdict is Verdict.PASS
 
     def __str__(self) -> str:
-        lines = [*self.details, *(f"warning: {warning}" for warning in self.warnings)]
-        return "\n  ".join([f"{self.verdict.label}: {self.summary}", *lines])
+        return "\n  ".join([f"{self.verdict.label}: {self.summary}", *self.details, *self.notices])
+
+    @property
+    def notices(self) -> list[str]:
+        """What every report shows beside the summary."""
+        return [*(f"warning: {warning}" for warning in self.warnings), *map(str, self.waivers)]
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.verdict.label}: {self.summary}>"
@@ -200,4 +232,31 @@ class Sweep(Result, kw_only=True, tag="sweep"):
     """One passed comparison, whose hashes are those of every bit-accurate point."""
 
 
-AnyResult = Problem | Comparison | Latency | Relative | Sweep
+class Upgrade(Result, kw_only=True, tag="upgrade"):
+    from_sdk: str | None
+    to_sdk: str | None
+    runtime: Comparison | None = None
+    """The old binary, on the old runtime against the new one."""
+    compiler: Comparison | None = None
+    """The old binary against the new one, on the new runtime."""
+    total: Comparison | None = None
+    """Old on old against new on new."""
+
+
+class Change(Result, kw_only=True, tag="change"):
+    """One check against the same check in an earlier record."""
+
+    divergences: list[Divergence] = []
+    only_before: list[str] = []
+    only_after: list[str] = []
+    slowdown: float | None = None
+    lower: float | None = None
+    upper: float | None = None
+    vanished: list[str] = []
+
+    @property
+    def passed_something(self) -> bool:
+        return False  # being as before does not make up for a check that was not judged
+
+
+AnyResult = Problem | Comparison | Latency | Relative | Sweep | Upgrade | Change

@@ -23,4 +23,5 @@ def properties(entry: Entry) -> list[tuple[str, object]]:
         if isinstance(check, Latency):
             found += [("median_ms", check.median_ms), ("p99_ms", check.p99_ms)]
         found += [("warning", warning) for warning in check.warnings]
+        found += [("waiver", str(use)) for use in check.waivers]
     return list(dict.fromkeys((f"qnn_{name}", value) for name, value in found if value is not None))

@@ -21,7 +21,7 @@ def summary_lines(record: Record, path: Path) -> Iterator[tuple[Verdict | None, 
         for check in entry.checks:
             own = "" if check.verdict is entry.verdict and check.asserted else f"{check.verdict.label.lower()}: "
             yield None, f"    {own if check.asserted else 'not asserted: '}{check.summary}"
-            yield from ((Verdict.NOT_JUDGED, f"    warning: {warning}") for warning in check.warnings)
+            yield from ((Verdict.NOT_JUDGED, f"    {notice}") for notice in check.notices)
         yield from ((None, f"    event: {event}") for event in entry.events)
     for finding in record.findings:
         yield finding.verdict, str(finding)

@@ -1,0 +1,94 @@
+"""Differences between SDK releases that someone has accepted, within limits and for a reason."""
+
+import re
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from ..accuracy.difference import Difference
+from ..config.sdk import release_of, short_version
+from ..config.tables import convert, read_toml, refuse_unknown_keys
+from ..errors import UsageError, Verdict, counted
+from .record import Record
+from .results import AnyResult, Change, Divergence, Waiver, WaiverUse
+
+_RELEASE = r"v?(\d{1,4}\.\d{1,4}(?:\.\d{1,4})?)"
+_RANGE = re.compile(rf"{_RELEASE}(?:\s*(?:\.\.|-|to)\s*{_RELEASE})?", re.IGNORECASE)
+
+
+def _ends(sdk: str) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+    if not (match := _RANGE.fullmatch(sdk)):
+        return None
+    first, last = (tuple(map(int, text.split("."))) for text in (match[1], match[2] or match[1]))
+    return (first, last) if first[: len(last)] <= last else None
+
+
+def read_waivers(path: Path | None) -> list[Waiver]:
+    table = read_toml(path) if path else {}
+    refuse_unknown_keys(table, ["waiver"], str(path))
+    waivers = []
+    for number, written in enumerate(
+        convert(table.get("waiver", []), list[dict[str, object]], f"[[waiver]] in {path}"), 1
+    ):
+        where = f"Waiver {number} in {path}"
+        refuse_unknown_keys(written, Waiver.__struct_fields__, where)
+        waiver = convert({k: v.strip() if isinstance(v, str) else v for k, v in written.items()}, Waiver, where)
+        if _ends(waiver.sdk) is None:
+            raise UsageError(f'{where}: sdk must be a release or a range, such as "2.48..2.51", not {waiver.sdk!r}.')
+        if not waiver.tolerance:
+            raise UsageError(f"{where} needs a tolerance: max_steps, max_ulps, min_sqnr_db or min_cosine.")
+        waivers.append(waiver)
+    return waivers
+
+
+def _covers(waiver: Waiver, build_id: str | None) -> bool:
+    ends, release = _ends(waiver.sdk), release_of(build_id)
+    return bool(ends and release and ends[0] <= release[: len(ends[0])] and release[: len(ends[1])] <= ends[1])
+
+
+def _tolerates(waiver: Waiver, found: Difference) -> bool:
+    """Every limit that applies must hold, and one must apply: steps are for integers only, and ulps for floats."""
+    largest = waiver.max_ulps if found.unit == "ulp" else waiver.max_steps
+    held = [
+        *([found.largest <= largest] if largest is not None else []),
+        *([found.sqnr_db >= waiver.min_sqnr_db] if waiver.min_sqnr_db is not None else []),
+        *([found.cosine >= waiver.min_cosine] if waiver.min_cosine is not None else []),
+    ]
+    return bool(held) and all(held)
+
+
+def apply_waivers(
+    waivers: Sequence[Waiver],
+    model: str,
+    build_id: str | None,
+    divergences: Sequence[Divergence],
+    measured: Callable[[Divergence], Sequence[Difference]],
+) -> list[WaiverUse]:
+    """Mark the divergences that are waived. `measured` gives one's difference for each input, if they are known."""
+    uses = []
+    for waiver in (waiver for waiver in waivers if fnmatchcase(model, waiver.model)):
+        if not _covers(waiver, build_id):
+            uses.append(WaiverUse(waiver, "lapsed", f"it does not cover SDK {short_version(build_id)}"))
+            continue
+        matching = [
+            d for d in divergences if any(fnmatchcase(name, waiver.layers) for name in (d.layer, d.source or d.layer))
+        ]
+        accepted = [d for d in matching if (found := measured(d)) and all(_tolerates(waiver, each) for each in found)]
+        for divergence in accepted:
+            divergence.waiver = waiver.reason
+        if not matching:
+            uses.append(WaiverUse(waiver, "unneeded", "no layer that it names has changed"))
+        else:
+            note = f"it accepts {len(accepted)} of {counted(len(matching), 'changed tensor')}"
+            uses.append(WaiverUse(waiver, "applied" if len(accepted) == len(matching) else "exceeded", note))
+    return uses
+
+
+def idle_waivers(waivers: Sequence[Waiver], record: Record) -> list[AnyResult]:
+    """A finding about the waivers that no check so much as considered, which often means a misspelt model."""
+    considered = {use.waiver for entry in record.tests for check in entry.checks for use in check.waivers}
+    idle = [
+        WaiverUse(waiver, "unneeded", "no such model was compared") for waiver in waivers if waiver not in considered
+    ]
+    summary = f"{counted(len(idle), 'waiver')} had nothing to apply to"
+    return [Change(verdict=Verdict.NOT_JUDGED, summary=summary, waivers=idle, asserted=False)] if idle else []

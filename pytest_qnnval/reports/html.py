@@ -1,0 +1,90 @@
+"""A record as one HTML file that needs no network and runs no script."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+
+from ..errors import Verdict, worst
+from ..records.record import Entry, Record
+from ..records.results import Result, Sweep
+from . import plot
+from .charts import plots_of
+from .terminal import tally
+
+_OF_POINT = {"differs": Verdict.FAIL, "does not build": Verdict.FAIL, "does not run": Verdict.FAIL}
+_NO_MODEL = ("(no model)", -1)
+
+
+@dataclass(frozen=True)
+class _Cell:
+    verdict: Verdict
+    text: str
+    anchor: int
+
+
+def _cells(entry: Entry, anchor: int) -> Iterator[tuple[tuple[str, int], _Cell]]:
+    for check in entry.checks:
+        row = (check.binary.model, -1 if check.binary.p is None else check.binary.p) if check.binary else _NO_MODEL
+        if isinstance(check, Sweep):
+            for point in check.points:
+                text = f"sweep: {point.status}{', best' * (point.p == check.best)}"
+                yield (row[0], point.p), _Cell(_OF_POINT.get(point.status, Verdict.PASS), text, anchor)
+        else:
+            yield row, _Cell(check.verdict, f"{check.kind.replace('_', ' ')}: {check.verdict.label.lower()}", anchor)
+
+
+def _provenance(check: Result) -> dict[str, object]:
+    facts: dict[str, object] = {}
+    if binary := check.binary:
+        options = {
+            "O": binary.o,
+            "P": binary.p,
+            "VTCM MB": binary.vtcm_mb,
+            "HVX threads": binary.hvx_threads,
+            "soc_model": binary.soc_model,
+        }
+        facts |= {
+            "model": f"{binary.model} {binary.model_sha256 or '(as declared)'}",
+            "binary": binary.sha256,
+            "twins": " ".join(binary.twins),
+            "options": ", ".join(f"{key} {value}" for key, value in options.items() if value is not None),
+            "converter": binary.converter,
+            "compiler": binary.compiler,
+            "build SDK": binary.sdk_build,
+        }
+    if baseline := getattr(check, "baseline", None):
+        facts["baseline"] = baseline.sha256
+    if setup := check.setup:
+        facts |= {
+            "runtime SDK": setup.runtime_build or "unknown",
+            "runner": setup.runner,
+            "perf profile": setup.perf_profile,
+            "inputs": f"{setup.input_count}, {setup.inputs_digest}",
+        }
+    return {key: value for key, value in facts.items() if value}
+
+
+def render_html(record: Record) -> str:
+    matrix: dict[tuple[str, int], dict[str, list[_Cell]]] = {}
+    for anchor, entry in enumerate(record.tests):
+        for row, cell in _cells(entry, anchor):
+            matrix.setdefault(row, {}).setdefault(entry.device.name, []).append(cell)
+    checks = [check for entry in record.tests for check in entry.checks]
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    return environment.get_template("report.html").render(
+        record=record,
+        tally=tally(record),
+        matrix=sorted(matrix.items()),
+        columns={entry.device.name: entry.device for entry in record.tests},
+        devices=list({entry.device: None for entry in record.tests if entry.device.member}),
+        waivers=list(dict.fromkeys(use for check in (*checks, *record.findings) for use in check.waivers)),
+        first_failure=next(
+            (e for e in record.tests if worst([e.verdict, Verdict.NOT_JUDGED]) is not Verdict.NOT_JUDGED), None
+        ),
+        plots_of=plots_of,
+        provenance=_provenance,
+        frame=plot,
+    )

@@ -1,0 +1,54 @@
+"""A record as Markdown, for a CI job summary."""
+
+import re
+from pathlib import Path
+
+from ..config.files import write_atomically
+from ..errors import Verdict
+from ..records.record import Record
+from .terminal import tally
+
+_DETAILED_FAILURES = 30  # job summaries are limited to 1 MB
+
+
+def _text(value: object) -> str:
+    """Entities keep any name from becoming markup, a link or a mention."""
+    return re.sub(r"[\\`*_\[\]<>|&~@#$!]|://", lambda m: f"&#{ord(m[0][0])};{m[0][1:]}", " ".join(str(value).split()))
+
+
+def _block(text: str) -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}text\n{text}\n{fence}"
+
+
+def render_markdown(record: Record) -> str:
+    lines = [f"## qnnval: {record.verdict.label}", "", f"{tally(record)}. Started {_text(record.started)}."]
+    if record.git_commit:
+        lines[-1] += f" Commit {_text(record.git_commit)}."
+    if not record.complete:
+        lines += ["", "**The run did not finish.**"]
+    if any(entry.device.emulated for entry in record.tests):
+        lines += ["", "Results marked as emulated are not from hardware."]
+    lines += ["", "| Verdict | Test | Device | Checks |", "|---|---|---|---|"]
+    for entry in record.tests:
+        facts = entry.device
+        device = f"{facts.member or facts.name} ({facts.soc or 'no device'}{', emulated' if facts.emulated else ''})"
+        notes = [line for check in entry.checks for line in (check.summary, *check.notices)]
+        lines.append(
+            f"| {entry.verdict.label} | {_text(entry.test)} | {_text(device)} | {'<br>'.join(map(_text, notes))} |"
+        )
+    for finding in record.findings:
+        lines += ["", _block(str(finding))]
+    failed = [entry for entry in record.tests if entry.verdict not in (Verdict.PASS, Verdict.NOT_JUDGED)]
+    for entry in failed[:_DETAILED_FAILURES]:
+        lines += [
+            "",
+            f"### {_text(entry.test)}",
+            "",
+            _block("\n".join(str(check) for check in entry.checks if not check)),
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def write_summary(record: Record, beside: Path) -> None:
+    write_atomically(beside.with_name("summary.md"), render_markdown(record).encode())

@@ -1,0 +1,134 @@
+"""From the real SDK 2.47 to the real SDK of the installed wheel."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from pytest_qnnval import Model
+
+from . import models
+from .environment import DIGIT_INPUTS, DIGITS, older_sdk
+from .harness import last_record
+
+WAIVER = '[[waiver]]\nmodel = "block"\nlayers = "*"\nsdk = "{sdk}"\nmin_sqnr_db = {db}\nreason = "fp16 rounding"\n'
+
+
+@pytest.fixture
+def block(digits):
+    np.save("x.npy", np.random.default_rng(1).normal(size=(1, 128, 256)))
+    return models.transformer_block("block.onnx")
+
+
+def upgrade(qnnval, model, inputs, *options):
+    done = qnnval("upgrade", model, "--from", older_sdk("2.47"), "--inputs", inputs, *options)
+    return done, last_record(Path.cwd()).tests[0].checks
+
+
+def waive(sdk="2.48..2.99", db=40):
+    Path("devices.toml").write_text('waivers = "waivers.toml"')
+    Path("waivers.toml").write_text(WAIVER.format(sdk=sdk, db=db))
+
+
+def test_a_quantized_cnn_is_unchanged_and_its_p_and_budget_are_checked_again(qnnval, digits):
+    done, checks = upgrade(qnnval, DIGITS, DIGIT_INPUTS, "--p", 6, "--max-ddr-mb", 1)
+    assert done.status == 0
+    assert "unchanged, 15 of 15 layers" in done.out
+    assert [check.kind for check in checks] == ["upgrade", "bit_accuracy", "latency"]
+    assert checks[0].runtime.binary.sdk_build.startswith("v2.47")
+
+
+def test_an_fp16_block_changes_from_the_layer_whose_bytes_first_differ(qnnval, bench, block):
+    done, (result,) = upgrade(qnnval, block, "x.npy")
+    assert done.status == 1
+
+    def layers(build_sdk, runtime):
+        qnn = bench(f'[devices.a]\ntransport = "local"\nsoc = 52\n{runtime}', sdk=build_sdk)
+        (tensors,) = qnn.run(qnn.build(Model(block)).layers[0], inputs="x.npy")
+        qnn.visit.close()
+        return {name: array.tobytes() for name, array in tensors.items()}
+
+    old = older_sdk("2.47")
+    newest = f'runtime = "{bench("").visit.lab.settings.build_sdk().root}"'
+    old_on_old, old_on_new, new_on_new = layers(old, ""), layers(old, newest), layers(None, "")
+    for share, before, after in ((result.runtime, old_on_old, old_on_new), (result.compiler, old_on_new, new_on_new)):
+        assert [d.layer for d in share.divergences if d.pair == "layers"] == [
+            n for n in before if before[n] != after[n]
+        ]
+    first = next(name for name in old_on_old if old_on_old[name] != new_on_new[name])
+    assert f"starting at {first!r}" in done.out
+
+
+def test_a_change_in_the_binary_alone_is_the_compilers(qnnval, digits):
+    shipped = models.edited_digits("shipped.onnx", "/down/down.0/Conv")
+    qnnval("build", shipped, "-o", "shipped.bin", "--sdk", older_sdk("2.47"), "--p", 6, "--layers")
+    done, (result, pinned) = upgrade(qnnval, DIGITS, DIGIT_INPUTS, "--shipped", "shipped.bin")
+    assert "changed by the compiler, starting at '_Relu_1_output_0_QuantizeLinear'" in done.out
+    assert (result.runtime.verdict, pinned.binary.p) == ("pass", 6)
+
+
+def test_a_shipped_binary_without_a_twin_borrows_one_only_from_an_identical_rebuild(qnnval, digits):
+    qnnval("build", DIGITS, "-o", "shipped.bin", "--sdk", older_sdk("2.47"), "--p", 6)
+    assert upgrade(qnnval, DIGITS, DIGIT_INPUTS, "--shipped", "shipped.bin")[0].status == 0
+    assert "has no twin" in upgrade(qnnval, DIGITS, DIGIT_INPUTS, "--shipped", "shipped.bin", "--p", 13)[0].refusal()
+
+
+def test_layers_on_one_side_only_are_listed(qnnval, digits):
+    qnnval("build", DIGITS, "-o", "shipped.bin", "--sdk", older_sdk("2.47"), "--layers", "*block*")
+    done, _ = upgrade(qnnval, DIGITS, DIGIT_INPUTS, "--shipped", "shipped.bin")
+    assert done.status == 0
+    assert "only in the new build: image_QuantizeLinear_Output" in done.out
+
+
+@pytest.mark.parametrize(
+    ("sdk", "db", "status", "state"),
+    [("2.48..2.99", 40, 0, "applied"), ("2.48..2.50", 40, 1, "lapsed"), ("2.48-2.99", 290, 1, "exceeded")],
+)
+def test_a_waiver_holds_within_its_range_and_tolerance(qnnval, block, sdk, db, status, state):
+    waive(sdk, db)
+    done, _ = upgrade(qnnval, block, "x.npy")
+    assert done.status == status
+    assert f"waiver {state}" in done.out
+
+
+def test_the_same_sdk_twice_is_no_upgrade(qnnval, digits):
+    assert "no upgrade to check" in upgrade(qnnval, DIGITS, DIGIT_INPUTS, "--to", older_sdk("2.47"))[0].refusal()
+
+
+def test_a_whole_suite(project):
+    pytester = project(
+        """
+        @pytest.mark.parametrize("model", [digits, Model("block.onnx", inputs="x.npy")], ids=["digits", "block"])
+        def test_accurate(qnn, model):
+            qnn.assert_bit_accurate(qnn.build(model, p=6))
+        """
+    )
+    np.save("x.npy", np.random.default_rng(1).normal(size=(1, 128, 256)))
+    models.transformer_block("block.onnx")
+    result = pytester.runpytest_subprocess(f"--qnn-upgrade-from={older_sdk('2.47')}")
+    result.assert_outcomes(passed=1, failed=1)
+    verdicts = [[(check.kind, check.verdict) for check in entry.checks] for entry in last_record(pytester.path).tests]
+    assert verdicts == [
+        [("upgrade", "pass"), ("bit_accuracy", "pass")],
+        [("upgrade", "fail"), ("bit_accuracy", "pass")],
+    ]
+
+
+def test_records_of_two_sdks_are_diffed_without_either(qnnval, block, monkeypatch):
+    for name, sdk in (("old", ["--sdk", older_sdk("2.47")]), ("new", [])):
+        for p in (0, 6):
+            qnnval("build", block, "-o", f"p{p}.bin", "--p", p, "--layers", *sdk)
+        assert (
+            qnnval("compare", "p0.bin", "p6.bin", "--inputs", "x.npy", "--keep-golden", "--results", name, *sdk).status
+            == 0
+        )
+    monkeypatch.setenv("QNN_SDK_ROOT", "/nowhere")
+    changed = qnnval("diff", "old", "new", "--json")
+    first = json.loads(changed.out)["tests"][0]["checks"][-1]["divergences"][0]
+    assert (changed.status, first["difference"]["unit"]) == (1, "ulp")
+    waive()
+    assert qnnval("diff", "old", "new").status == 0
+    for file in Path("old/golden").iterdir():
+        file.write_bytes(bytes(file.stat().st_size))
+    assert "kept golden tensors" in qnnval("diff", "old", "new").out
