@@ -31,7 +31,7 @@ lint: .venv/.development
 	touch $@
 
 .venv/.development: .venv/.runtime
-	$(BIN)/pip install -q -e '.[emulator,labgrid]' --group test --group lint
+	$(BIN)/pip install -q -e '.[emulator,labgrid,tflite]' --group test --group lint
 	touch $@
 
 .deps/sdks/%: | .venv/.runtime

@@ -1,14 +1,19 @@
 import json
+import shutil
 import signal
 from pathlib import Path
 
+import msgspec
 import pytest
 
+from pytest_qnnval.artifacts.manifest import read_manifest
 from pytest_qnnval.errors import UsageError, Verdict
+from pytest_qnnval.records.record import read_record
 from pytest_qnnval.records.results import Point, Problem, Sweep
 from pytest_qnnval.records.waivers import read_waivers
 
 from . import models
+from .environment import ROOT
 from .harness import last_record
 from .results import PHONE, SETUP, binary, changed, comparison, latency, write_record
 
@@ -77,6 +82,27 @@ def test_diff(diff, old, new, status, words):
 )
 def test_unlike_set_ups_are_refused(diff, device, reason):
     assert reason in diff(comparison(LAYERS), comparison(LAYERS), changed(PHONE, **device)).refusal()
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "tests/stored").glob("record-*.json")), ids=lambda path: path.stem)
+def test_a_record_of_every_released_format_opens_whole(qnnval, path):
+    def keeps(stored, read):
+        if isinstance(stored, dict):
+            return all(key in read and keeps(value, read[key]) for key, value in stored.items())
+        return (
+            len(stored) == len(read) and all(map(keeps, stored, read)) if isinstance(stored, list) else stored == read
+        )
+
+    record = read_record(path)
+    assert keeps(json.loads(path.read_bytes()), json.loads(msgspec.json.encode(record)))
+    assert len({check.kind for entry in record.tests for check in entry.checks}) == 9
+    assert qnnval("report", path, "-o", "report.html").status == 0
+    assert "unchanged in 16 tensors" in qnnval("diff", path, shutil.copy(path, "copy.json")).out
+
+
+def test_a_manifest_of_format_1_opens():
+    manifest = read_manifest(ROOT / "tests/stored/manifest-1.bin")
+    assert (manifest.options.p, len(manifest.graphs["digits"].ops)) == (6, 15)
 
 
 def test_a_damaged_or_later_record(qnnval):

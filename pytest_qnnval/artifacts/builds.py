@@ -27,6 +27,9 @@ class Program:
     graph: GraphInfo
     label: str
     op_packages: tuple[OpPackage, ...] = ()
+    model: str | None = None
+    exposes_all: bool = False
+    """For a model that is composed as it is run, which is when its layers are exposed."""
 
     def stated(self) -> dict[str, object]:
         return {
@@ -52,14 +55,17 @@ class Build:
     shipped: Program
     twins: tuple[Program, ...]
     manifest: Manifest | None
+    own_notes: GraphNotes | None = None
 
     @property
     def notes(self) -> GraphNotes:
+        if self.own_notes:
+            return self.own_notes
         return self.manifest.graphs.get(self.shipped.graph.name, GraphNotes()) if self.manifest else GraphNotes()
 
     @property
     def model_name(self) -> str:
-        return self.manifest.model if self.manifest else self.binary.path.stem
+        return self.manifest.model if self.manifest else self.shipped.model or self.binary.path.stem
 
     @property
     def layer_count(self) -> int | None:
@@ -93,8 +99,12 @@ class Loader:
         label = (
             path.name if recipe is None else f"{recipe.model.name} " + (f"P={recipe.p}" if recipe.p else "without P")
         )
-        shipped = self._program(path, binary.graph, label, packages)
         manifest = read_manifest(path)
+        if manifest and manifest.is_mcp:
+            raise UsageError(
+                f"{label} was built for the HTP MCP backend, whose binaries can be built here but not run."
+            )
+        shipped = self._program(path, binary.graph, label, packages)
         if manifest and manifest.sha256 != shipped.sha256:
             raise UsageError(
                 f"{path} is not the binary that {manifest_path(path).name} describes: it was changed or replaced "
@@ -113,18 +123,25 @@ class Loader:
     def _program(
         self, path: Path, wanted: str | None, label: str, packages: tuple[OpPackage, ...], or_only: bool = False
     ) -> Program:
-        graphs = [(node, file, info, graph) for node, file, info in self.contexts(path) for graph in info.graphs]
-        names = [graph.name for *_, graph in graphs]
-        if wanted is not None and not (or_only and len(graphs) == 1):
-            graphs = [g for g in graphs if g[3].name == wanted] or [g for g in graphs if g[0] == wanted]
-            if not graphs:
-                raise UsageError(f"{path} has no graph {wanted!r}. {did_you_mean(wanted, names)}")
-        if len(graphs) != 1:
-            raise UsageError(f"{path} holds {len(graphs)} graphs: {some(names, 12)}. Pick one with graph= or --graph.")
-        _, file, info, graph = graphs[0]
+        file, info, graph = pick_graph(path, self.contexts(path), wanted, or_only)
         if info.backend != HTP_BACKEND:
             raise UsageError(f"{path} was built for QNN backend {info.backend}, and only HTP binaries can be run.")
         return Program(file, file_digest(file), info, graph, label, packages)
+
+
+def pick_graph(
+    path: Path, contexts: Sequence[tuple[str | None, Path, BinaryInfo]], wanted: str | None, or_only: bool = False
+) -> tuple[Path, BinaryInfo, GraphInfo]:
+    """By a graph's name or its EPContext node's. With `or_only`, a file's only graph serves whatever its name."""
+    graphs = [(node, file, info, graph) for node, file, info in contexts for graph in info.graphs]
+    names = [graph.name for *_, graph in graphs]
+    if wanted is not None and not (or_only and len(graphs) == 1):
+        graphs = [g for g in graphs if g[3].name == wanted] or [g for g in graphs if g[0] == wanted]
+        if not graphs:
+            raise UsageError(f"{path} has no graph {wanted!r}. {did_you_mean(wanted, names)}")
+    if len(graphs) != 1:
+        raise UsageError(f"{path} holds {len(graphs)} graphs: {some(names, 12)}. Pick one with graph= or --graph.")
+    return graphs[0][1:]
 
 
 def _check_twin(shipped: Program, twin: Program, file: Path, manifest: Manifest | None) -> None:

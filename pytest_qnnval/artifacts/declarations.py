@@ -22,11 +22,14 @@ def _paths(value: PathLike | Sequence[PathLike] | None, what: str) -> tuple[Path
 
 
 class Model:
-    """A model to compile: an ONNX file, a DLC, a model library, or a TFLite file for the delegate."""
+    """A model to compile: an ONNX file, a DLC, a model library, or a TFLite file for the delegate.
+
+    Several files become the graphs of one binary.
+    """
 
     def __init__(
         self,
-        path: PathLike,
+        path: PathLike | Sequence[PathLike],
         *,
         inputs: Any = None,
         name: str | None = None,
@@ -36,7 +39,8 @@ class Model:
         op_packages: Sequence[str] = (),
         delegate_options: Mapping[str, str | int] | None = None,
     ) -> None:
-        self.path = _path(path, "A Model")
+        self._paths = _paths(path, "A Model") or (_path(path, "A Model"),)
+        self.path = self._paths[0]
         self.inputs = inputs
         self.name = name or self.path.stem
         self.vtcm_mb = vtcm_mb

@@ -85,6 +85,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     options: BuildOptions
     extras_digest: str | None = None
     """Stands for the user's own HTP config and op packages."""
+    is_mcp: bool = False
     sha256: str
     twins: tuple[Twin, ...]
     graphs: dict[str, GraphNotes]

@@ -8,7 +8,9 @@ from typing import Any
 from ..artifacts.declarations import Binary, Model, Recipe
 from ..artifacts.tensors import Array
 from ..checks.bit_accuracy import check_bit_accuracy
+from ..checks.closeness import check_close
 from ..checks.context import require_model
+from ..checks.delegation import check_delegated
 from ..checks.latency import Timing, check_latency
 from ..checks.outputs import run_to_arrays
 from ..checks.relative import check_not_slower
@@ -17,7 +19,7 @@ from ..compile.builder import layer_choice
 from ..config.files import PathLike
 from ..config.per_device import for_device
 from ..errors import UsageError
-from ..records.results import Comparison, Latency, Relative, Sweep
+from ..records.results import Closeness, Comparison, Delegation, Latency, Relative, Sweep
 from .visit import Visit
 
 AnyBinary = Binary | PathLike
@@ -58,9 +60,9 @@ class Bench:
         with self._visit.noting_errors():
             context = self._visit.context
             pinned = for_device(p, context.target.config, "p")
-            return context.builder().build(Recipe(require_model(model), pinned, o, layer_choice(layers)))
+            return context.build(Recipe(require_model(model), pinned, o, layer_choice(layers)))
 
-    def run(self, binary: AnyBinary, *, inputs: Any = None) -> list[dict[str, Array]]:
+    def run(self, binary: AnyBinary | Model, *, inputs: Any = None) -> list[dict[str, Array]]:
         """For each input, the output tensors by name, in their native types."""
         self._visit.revalidate(binary, inputs, layers=False)
         with self._visit.noting_errors():
@@ -93,7 +95,7 @@ class Bench:
         check = partial(check_bit_accuracy, self._visit.context, candidate, baseline, inputs, layers, repeats)
         return self._visit.judge(check)
 
-    def measure(self, binary: AnyBinary, **arguments: Any) -> Latency:
+    def measure(self, binary: AnyBinary | Model, **arguments: Any) -> Latency:
         """What `assert_latency` finds, with the same arguments, without failing the test. Budgets are optional."""
         return self._visit.record(
             partial(check_latency, self._visit.context, binary, Timing(**arguments)), asserted=False
@@ -101,7 +103,7 @@ class Bench:
 
     def assert_latency(
         self,
-        binary: AnyBinary,
+        binary: AnyBinary | Model,
         *,
         inputs: Any = None,
         median_ms: Limit = None,
@@ -135,6 +137,25 @@ class Bench:
         return self._visit.judge(
             partial(check_not_slower, self._visit.context, candidate, baseline, inputs, margin, plan)
         )
+
+    def assert_close(
+        self,
+        binary: AnyBinary,
+        *,
+        reference: Model | PathLike | None = None,
+        inputs: Any = None,
+        min_sqnr_db: Limit = None,
+        min_cosine: Limit = None,
+        max_steps: Limit = None,
+    ) -> Closeness:
+        """Every mapped layer is near `reference`: an ONNX model (by default the binary's own) or a device's name."""
+        limits = {"min_sqnr_db": min_sqnr_db, "min_cosine": min_cosine, "max_steps": max_steps}
+        self._visit.revalidate(binary, inputs, layers=False)
+        return self._visit.judge(partial(check_close, self._visit.context, binary, reference, inputs, limits))
+
+    def assert_delegated(self, model: Model | PathLike, *, max_islands: int | Mapping[str, int] = 1) -> Delegation:
+        """The HTP takes all of an ONNX or TFLite model or, with `max_islands` above 1, at most that many parts."""
+        return self._visit.judge(partial(check_delegated, self._visit.context, require_model(model), max_islands))
 
     def sweep(
         self,

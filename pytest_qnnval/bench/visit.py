@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..artifacts.tensors import file_name
-from ..checks.context import Context
+from ..checks.context import Context, is_tflite
 from ..checks.upgrade import revalidate
 from ..config.settings import Choice
 from ..errors import CheckFailed, InfrastructureError, QnnvalError, Verdict, worst
 from ..records.record import DeviceFacts, Entry, verdict_of
 from ..records.results import AnyResult, Comparison, Problem
+from ..targets.preflight import check_soc
 from ..targets.target import Target
 from .lab import Lab, scratch_of
 
@@ -37,21 +38,34 @@ class Visit:
     def context(self) -> Context:
         """Takes the device on first use. A failure to get it is kept, and is not tried again."""
         if self._context is None and self._refusal is None:
-            lab = self.lab
             try:
-                self._target = lab.hold(self.choice, self.test)
-                lab.admit(self._target)
+                self._target = self.lab.hold(self.choice, self.test)
+                self.lab.admit(self._target)
+                self._context = self._context_on(self._target)
             except QnnvalError as error:
                 self._refusal = error
-            else:
-                folders = (lab.run_folder.parent, scratch_of(lab.run_folder), self.evidence)
-                self._context = Context(
-                    lab.settings, lab.hooks, self._target, self.folders, *folders, lab.progress, lab.keep_golden
-                )
         if self._context is None:
             assert self._refusal
             raise self._refusal
         return self._context
+
+    def _context_on(self, target: Target) -> Context:
+        lab = self.lab
+        folders = (lab.run_folder.parent, scratch_of(lab.run_folder), self.evidence)
+        return Context(
+            lab.settings, lab.hooks, target, self.folders, *folders, lab.progress, self._visiting, lab.keep_golden
+        )
+
+    @contextmanager
+    def _visiting(self, name: str) -> Iterator[Context]:
+        self.context.target.step_aside()
+        other = self.lab.hold(Choice(name, (self.lab.settings.device(name),)), self.test)
+        try:
+            check_soc(other.config, other.facts)
+            yield self._context_on(other)
+        finally:
+            other.release()
+            self.context.target.retrying(self.context.target.confirm_lease)
 
     @contextmanager
     def noting_errors(self) -> Iterator[None]:
@@ -87,6 +101,8 @@ class Visit:
 
     def revalidate(self, binary: Any, inputs: Any, layers: bool) -> None:
         """In an upgrade run. A change fails the test only at its end, so that its own checks are still made."""
+        if is_tflite(binary) or (self.lab.upgrade_from and self.context.target.config.backend == "cpu"):
+            return
         if (old_sdk := self.lab.upgrade_from) is None or (
             key := (str(binary), id(inputs), layers)
         ) in self._revalidated:

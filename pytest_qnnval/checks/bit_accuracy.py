@@ -9,7 +9,7 @@ from ..config.socs import describe_soc_model
 from ..errors import UsageError, Verdict, counted
 from ..records.results import Comparison
 from .comparison import Side, compare_builds, coverage, discard_pulled
-from .context import Context, facts_of
+from .context import Context, facts_of, is_tflite
 from .findings import Findings, explain, name_of, overview
 from .pairs import Match
 
@@ -64,6 +64,8 @@ def check_bit_accuracy(
         raise UsageError("layers is True or False here. Patterns go to qnn.build, which makes the twin.")
     if not isinstance(repeats, int) or repeats < 1:
         raise UsageError(f"repeats must be 1 or more, not {repeats!r}.")
+    if is_tflite(candidate):
+        raise UsageError("The delegate has no P points, so a TFLite model has no baseline to be bit-accurate with.")
     new = context.load(candidate, layers)
     old = require_baseline(context, new, baseline, layers)
     if old is None:

@@ -1,20 +1,25 @@
 """What a check has at hand: one test's device, SDK and folders."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
-from ..artifacts.builds import Build, Loader
+from ..artifacts.builds import Build, Loader, Program
 from ..artifacts.declarations import Binary, Model, Recipe
 from ..artifacts.inputs import Sample, digest_of, prepare_inputs
+from ..artifacts.tflite_files import read_tflite
 from ..compile.builder import Builder
+from ..compile.cpu import build_for_cpu, load_for_cpu
+from ..config.files import locate
 from ..config.sdk import Sdk
 from ..config.settings import Settings
 from ..errors import UsageError
 from ..records.results import BinaryFacts, Setup
 from ..runners.choice import choose_runner, choose_runtime, runtime_of
+from ..runners.delegate import DelegateRunner
 from ..runners.executor import Executor
 from ..targets.target import Target
 
@@ -32,8 +37,10 @@ class Context:
     evidence: Path
     """This test's own folder, for tensors and logs."""
     progress: Callable[[str], None]
+    visiting: Callable[[str], AbstractContextManager["Context"]]
+    """Holds another device, by name, in place of this one."""
     keep_golden: bool = False
-    _executors: dict[Sdk | None, Executor] = field(default_factory=dict)
+    _executors: dict[Sdk | Program | None, Executor] = field(default_factory=dict)
 
     @cached_property
     def loader(self) -> Loader:
@@ -67,17 +74,40 @@ class Context:
         device = self.target.config
         return f"on {device.name} ({device.chip.name}{', emulated' if self.target.facts.emulated else ''})"
 
+    def build(self, recipe: Recipe) -> Binary:
+        return (
+            build_for_cpu(self.builder(), recipe)
+            if self.target.config.backend == "cpu"
+            else self.builder().build(recipe)
+        )
+
     def load(self, binary: Any, with_twins: bool = False) -> Build:
-        return self.loader.load(binary if isinstance(binary, Binary) else Binary(binary), with_twins)
+        if is_tflite(binary):
+            return self._load_tflite(binary)
+        binary = binary if isinstance(binary, Binary) else Binary(binary)
+        if self.target.config.backend == "cpu":
+            runtime = self.executor().runtime.sdk or self.settings.build_sdk()
+            return load_for_cpu(self.builder(), runtime, binary, with_twins)
+        return self.loader.load(binary, with_twins)
+
+    def _load_tflite(self, model: Model) -> Build:
+        program = read_tflite(locate(model.path, self.folders, "model"), model.name)
+        runner, runtime = DelegateRunner(model.delegate_options), choose_runtime(self.target, self.settings)
+        self._executors[program] = Executor(self.target, runner, runtime, self.scratch / "pulled", self.evidence)
+        return Build(Binary(program.path, inputs=model.inputs), program, (), None)
+
+    def executor_for(self, build: Build) -> Executor:
+        """The delegate's for a TFLite model, and else the device's own."""
+        return self._executors.get(build.shipped) or self.executor()
 
     def baseline_of(self, candidate: Build, with_twins: bool = False) -> Build | None:
         """The same build without P, if the candidate was built here at a P point."""
         recipe = candidate.binary._recipe
         if recipe is None or not recipe.p:
             return None
-        return self.load(
-            self.builder().build(Recipe(recipe.model, 0, recipe.o, with_twins and recipe.layers)), with_twins
-        )
+        baseline = self.build(Recipe(recipe.model, 0, recipe.o, with_twins and recipe.layers))
+        baseline.graph = candidate.binary.graph
+        return self.load(baseline, with_twins)
 
     def samples(self, inputs: Any, *builds: Build, default: str | None = None) -> list[Sample]:
         source = next((s for s in (inputs, *(build.binary.inputs for build in builds), default) if s is not None), None)
@@ -87,6 +117,10 @@ class Context:
                 'Binary; "random" is seeded random data.'
             )
         return prepare_inputs(source, builds[0].shipped.graph.inputs, self.folders, self.scratch / "inputs")
+
+
+def is_tflite(model: Any) -> TypeGuard[Model]:
+    return isinstance(model, Model) and model.path.suffix.lower() == ".tflite"
 
 
 def require_model(model: Any) -> Model:

@@ -92,7 +92,9 @@ def _free_space(context: Context) -> str:
 
 def _sdk_files(context: Context) -> str:
     executor, target = context.executor(), context.target
-    names = ["libQnnHtp.so", *([TOOL, "libQnnHtpNetRunExtensions.so"] if executor.runner.name == "net-run" else [])]
+    is_htp = target.config.backend == "htp"
+    tools = [TOOL, "libQnnHtpNetRunExtensions.so" if is_htp else "libQnnModelDlc.so"]
+    names = ["libQnnHtp.so" if is_htp else "libQnnCpu.so", *(tools if executor.runner.name == "net-run" else [])]
     if sdk := executor.runtime.sdk:
         bundles = [*sdk_bundles(sdk, target.config, target.facts, names), extra_bundle(target.config)]
         found = some((name for bundle in bundles for name in bundle if name.startswith(("libQnn", "qnn"))), 9)
@@ -106,8 +108,10 @@ def _sdk_files(context: Context) -> str:
 def _inference(context: Context) -> str:
     model = Model(_write_tiny_model(context.scratch / "tiny.onnx"))
     runtime = context.executor().runtime.sdk
-    can_compile = runtime is not None and runtime.find_for_host("libQnnHtp.so") and context.target.facts.emulated
-    binary = context.builder(runtime if can_compile else None).build(Recipe(model, 0, None, False))
+    recipe = Recipe(model, 0, None, False)
+    # A runtime that is older than the build SDK is fit for older binaries, so it gets one of its own release.
+    can_compile = runtime and runtime.find_for_host("libQnnHtp.so") and context.target.config.backend == "htp"
+    binary = context.builder(runtime).build(recipe) if can_compile else context.build(recipe)
     (outputs,) = run_to_arrays(context, binary, np.array([[1.0, 2, 30, 100]]))
     if outputs["y"].tolist() != [[2, 4, 60, 200]]:
         raise InfrastructureError(f"Doubling [1, 2, 30, 100] gave {outputs['y'].tolist()}. Do not trust this device.")

@@ -15,7 +15,8 @@ from ..latency.plan import Plan, read_plan, require_enough_for_p99
 from ..latency.verdicts import Budget, measure_in_looks, overall
 from ..records.results import Latency
 from .blame import blame
-from .context import Context, facts_of, setup_of
+from .context import Context, facts_of, is_tflite, setup_of
+from .delegate_latency import measure_delegate
 from .latency_text import describe, why_no_estimate
 from .outputs import baseline_program
 from .sitting import Sitting, check_timer
@@ -65,13 +66,13 @@ def check_latency(context: Context, binary: Any, timing: Timing) -> Latency:
         background=for_device(timing.background, context.target.config, "background"),
         binary=facts_of(build),
     )
-    samples, executor = context.samples(timing.inputs, build, default="random"), context.executor()
+    samples, executor = context.samples(timing.inputs, build, default="random"), context.executor_for(build)
     executor.check(build.shipped)
     if result.source == "estimated":
         result.budgets = [_estimated(build, name, limit) for name, limit in limits.items() if name != "ddr"]
     else:
         try:
-            _measure(context, build, samples, plan, limits, result)
+            (measure_delegate if is_tflite(binary) else _measure)(context, build, samples, plan, limits, result)
         except LaunchError as error:
             raise blame(error, executor, lambda: baseline_program(context, build), samples) from None
     if "ddr" in limits:

@@ -39,17 +39,18 @@ def _estimate_line(build: Build) -> str:
 
 def _conditions(result: Latency) -> None:
     launches = result.launches
-    kept, dropped = sum(len(launch.steady_us) for launch in launches), sum(launch.warmup for launch in launches)
     regime = f"sustained after a soak of {result.soak_s:g} s" if result.soak_s else "burst"
     result.details.append(
-        f"{counted(len(launches), 'launch')}, {kept:,} steady samples after {dropped:,} of warm-up; {regime}; "
-        f"timer: {result.timer}" + (f"; background: {result.background}" if result.background else "")
+        f"{regime}; timer: {result.timer}" + (f"; background: {result.background}" if result.background else "")
     )
-    medians = [launch.median_us / 1e3 for launch in launches]
-    if max(medians) > 1.1 * min(medians) and any(b.name == "p99" and b.limit for b in result.budgets):
+    if medians := [launch.median_us / 1e3 for launch in launches]:
+        kept, dropped = sum(len(launch.steady_us) for launch in launches), sum(launch.warmup for launch in launches)
         result.details.append(
-            f"launch medians run from {min(medians):.4g} to {max(medians):.4g} ms, so the p99 bounds are nominal"
+            f"{counted(len(launches), 'launch')}, {kept:,} steady samples after {dropped:,} of warm-up"
         )
+        if max(medians) > 1.1 * min(medians) and any(b.name == "p99" and b.limit for b in result.budgets):
+            spread = f"{min(medians):.4g} to {max(medians):.4g} ms"
+            result.details.append(f"launch medians run from {spread}, so the p99 bounds are nominal")
     if degrees := [max(reading.celsius.values()) for reading in result.thermal if reading.celsius]:
         result.details.append(f"NPU at {degrees[0]:g} C first, {degrees[-1]:g} C last and {max(degrees):g} C at most")
     if status := max((reading.android_status or 0 for reading in result.thermal), default=0):
@@ -68,7 +69,7 @@ def describe(context: Context, build: Build, result: Latency) -> None:
     leading = [budget for budget in limited if budget.verdict is result.verdict] or result.budgets[:2]
     headline = "; ".join(_line(budget, is_estimate) for budget in leading) or _estimate_line(build)
     result.summary = f"{build.shipped.label} {context.place}: {headline}"
-    result.details = [_line(budget, is_estimate) for budget in result.budgets if budget not in leading]
+    result.details[:0] = [_line(budget, is_estimate) for budget in result.budgets if budget not in leading]
     if not is_estimate:
         result.summary += "; this is emulator time, not device time" if context.target.facts.emulated else ""
         _conditions(result)

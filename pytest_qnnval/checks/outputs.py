@@ -35,7 +35,7 @@ def _in_graph_order(build: Build) -> list[TensorSpec]:
 
 def _run(context: Context, binary: Any, inputs: Any) -> tuple[list[TensorSpec], Outputs]:
     build = context.load(binary)
-    samples, executor = context.samples(inputs, build), context.executor()
+    samples, executor = context.samples(inputs, build), context.executor_for(build)
     context.progress(f"running {build.shipped.label}")
     try:
         return _in_graph_order(build), executor.outputs(build.shipped, samples, pull_everything)

@@ -11,6 +11,7 @@ from ..errors import InfrastructureError, UsageError, did_you_mean
 from ..latency.plan import LAUNCHES, P99_SAMPLES, SAMPLES, Plan, fit
 from ..latency.steady import Series, analyse
 from ..records.results import Reading
+from ..runners.executor import Executor
 from ..targets.deployment import exports
 from ..targets.thermal import read_thermal
 from ..transports.shell import quote
@@ -30,10 +31,12 @@ def check_timer(timer: str) -> str:
 
 
 class Sitting:
-    def __init__(self, context: Context, samples: Sequence[Sample], timer: str, plan: Plan) -> None:
+    def __init__(
+        self, context: Context, samples: Sequence[Sample], timer: str, plan: Plan, executor: Executor | None = None
+    ) -> None:
         self._context = context
         self._target = context.target
-        self._executor = context.executor()
+        self._executor = executor or context.executor()
         self._inputs = samples
         self._timer = timer
         self._plan = plan
@@ -85,7 +88,7 @@ class Sitting:
         with self._running(background):
             if soak_s:
                 self._context.progress(f"soaking {target.config.name} with {program.label} for {soak_s:g} s")
-                self._executor.soak(program, self._inputs, soak_s)
+                self._executor.launch(program, self._inputs, 1, soak_s)
             yield
             self._read_sensors()
         if soak_s and generation != target.generation:

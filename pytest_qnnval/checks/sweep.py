@@ -52,7 +52,7 @@ def run_sweep(context: Context, model: Model, p: Any, max_ddr_mb: Any, plan: Map
         source="estimated" if context.is_estimated else "measured",
         max_ddr_mb=positive(context, max_ddr_mb, "max_ddr_mb"),
     )
-    baseline = context.load(context.builder().build(Recipe(model, 0, None, True)), with_twins=True)
+    baseline = context.load(context.build(Recipe(model, 0, None, True)), with_twins=True)
     samples, executor = context.samples(None, baseline), context.executor()
     programs = (*baseline.twins, baseline.shipped)
     hashes = in_parallel(
@@ -79,7 +79,9 @@ def run_sweep(context: Context, model: Model, p: Any, max_ddr_mb: Any, plan: Map
         _time(context, model, samples, wanted, result)
     conclude(context, baseline, result)
     if result.best:
-        result.htp_config = context.builder().config_of(Recipe(model, result.best, None, False))
+        result.htp_config = context.builder().config_of(
+            Recipe(model, result.best, None, False), [baseline.shipped.graph.name]
+        )
         result.details += [
             f"htp_context.json for P={result.best}:",
             *msgspec.json.format(msgspec.json.encode(result.htp_config)).decode().splitlines(),

@@ -17,9 +17,11 @@ _SHARED: dict[str, dict[str, str]] = {
     "name": {"help": "the model's and its graph's name (default: the file's)"},
     "vtcm-mb": {"metavar": "MB", "help": "default: all that the SoC has"},
     "hvx-threads": {"metavar": "N"},
+    "htp-config": {"metavar": "FILE", "help": "your own HTP config, or its wrapper, as the base of each build"},
+    "op-packages": {"metavar": "LIBRARY:PROVIDER[:TARGET]", "action": "append", "help": "may be repeated"},
 }
 _ON_DEVICE = "config device sdk results graph json inputs require-hardware"
-_MODEL = "name vtcm-mb hvx-threads"
+_MODEL = "name vtcm-mb hvx-threads htp-config op-packages"
 
 
 def parser() -> argparse.ArgumentParser:

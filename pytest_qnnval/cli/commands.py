@@ -28,7 +28,7 @@ from ..config.files import as_path, locate
 from ..config.settings import Choice
 from ..config.socs import find_soc
 from ..errors import BuildError, CheckFailed, UsageError, Verdict, counted, did_you_mean, worst
-from ..reports.binary import binary_lines
+from ..reports.binary import binary_lines, estimate_lines
 from .session import only_choice, open_lab, print_json, progress, settings_of, visit_devices
 
 
@@ -39,6 +39,8 @@ def _model(arguments: Namespace) -> Model:
         name=arguments.name,
         vtcm_mb=arguments.vtcm_mb,
         hvx_threads=arguments.hvx_threads,
+        htp_config=arguments.htp_config,
+        op_packages=arguments.op_packages or (),
     )
 
 
@@ -84,10 +86,13 @@ def build(arguments: Namespace) -> Verdict:
     layers = False if arguments.layers is None else tuple(arguments.layers) or True
     builder = Builder(settings, settings.build_sdk(), soc, [Path.cwd()], progress())
     written = export(builder.build(Recipe(_model(arguments), arguments.p, arguments.o, layers)), output)
+    manifest = read_manifest(output)
+    assert manifest
     if arguments.json:
-        print_json({"files": written, "manifest": read_manifest(output)})
+        print_json({"files": written, "manifest": manifest})
     else:
-        print(*(f"wrote {path}" for path in written), sep="\n")
+        estimates = (line for notes in manifest.graphs.values() for line in estimate_lines(notes.estimate))
+        print(*(f"wrote {path}" for path in written), *estimates, sep="\n")
     return Verdict.PASS
 
 
@@ -133,7 +138,7 @@ def measure(arguments: Namespace) -> Verdict:
         binary = Binary(arguments.binary, graph=arguments.graph)
         result = visit.record(lambda: check_latency(visit.context, binary, timing), asserted=timing.has_budget)
         # Without a budget nothing was asked but a measurement, and an estimate is not one.
-        return Verdict.PASS if result.launches and not timing.has_budget else result.verdict
+        return Verdict.PASS if result.source == "measured" and not timing.has_budget else result.verdict
 
     return visit_devices(arguments, arguments.binary, work)
 

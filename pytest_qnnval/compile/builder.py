@@ -14,24 +14,22 @@ import msgspec
 from ..artifacts.declarations import Binary, Recipe
 from ..artifacts.digests import file_digest
 from ..artifacts.info import remember_info
-from ..artifacts.manifest import BuildOptions, GraphNotes, Manifest, Op, Twin, manifest_path, read_manifest, twin_path
+from ..artifacts.manifest import Manifest, Op, Twin, manifest_path, twin_path
 from ..artifacts.onnx_files import model_digest
 from ..artifacts.tensors import file_name
 from ..config.cache import key_of
-from ..config.files import locate
 from ..config.sdk import Sdk, short_version
 from ..config.settings import Settings
 from ..config.socs import Soc
 from ..errors import BuildError, UsageError, did_you_mean
 from ..native.child import ChildError
 from .compiler import BuiltinCompiler, Compiled, Compiler, Request
-from .conversion import Conversion, whole_dlc
-from .htp_config import config_for
-from .options import check_options, check_p, confirm_options
+from .generator import TOOL as GENERATOR
+from .generator import Generator
+from .options import confirm_options
 from .parallel import cores, in_parallel
-from .source_map import with_sources
-
-_SUFFIXES = (".onnx", ".dlc", ".so")
+from .requests import model_files, request_for
+from .source_map import annotate
 
 
 class _Entry(msgspec.Struct):
@@ -88,18 +86,19 @@ class Builder:
 
     def build(self, recipe: Recipe, workers: int | None = None) -> Binary:
         model, cache = recipe.model, self.settings.cache
-        path = locate(model.path, self.folders, "model")
-        if path.suffix.lower() not in _SUFFIXES or not path.is_file():
-            raise UsageError(f"{path} cannot be built: a model is an .onnx file, a .dlc file or a model library (.so).")
-        compiler = BuiltinCompiler(self.sdk)
-        request, conversion = self._request(recipe, path)
+        request = request_for(recipe, self.soc, self.settings, self.folders)
+        compiler = Generator(self.sdk, cache) if self.sdk.find_for_host(GENERATOR) else BuiltinCompiler(self.sdk)
+        conversions = [source.conversion for source in request.sources]
+        digests = [model_digest(path, cache) for path in model_files(model, self.folders)]
         identity = {
             "model": model.name,
-            "model_sha256": model_digest(path, cache),
-            "converter": conversion and conversion.converter,
+            "model_sha256": digests[0] if len(digests) == 1 else key_of(digests, [s.name for s in request.sources]),
+            "converter": next((conversion.converter for conversion in conversions if conversion), None),
             "compiler": compiler.name,
             "sdk_build": self.sdk.build_id(cache),
             "options": request.options,
+            "extras_digest": _extras_digest(request),
+            "is_mcp": request.config.is_mcp,
         }
         what = f"{model.name} for {self.soc.name} " + (f"at P={recipe.p}" if recipe.p else "without P")
 
@@ -108,7 +107,7 @@ class Builder:
             return self._compile(compiler, replace(request, expose=expose), key_of(identity, expose), label)
 
         files = in_parallel(compile_exposing, [False, True] if recipe.layers is True else [False], workers or cores())
-        graphs = {name: _annotate(notes, conversion) for name, notes in files[0][1].compiled.graphs.items()}
+        graphs = {name: annotate(notes, conversions) for name, notes in files[0][1].compiled.graphs.items()}
         if isinstance(recipe.layers, tuple):
             ops = [op for notes in graphs.values() for op in notes.ops]
             files.append(compile_exposing(_matching_layers(recipe.layers, ops)))
@@ -120,26 +119,10 @@ class Builder:
         binary._recipe = recipe
         return binary
 
-    def config_of(self, recipe: Recipe) -> dict[str, Any]:
+    def config_of(self, recipe: Recipe, graphs: Sequence[str]) -> dict[str, Any]:
         """The HTP config that makes the vendor's generator build the same."""
-        manifest = read_manifest(self.build(recipe).path)
-        assert manifest
-        return config_for(manifest.options, self.soc, list(manifest.graphs))
-
-    def _request(self, recipe: Recipe, path: Path) -> tuple[Request, Conversion | None]:
-        model, timeout = recipe.model, self.settings.build_timeout
-        options = BuildOptions(
-            soc_model=self.soc.model,
-            o=3 if recipe.o is None else recipe.o,
-            p=check_p(recipe.p, self.settings.p_points),
-            vtcm_mb=model.vtcm_mb or self.soc.vtcm_mb,
-            hvx_threads=model.hvx_threads,
-        )
-        check_options(options, self.soc)
-        if path.suffix.lower() != ".onnx":
-            return Request(path, options, None, False, timeout), None
-        dlc, conversion = whole_dlc(path, self.settings.cache, timeout)
-        return Request(dlc, options, model.name, False, timeout), conversion
+        request = request_for(recipe, self.soc, self.settings, self.folders)
+        return request.config.varied(request.options, self.soc, {name: name for name in graphs})
 
     def _compile(self, compiler: Compiler, request: Request, key: str, what: str) -> tuple[Path, _Entry]:
         cache = self.settings.cache
@@ -152,13 +135,14 @@ class Builder:
             except ChildError as error:
                 (folder / "compiler.log").write_text(error.log, encoding="utf-8")
                 if "dlcCreateFromFile" in str(error):
-                    raise UsageError(f"{request.source} is not a readable DLC: {error.with_log()}.") from None
+                    raise UsageError(f"{request.sources[0].path} is not a readable DLC: {error.with_log()}.") from None
                 hint = " To allow more time, raise build_timeout." if "within" in str(error) else ""
                 raise BuildError(
                     f"Compiling {what} with SDK {release} failed: {error.with_log()}.{hint} "
                     f"The log is {folder / 'compiler.log'}"
                 ) from None
-            confirm_options(request.options, compiled.info, what)
+            if not request.config.is_mcp:
+                confirm_options(request.options, compiled.info, what)
             remember_info(folder / "context.bin", compiled.info, cache)
             return _Entry(file_digest(folder / "context.bin"), compiled)
 
@@ -183,5 +167,11 @@ class Builder:
         return self.settings.cache.entry("builds", key_of(manifest), bool, produce, is_intact)[0]
 
 
-def _annotate(notes: GraphNotes, conversion: Conversion | None) -> GraphNotes:
-    return msgspec.structs.replace(notes, ops=with_sources(notes.ops, conversion)) if conversion else notes
+def _extras_digest(request: Request) -> str | None:
+    """What else shapes a build than its options. P is left out, so that it is the same for a baseline."""
+    config = request.config
+    if not (config.path or request.op_packages):
+        return None
+    content = config.varied(msgspec.structs.replace(request.options, p=0), request.soc, {})
+    wrapper = {key: value for key, value in config.wrapper.items() if key != "backend_extensions"}
+    return key_of(content, wrapper, [package.argument(file_digest(package.library)) for package in request.op_packages])

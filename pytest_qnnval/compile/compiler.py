@@ -8,19 +8,33 @@ import msgspec
 
 from ..artifacts.info import BinaryInfo
 from ..artifacts.manifest import BuildOptions, GraphNotes
+from ..artifacts.op_packages import OpPackage
 from ..config.sdk import Sdk
+from ..config.socs import Soc
+from ..errors import UsageError, some
 from ..native import child
+from .conversion import Conversion
+from .htp_config import HtpConfig
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    """A DLC or a model library."""
+    conversion: Conversion | None = None
+    name: str | None = None
+    """What to call the graph of a converted model, whose own name is a hash."""
 
 
 @dataclass(frozen=True)
 class Request:
-    source: Path
-    """A DLC or a model library."""
+    sources: tuple[Source, ...]
+    soc: Soc
     options: BuildOptions
-    graph_name: str | None
-    """What to call the graph of a converted model, whose own name is a hash."""
-    expose: bool | tuple[str, ...]
+    config: HtpConfig
+    op_packages: tuple[OpPackage, ...]
     timeout: float
+    expose: bool | tuple[str, ...] = False
 
 
 class Compiled(msgspec.Struct, frozen=True):
@@ -35,6 +49,20 @@ class Compiler(Protocol):
         """Raises `ChildError` if the vendor's code fails, crashes or runs out of time."""
 
 
+def compose_message(sdk: Sdk, backend: str, sources: tuple[Source, ...]) -> dict[str, object]:
+    return {
+        "backend": str(sdk.require_for_host(backend)),
+        "system": str(sdk.require_for_host("libQnnSystem.so")),
+        "dlcs": [(str(source.path), source.name) for source in sources],
+    }
+
+
+def outline(sdk: Sdk, backend: str, sources: tuple[Source, ...], expose: bool, timeout: float) -> Compiled:
+    """The graphs and ops of DLCs, without compiling them."""
+    message = {**compose_message(sdk, backend, sources), "action": "outline", "expose": expose}
+    return msgspec.convert(child.call(message, timeout), Compiled)
+
+
 class BuiltinCompiler:
     """The HTP backend's own compiler, through its C API."""
 
@@ -44,14 +72,30 @@ class BuiltinCompiler:
         self._sdk = sdk
 
     def compile(self, request: Request, output: Path) -> Compiled:
+        config = request.config
+        beyond = [
+            *(["the MCP backend"] if config.is_mcp else []),
+            *(["op packages"] if request.op_packages else []),
+            *(f"the model library {source.path.name}" for source in request.sources if source.path.suffix == ".so"),
+            *(f"{key} in {config.path}" for key in config.beyond_built_in()),
+            *(
+                f"a {key} that differs between graphs"
+                for key in ("vtcm_mb", "hvx_threads")
+                if getattr(request.options, key) is None and len(config.graph_values(key, None)) > 1
+            ),
+        ]
+        if beyond:
+            raise UsageError(
+                f"The built-in compiler cannot honour {some(beyond)}. That takes an SDK with "
+                f"qnn-context-binary-generator, which {self._sdk.root} does not have."
+            )
         message = {
+            **compose_message(self._sdk, "libQnnHtp.so", request.sources),
             "action": "build",
-            "backend": str(self._sdk.require_for_host("libQnnHtp.so")),
-            "system": str(self._sdk.require_for_host("libQnnSystem.so")),
-            "dlc": str(request.source),
             "options": msgspec.to_builtins(request.options),
-            "rename": request.graph_name,
             "expose": request.expose,
             "output": str(output),
         }
-        return msgspec.convert(child.call(message, request.timeout), Compiled)
+        compiled = msgspec.convert(child.call(message, request.timeout), Compiled)
+        config.require_covers(list(compiled.graphs))
+        return compiled

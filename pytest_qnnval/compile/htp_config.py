@@ -1,21 +1,176 @@
-"""The HTP backend's config file."""
+"""The HTP backend's config file: read as people write it, and written back with only the build options changed."""
 
-from collections.abc import Sequence
+import copy
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ..artifacts.manifest import BuildOptions
-from ..config.socs import Soc
+from ..config.files import locate, read_text
+from ..config.socs import Soc, describe_soc_model
+from ..errors import UsageError, did_you_mean, some
+
+LIMIT_CHARACTERS, LIMIT_DEPTH = 1 << 18, 20
+_WRAPPER_ONLY = {"backend_extensions", "context_configs", "graph_configs", "profile_configs"}
+_BUILT_IN_GRAPH_KEYS = {"graph_names", "O", "vtcm_mb", "hvx_threads", "finalize_config"}
+_BUILT_IN_DEVICE_KEYS = {"soc_id", "soc_model", "dsp_arch"}
+_RUN_TIME_DEVICE_KEYS = {"device_id": 0, "pd_session": "unsigned"}
+_KNOWN_KEYS = {"graphs", "devices", "context", "memory", "groupContext"}
 
 
-def config_for(options: BuildOptions, soc: Soc, graph_names: Sequence[str]) -> dict[str, Any]:
-    graph = {
-        "graph_names": list(graph_names),
-        "O": options.o,
-        "vtcm_mb": options.vtcm_mb,
-        "hvx_threads": options.hvx_threads,
-        "finalize_config": {"P": options.p} if options.p else None,
-    }
-    return {
-        "graphs": [{key: value for key, value in graph.items() if value is not None}],
-        "devices": [{"soc_model": soc.model, "dsp_arch": f"v{soc.arch}"}],
-    }
+@dataclass(frozen=True)
+class HtpConfig:
+    """`graphs` and `devices` are always lists of objects here."""
+
+    path: Path | None = None
+    content: dict[str, Any] = field(default_factory=dict)
+    wrapper: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_mcp(self) -> bool:
+        return "mcp" in str(self.wrapper.get("backend_extensions", {}).get("shared_library_path", "")).lower()
+
+    @property
+    def graph_names(self) -> list[str]:
+        return [name for graph in self.content.get("graphs", ()) for name in graph["graph_names"]]
+
+    def graph_values(self, key: str, names: Sequence[str] | None) -> set[Any]:
+        """What the blocks for these graphs set a key to, with None for those that are silent."""
+        blocks = (g for g in self.content.get("graphs", ()) if names is None or set(g["graph_names"]) & set(names))
+        return {graph.get(key) for graph in blocks} or {None}
+
+    def require_covers(self, names: Sequence[str]) -> None:
+        """The vendor's tools drop a block whose graph_names misses, and exit with 0."""
+        for name in names if self.graph_names else ():
+            if name not in self.graph_names:
+                raise UsageError(
+                    f"The model's graph is called {name!r}, which graph_names in {self.path} does not hold "
+                    f"({some(self.graph_names)}), so its options would be ignored. "
+                    "Add it, or for ONNX set the Model's name."
+                )
+
+    def require_for(self, soc: Soc) -> None:
+        for device in self.content.get("devices", ()):
+            for model in (device.get("soc_model"), device.get("soc_id")):
+                if model and not soc.has_model(model):
+                    raise UsageError(
+                        f"{self.path} is for {describe_soc_model(model)}, and this build is for {soc.name}."
+                    )
+            if str(device.get("dsp_arch", f"v{soc.arch}")).strip().lower() != f"v{soc.arch}":
+                raise UsageError(f"{self.path} has dsp_arch {device['dsp_arch']!r}, and {soc.name} has v{soc.arch}.")
+
+    def beyond_built_in(self) -> Iterator[str]:
+        """The keys that only the vendor's generator can honour."""
+        yield from (key for key in self.wrapper if key != "backend_extensions")
+        yield from (key for key in self.content if key not in ("graphs", "devices"))
+        for graph in self.content.get("graphs", ()):
+            yield from (f"graphs.{key}" for key in graph if key not in _BUILT_IN_GRAPH_KEYS)
+            yield from (f"graphs.finalize_config.{key}" for key in graph.get("finalize_config", ()) if key != "P")
+        for device in self.content.get("devices", ()):
+            for key, value in device.items():
+                if key not in _BUILT_IN_DEVICE_KEYS and (key, value) not in _RUN_TIME_DEVICE_KEYS.items():
+                    yield f"devices.{key}"
+
+    def varied(self, options: BuildOptions, soc: Soc, names: dict[str, str]) -> dict[str, Any]:
+        """The config for one build. `names` maps the graphs' names as the user knows them to the compiler's."""
+        content = copy.deepcopy(self.content)
+        content["graphs"] = content.get("graphs") or [{"graph_names": list(names)}]
+        chosen = {"O": options.o, "vtcm_mb": options.vtcm_mb, "hvx_threads": options.hvx_threads}
+        for graph in content["graphs"]:
+            graph["graph_names"] = [names.get(name, name) for name in graph["graph_names"]]
+            graph.update({key: value for key, value in chosen.items() if value is not None})
+            finalize = {key: value for key, value in graph.pop("finalize_config", {}).items() if key != "P"}
+            if finalize := finalize | ({"P": options.p} if options.p else {}):
+                graph["finalize_config"] = finalize
+        if not self.is_mcp:
+            content["devices"] = content.get("devices") or [{}]
+            for device in content["devices"]:
+                device["soc_id" if "soc_id" in device else "soc_model"] = soc.model
+                device["dsp_arch"] = f"v{soc.arch}"
+        return content
+
+
+def _depth(text: str) -> int:
+    deepest = level = 0
+    for character in text:
+        level += (character in "[{") - (character in "]}")
+        deepest = max(deepest, level)
+    return deepest
+
+
+def _read_object(path: Path) -> dict[str, Any]:
+    import json5
+
+    text = read_text(path)
+    if len(text) > LIMIT_CHARACTERS or _depth(text) > LIMIT_DEPTH:
+        raise UsageError(
+            f"{path} is over the limits for a config: {LIMIT_CHARACTERS >> 10} KB, nested {LIMIT_DEPTH} deep."
+        )
+    try:
+        content = json5.loads(text, allow_duplicate_keys=False)
+        json.dumps(content, allow_nan=False, ensure_ascii=False).encode()
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not JSON, even with comments and trailing commas: {error}.") from None
+    if not isinstance(content, dict):
+        raise UsageError(f"{path} must hold one JSON object.")
+    return content
+
+
+def _blocks(content: dict[str, Any], key: str, path: Path) -> list[dict[str, Any]]:
+    blocks = content.get(key, [])
+    blocks = [blocks] if isinstance(blocks, dict) else blocks
+    if not isinstance(blocks, list) or not all(isinstance(block, dict) for block in blocks):
+        raise UsageError(f"{key} in {path} must be an object or a list of objects.")
+    for block in blocks:
+        for name in block.keys() & {"O", "vtcm_mb", "hvx_threads", "soc_id", "soc_model"}:
+            if not isinstance(block[name], int | float) or block[name] % 1 or isinstance(block[name], bool):
+                raise UsageError(f"{name} in {path} must be a whole number, not {block[name]!r}.")
+            block[name] = int(block[name])
+    if key in content:
+        content[key] = blocks
+    return blocks
+
+
+def _check_content(content: dict[str, Any], path: Path) -> None:
+    if not content.keys() & _KNOWN_KEYS:
+        hint = did_you_mean(next(iter(content), ""), _KNOWN_KEYS)
+        raise UsageError(f"{path} has neither graphs nor devices, so it is not an HTP config. {hint}")
+    _blocks(content, "devices", path)
+    for graph in _blocks(content, "graphs", path):
+        names = graph.get("graph_names")
+        graph["graph_names"] = names = [names] if isinstance(names, str) else names
+        if not (isinstance(names, list) and names and all(isinstance(name, str) and name for name in names)):
+            raise UsageError(f"A graphs block in {path} has no graph_names, so it would be ignored.")
+        if "*" in names:
+            raise UsageError(f"graph_names in {path} holds '*', which is no wildcard: the block would be ignored.")
+        if not isinstance(graph.get("finalize_config", {}), dict):
+            raise UsageError(f'finalize_config in {path} must be an object, such as {{"P": 6}}.')
+
+
+def read_htp_config(path: Path) -> HtpConfig:
+    """The config itself, or the wrapper that points at it."""
+    content, wrapper = _read_object(path), {}
+    if content.keys() & _WRAPPER_ONLY:
+        wrapper, extensions = content, content.get("backend_extensions")
+        if misplaced := sorted(wrapper.keys() & {"graphs", "devices"}):
+            raise UsageError(
+                f"{path} mixes two levels: {misplaced[0]} belongs in the file that config_file_path names, "
+                "and beside backend_extensions it is ignored."
+            )
+        if not (isinstance(extensions, dict) and isinstance(extensions.get("config_file_path"), str)):
+            found = some(map(repr, extensions)) if isinstance(extensions, dict) else "nothing"
+            raise UsageError(
+                f"backend_extensions in {path} needs shared_library_path and config_file_path, but has {found}."
+            )
+        path = locate(extensions["config_file_path"], [path.parent, Path.cwd()], f"config_file_path of {path.name},")
+        content = _read_object(path)
+    _check_content(content, path)
+    return HtpConfig(path, content, wrapper)
+
+
+def wrapper_for(library: str, config_file: str, base: dict[str, Any] | None = None) -> str:
+    """Without this around it, a backend's config is ignored in silence."""
+    extensions = {"shared_library_path": library, "config_file_path": config_file}
+    return json.dumps({**(base or {}), "backend_extensions": extensions})

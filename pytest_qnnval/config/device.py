@@ -32,7 +32,7 @@ _TRANSPORT_KEYS = {
     "adb": {"serial", "server"},
     "ssh": {"host", "port", "user", "key_file", "password", "known_hosts", "accept_new_host_key"},
 }
-_ANY_CASE = ("transport", "os", "runner", "latency", "perf_profile", "pd_session")
+_ANY_CASE = ("transport", "os", "backend", "runner", "latency", "perf_profile", "pd_session")
 
 
 class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True):
@@ -50,6 +50,9 @@ class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True):
     password: str | None = None
     known_hosts: str | None = None
     accept_new_host_key: bool = False
+    backend: Literal["htp", "cpu"] = "htp"
+    use_qmx: bool | None = None
+    graph_use_qmx: dict[str, bool] = {}
     runtime: str | None = None
     runner: str | None = None
     latency: Literal["measured", "estimated"] | None = None
@@ -134,6 +137,8 @@ def _check_values(device: DeviceConfig, where: str) -> None:
     if device.perf_profile and device.perf_profile not in PERF_PROFILES:
         hint = did_you_mean(device.perf_profile, PERF_PROFILES)
         raise UsageError(f"{where}: {device.perf_profile!r} is not a perf_profile. {hint}")
+    if device.backend != "cpu" and (device.use_qmx is not None or device.graph_use_qmx):
+        raise UsageError(f'{where}: QMX is a setting of the CPU backend, so it needs backend = "cpu".')
     for variable in device.env:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", variable):
             raise UsageError(f"{where}: {variable!r} in env is not a variable name.")

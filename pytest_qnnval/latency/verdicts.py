@@ -78,13 +78,17 @@ def judge(launches: Sequence[Series], limits: Mapping[str, float], forgiven: int
     budgets = [
         _median(launches, limits.get("median"), forgiven),
         _p99(launches, limits.get("p99"), forgiven),
-        _budget("first", limits.get("first"), _in_ms([launch.samples_us[0] for launch in launches], 0.5)),
+        judge_figures("first", [launch.samples_us[0] for launch in launches], limits.get("first")),
+        judge_figures("load", [launch.load_us for launch in launches], limits.get("load")),
     ]
-    if loads := [launch.load_us for launch in launches if launch.load_us]:
-        budgets.append(_budget("load", limits.get("load"), _in_ms(loads, 0.5)))
-    elif "load" in limits:
-        budgets.append(Budget("load", limits["load"], Verdict.NOT_JUDGED, note="the runner reports no load time"))
-    return budgets
+    return [budget for budget in budgets if budget.limit is not None or budget.observed is not None]
+
+
+def judge_figures(name: str, figures_us: Sequence[float | None], limit: float | None) -> Budget:
+    """The median of a figure that each launch gives once."""
+    if given := [figure for figure in figures_us if figure]:
+        return _budget(name, limit, _in_ms(given, 0.5))
+    return Budget(name, limit, Verdict.NOT_JUDGED, note="the runner does not report it")
 
 
 def overall(budgets: Sequence[Budget]) -> Verdict:

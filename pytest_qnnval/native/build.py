@@ -48,9 +48,9 @@ def build(request: dict[str, Any]) -> dict[str, Any]:
     with ExitStack() as stack:
         backend = Backend(stack, request["backend"], request["options"]["soc_model"])
         context = backend.new_context()
-        composer = Composer(backend, request["options"], request["expose"], request["rename"])
+        composer = Composer(backend, request["options"], request["expose"])
         graphs = {}
-        for graph in composer.compose(system, request["dlc"], context):
+        for graph in composer.compose(system, request["dlcs"], context):
             with ExitStack() as profiling:
                 profile = backend.new_profile(profiling, "basic")
                 backend.call("graphFinalize", graph.handle, profile, None)

@@ -63,18 +63,25 @@ def _permutation(op: abi.OpConfig) -> list[int] | None:
 class Composer:
     """Stands between the DLC reader and the backend in three functions of the backend's interface."""
 
-    def __init__(self, backend: Backend, options: dict[str, Any], expose: bool | list[str], rename: str | None) -> None:
+    def __init__(self, backend: Backend, options: dict[str, Any], expose: bool | list[str]) -> None:
         self._backend = backend
         self._options = htp_options(options)
         self._expose = expose if isinstance(expose, bool) else set(expose)
-        self._rename = rename
+        self._rename: str | None = None
         self._graphs: dict[int, Graph] = {}
         self._errors: list[Exception] = []
         self._callbacks: list[Any] = []
 
-    def compose(self, system: Library, path: str, context: c_void_p) -> list[Graph]:
+    def compose(self, system: Library, dlcs: list[tuple[str, str | None]], context: c_void_p) -> list[Graph]:
+        """Each DLC comes with a new name for its graph, or None."""
         if platform.system() != "Linux" or platform.machine() != "x86_64":
-            raise NativeError("the built-in compiler needs x86-64 Linux")
+            raise NativeError("composing a DLC needs x86-64 Linux")
+        for path, name in dlcs:
+            self._rename = name
+            self._compose(system, path, context)
+        return list(self._graphs.values())
+
+    def _compose(self, system: Library, path: str, context: c_void_p) -> None:
         backend = self._backend
         dlc = system.create(backend.stack, "dlcCreateFromFile", "dlcFree", None, path.encode())
         interface = _Interface()
@@ -92,7 +99,6 @@ class Composer:
         finally:
             if self._errors:
                 raise self._errors[0]
-        return list(self._graphs.values())
 
     def _intercept(self, interface: _Interface, name: str, handler: Callable[..., int], *types: Any) -> None:
         original = self._backend.function(name, *types)

@@ -56,8 +56,8 @@ def _open_binary(backend: Backend, system: Library, request: dict[str, Any]) -> 
 
 
 def _open_dlc(backend: Backend, system: Library, request: dict[str, Any]) -> tuple[c_void_p, Any, Any]:
-    composer = Composer(backend, {}, request["expose"], None)
-    graphs = composer.compose(system, request["dlc"], backend.new_context())
+    composer = Composer(backend, {}, request["expose"])
+    graphs = composer.compose(system, [(request["dlc"], None)], backend.new_context())
     backend.stack.callback(id, composer)  # the backend may still call through the composer's functions
     graph = next(g for g in graphs if g.name == request["graph"])
     backend.call("graphFinalize", graph.handle, None, None)
@@ -65,11 +65,11 @@ def _open_dlc(backend: Backend, system: Library, request: dict[str, Any]) -> tup
 
 
 def outline(request: dict[str, Any]) -> dict[str, Any]:
-    """A DLC's graphs, for a backend that has no context binaries."""
+    """The graphs of DLCs, composed but not compiled."""
     with ExitStack() as stack:
         backend = Backend(stack, request["backend"])
-        composer = Composer(backend, {}, request["expose"], None)
-        graphs = composer.compose(load_system(request["system"]), request["dlc"], backend.new_context())
+        composer = Composer(backend, {}, request["expose"])
+        graphs = composer.compose(load_system(request["system"]), request["dlcs"], backend.new_context())
         described = [
             {
                 "name": graph.name,

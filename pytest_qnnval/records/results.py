@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from ..accuracy.closeness import Distance, Thresholds
 from ..accuracy.difference import Difference
 from ..artifacts.manifest import Estimate
 from ..artifacts.tensors import TensorSpec
@@ -259,4 +260,32 @@ class Change(Result, kw_only=True, tag="change"):
         return False  # being as before does not make up for a check that was not judged
 
 
-AnyResult = Problem | Comparison | Latency | Relative | Sweep | Upgrade | Change
+class LayerDistance(msgspec.Struct, frozen=True, kw_only=True):
+    layer: str
+    pair: Pair
+    position: int
+    reference: str
+    """What the reference calls it."""
+    source: str | None
+    distance: Distance
+    """The worst over all inputs."""
+    within: bool | None
+
+
+class Closeness(Result, kw_only=True, tag="closeness"):
+    reference: str
+    thresholds: Thresholds
+    layers: list[LayerDistance] = []
+    unmapped: list[str] = []
+    entry: str | None = None
+
+
+class Delegation(Result, kw_only=True, tag="delegation"):
+    islands: int
+    max_islands: int = 1
+    delegated: int
+    nodes: int
+    on_cpu: list[tuple[str, str]] = []
+
+
+AnyResult = Problem | Comparison | Latency | Relative | Sweep | Upgrade | Change | Closeness | Delegation

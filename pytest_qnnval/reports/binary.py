@@ -2,13 +2,25 @@
 
 from collections.abc import Iterator
 
+import msgspec
+
 from ..artifacts.info import BinaryInfo
-from ..artifacts.manifest import Manifest
+from ..artifacts.manifest import Estimate, Manifest
 from ..config.socs import describe_soc_model
 
 
 def _or_unknown(value: object, template: str = "{}") -> str:
     return "unknown" if value is None else template.format(value)
+
+
+def estimate_lines(estimate: Estimate | None) -> Iterator[str]:
+    if estimate is None:
+        return
+    figures = (estimate.cycles, "{:,} cycles"), (estimate.us, "{:,} us"), (estimate.ddr_mb, "{:.4g} MB of DDR traffic")
+    yield "estimate: " + ", ".join(template.format(value) for value, template in figures if value is not None)
+    for core in estimate.traffic if len(estimate.traffic) > 1 else ():
+        sizes = list(msgspec.structs.asdict(core).items())[1:]
+        yield f"  core {core.core}: " + ", ".join(f"{name.replace('_', ' ')} {size:,} B" for name, size in sizes)
 
 
 def binary_lines(info: BinaryInfo, manifest: Manifest | None) -> Iterator[str]:
@@ -22,12 +34,6 @@ def binary_lines(info: BinaryInfo, manifest: Manifest | None) -> Iterator[str]:
         yield f"  VTCM: {_or_unknown(graph.vtcm_mb, '{} MB')}"
         yield f"  HVX threads: {_or_unknown(graph.hvx_threads)}"
         notes = manifest.graphs.get(graph.name) if manifest else None
-        if notes and (estimate := notes.estimate):
-            figures = (
-                (estimate.cycles, "{:,} cycles"),
-                (estimate.us, "{:,} us"),
-                (estimate.ddr_mb, "{:.4g} MB of DDR traffic"),
-            )
-            yield "  estimate: " + ", ".join(template.format(value) for value, template in figures if value is not None)
+        yield from (f"  {line}" for line in estimate_lines(notes.estimate if notes else None))
         yield from (f"  input {spec.name}: {spec.describe()}" for spec in graph.inputs)
         yield from (f"  output {spec.name}: {spec.describe()}" for spec in graph.outputs)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..records.results import Change, Comparison, Divergence, Latency, Result, Sweep, Upgrade
+from ..records.results import Change, Closeness, Comparison, Divergence, Latency, Result, Sweep, Upgrade
 from .plot import Plot
 
 
@@ -20,6 +20,18 @@ def _depth(title: str, divergences: Sequence[Divergence], depth: int) -> Iterato
         plot.dots(f"data{size}", "differing layer", [(x, y) for x, y, d in points if not d.origin])
         plot.dots("alarm large", "origin: its inputs match", [(x, y) for x, y, d in points if d.origin])
         yield plot
+
+
+def _closeness(title: str, result: Closeness) -> Iterator[Plot]:
+    points = {layer.layer: (layer.position, min(layer.distance.sqnr_db, 150)) for layer in reversed(result.layers)}
+    floor = [result.thresholds.min_sqnr_db] if result.thresholds.min_sqnr_db is not None else []
+    depths, values = zip(*points.values(), strict=True)
+    plot = Plot.around(title, ("layer, in graph order", depths), ("SQNR, dB (lower is worse)", [*values, *floor]), True)
+    plot.line("data", "against the reference", sorted(points.values()))
+    plot.dots("alarm large", "where the error enters", [points[result.entry]] if result.entry else [])
+    for limit in floor:
+        plot.line("limit", "threshold", [(min(depths), limit), (max(depths), limit)])
+    yield plot
 
 
 def _over_time(result: Latency) -> Iterator[Plot]:
@@ -95,6 +107,8 @@ def plots_of(result: Result) -> Iterator[Plot]:
         yield from _depth(title, result.divergences, result.layers_total or result.layers_compared)
     elif isinstance(result, Change):
         yield from _depth(title, result.divergences, 0)
+    elif isinstance(result, Closeness):
+        yield from _closeness(title, result)
     elif isinstance(result, Upgrade):
         for name, share in (("runtime", result.runtime), ("compiler", result.compiler)):
             if share is not None:

@@ -95,6 +95,8 @@ class BuiltinRunner:
                 'env, or set runner = "net-run".'
             )
         asked = {key: getattr(device, key) for key in ("perf_profile", "device_id", "pd_session")}
+        asked["use_qmx"] = device.use_qmx or any(device.graph_use_qmx.values()) or None
+        asked["a model library"] = job.program.path.suffix == ".so" or None
         asked["op_packages"] = job.program.op_packages or None
         if ignored := [key for key, value in asked.items() if value not in (None, 0, "unsigned")]:
             raise UsageError(

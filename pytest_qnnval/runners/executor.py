@@ -94,10 +94,11 @@ class Executor:
             raise InfrastructureError(f"Timing {program.label} on {self.target.config.name!r} gave {problem}.{errors}")
         return launch
 
-    def soak(self, program: Program, inputs: Sequence[Sample], seconds: float) -> None:
+    def launch(self, program: Program, inputs: Sequence[Sample], count: int, seconds: float = 0) -> Launch:
+        """For its effect or its log, with neither outputs nor timings."""
         folders: list[str] = []
         with self.target.cleaning(folders):
-            self._launch(replace(self._job(program, inputs[:BATCH_INPUTS], 1), seconds=seconds), folders)
+            return self._launch(replace(self._job(program, inputs[:BATCH_INPUTS], count), seconds=seconds), folders)
 
     def _job(self, program: Program, inputs: Sequence[Sample], count: int) -> Job:
         return Job(self.target, self.runtime, program, inputs, "", self._logs, count)

@@ -7,6 +7,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from ..artifacts.builds import Program
+from ..compile.htp_config import wrapper_for
 from ..config.device import DeviceConfig
 from ..errors import InfrastructureError, UsageError
 from ..native import child
@@ -23,11 +25,6 @@ TOOL, VIEWER = "qnn-net-run", "qnn-profile-viewer"
 _PROFILE_LOG = "out/qnn-profiling-data_0.log"
 
 
-def wrapper(library: str, config: str) -> str:
-    """Without this around it, a backend's config is ignored in silence."""
-    return json.dumps({"backend_extensions": {"shared_library_path": library, "config_file_path": config}})
-
-
 def run_time_config(device: DeviceConfig) -> dict[str, Any]:
     """The perf profile goes here because --perf_profile has been seen to do nothing on automotive guests."""
     entry = {
@@ -38,6 +35,25 @@ def run_time_config(device: DeviceConfig) -> dict[str, Any]:
         "cores": device.perf_profile and [{"core_id": 0, "perf_profile": device.perf_profile}],
     }
     return {"devices": [{key: value for key, value in entry.items() if value is not None}]}
+
+
+def cpu_config(device: DeviceConfig, program: Program) -> dict[str, Any]:
+    """The backend lets a graph's setting win over the context's. A converted model's graph goes by the model's name."""
+    config: dict[str, Any] = {} if device.use_qmx is None else {"context": [{"use_qmx": device.use_qmx}]}
+    for name in filter(device.graph_use_qmx.__contains__, (program.model or "", program.graph.name)):
+        config["graphs"] = [{"graph_name": [program.graph.name], "use_qmx": device.graph_use_qmx[name]}]
+    return config
+
+
+def _model_file(job: Job) -> Path:
+    """A model library is native code, so a board needs the one beside the host's, as the SDK's tools lay them out."""
+    path, sdk, facts = job.program.path, job.runtime.sdk, job.target.facts
+    if path.suffix != ".so" or facts.emulated:
+        return path
+    folder = target_folder(sdk, job.target.config, facts) if sdk else job.target.config.target or "aarch64-android"
+    if not (built := path.parent.parent / folder / path.name).is_file():
+        raise UsageError(f"Device {job.target.config.name!r} needs the model library built for it, at {built}.")
+    return built
 
 
 def _check_names(job: Job) -> None:
@@ -102,7 +118,7 @@ class NetRunRunner:
         inputs = dict.fromkeys((path for sample in job.inputs for path in sample.files.values()), "input.raw")
         stored_as = "context.bin" if program.info.backend == HTP_BACKEND else f"model{program.path.suffix}"
         libraries = {package.library.name: package.library for package in packages}
-        with deployed(target, job.runtime, names, {**inputs, program.path: stored_as}, libraries) as there:
+        with deployed(target, job.runtime, names, {**inputs, _model_file(job): stored_as}, libraries) as there:
             links = self._plain_paths(job, {path: there.files[path] for path in inputs})
             texts = {"inputs.txt": _input_list(job, links)}
             lists = ["inputs.txt" if graph.name == program.graph.name else "__" for graph in program.info.graphs]
@@ -112,7 +128,7 @@ class NetRunRunner:
             if config:
                 texts |= {
                     "backend.json": json.dumps(config),
-                    "wrapper.json": wrapper(there.named[extensions], "backend.json"),
+                    "wrapper.json": wrapper_for(there.named[extensions], "backend.json"),
                 }
                 command += ["--config_file", "wrapper.json"]
             if packages:
@@ -138,11 +154,17 @@ class NetRunRunner:
 
     @staticmethod
     def _backend(job: Job) -> tuple[str, str, dict[str, Any] | None]:
-        return "libQnnHtp.so", "libQnnHtpNetRunExtensions.so", run_time_config(job.target.config)
+        if job.program.info.backend == HTP_BACKEND:
+            return "libQnnHtp.so", "libQnnHtpNetRunExtensions.so", run_time_config(job.target.config)
+        return "libQnnCpu.so", "libQnnCpuNetRunExtensions.so", cpu_config(job.target.config, job.program)
 
     @staticmethod
     def _source(job: Job, there: Deployment) -> list[str]:
-        return ["--retrieve_context", there.files[job.program.path]]
+        program, path = job.program, there.files[_model_file(job)]
+        if program.info.backend == HTP_BACKEND:
+            return ["--retrieve_context", path]
+        model = [path] if program.path.suffix == ".so" else [there.named["libQnnModelDlc.so"], "--dlc_path", path]
+        return ["--model", *model, *(["--debug"] if program.exposes_all else [])]
 
     @staticmethod
     def _plain_paths(job: Job, paths: dict[Path, str]) -> dict[Path, str]:

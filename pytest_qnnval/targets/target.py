@@ -166,6 +166,10 @@ class Target:
         for connection in reversed(self._connections):
             connection.release(link_is_up)
 
+    def step_aside(self) -> None:
+        """Let go until the next step, so that waiting for a second device cannot deadlock with another test."""
+        self._let_go(link_is_up=True)
+
     def release(self) -> None:
         self._purpose = None
         self._let_go(link_is_up=True)

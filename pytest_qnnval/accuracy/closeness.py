@@ -1,0 +1,73 @@
+"""How close layers are to a reference that they need not equal, and where the error enters."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+import numpy as np
+
+from ..artifacts.manifest import Op
+from ..artifacts.quantize import in_steps
+from ..artifacts.tensors import Array, TensorSpec
+from .difference import Similarity
+
+_HARMLESS_DB = 40.0
+_LARGEST_STEPS = 1e18  # JSON has no infinity
+
+
+class Distance(msgspec.Struct, frozen=True):
+    sqnr_db: float
+    cosine: float
+    steps: float | None
+    """The largest error in the layer's own quantization steps, if it is quantized."""
+
+
+class Thresholds(msgspec.Struct, frozen=True, omit_defaults=True):
+    min_sqnr_db: float | None = None
+    min_cosine: float | None = None
+    max_steps: float | None = None
+
+    def met_by(self, found: Distance) -> bool | None:
+        """None if no threshold applies."""
+        held = [
+            *([found.sqnr_db >= self.min_sqnr_db] if self.min_sqnr_db is not None else []),
+            *([found.cosine >= self.min_cosine] if self.min_cosine is not None else []),
+            *([found.steps <= self.max_steps] if self.max_steps is not None and found.steps is not None else []),
+        ]
+        return all(held) if held else None
+
+
+def distance(spec: TensorSpec, expected: Array, observed: Array) -> Distance:
+    """Both are flat real values in the layer's layout."""
+    similarity = Similarity()
+    similarity.add(expected, observed)
+    steps = None
+    if spec.quantization:
+        errors = np.nan_to_num(in_steps(spec, np.abs(observed - expected)), nan=_LARGEST_STEPS, posinf=_LARGEST_STEPS)
+        steps = round(float(errors.max()), 2)
+    return Distance(similarity.sqnr_db, similarity.cosine, steps)
+
+
+def worst_of(found: Sequence[Distance]) -> Distance:
+    steps = [each.steps for each in found if each.steps is not None]
+    return Distance(min(each.sqnr_db for each in found), min(each.cosine for each in found), max(steps, default=None))
+
+
+def entry_point(ops: Sequence[Op], sqnr_db: Mapping[str, float], first_failing: str, floor_db: float | None) -> str:
+    """Among the first failing layer and its ancestors, the one whose SQNR lies furthest below that of its inputs.
+
+    Error grows with depth, so neither the worst layer nor the first to cross a threshold need be its source.
+    """
+    ceiling = max(_HARMLESS_DB, (floor_db or 0) + 10)
+    inherited: dict[str, float] = {}
+    drops: dict[str, float] = {}
+    for op in ops:
+        before = min((inherited.get(name, ceiling) for name in op.inputs), default=ceiling)
+        for name in op.outputs:
+            inherited[name] = min(ceiling, sqnr_db.get(name, before))
+            drops[name] = before - inherited[name]
+    lineage = {first_failing}
+    for op in reversed(ops):
+        if lineage.intersection(op.outputs):
+            lineage.update(op.inputs)
+    steepest = max((name for name in drops if name in lineage), key=drops.__getitem__, default=first_failing)
+    return steepest if drops.get(steepest, 0) > 0 else first_failing

@@ -1,0 +1,50 @@
+"""A TFLite model's inputs and outputs, which the benchmark tool needs told and does not tell."""
+
+from pathlib import Path
+from typing import Any
+
+from ..errors import UsageError
+from .builds import Program
+from .digests import file_digest
+from .info import BinaryInfo, GraphInfo
+from .tensors import Quantization, TensorSpec
+
+_NO_QNN_BACKEND = 0
+
+
+def _spec(tensor: Any, type_names: dict[int, str]) -> TensorSpec:
+    name, dtype = tensor.Name().decode(), type_names[tensor.Type()].lower().replace("bool", "bool8")
+    if dtype.rstrip("0123456789") not in ("int", "uint", "float", "bfloat", "bool"):
+        raise UsageError(f"The tensor {name!r} has the type {dtype}, which is not supported.")
+    shape = tuple(tensor.Shape(axis) for axis in range(tensor.ShapeLength()))
+    stated = tensor.Quantization()
+    if not (stated and stated.ScaleLength() == 1 and "int" in dtype):
+        return TensorSpec(name, dtype, shape)
+    offset = -stated.ZeroPoint(0) if stated.ZeroPointLength() else 0
+    return TensorSpec(
+        name,
+        dtype.replace("uint", "ufixed").replace("int", "sfixed"),
+        shape,
+        Quantization((stated.Scale(0),), (offset,)),
+    )
+
+
+def read_tflite(path: Path, name: str) -> Program:
+    try:
+        import tflite
+    except ImportError:
+        raise UsageError(f'Reading {path} needs the tflite extra: pip install ".[tflite]".') from None
+    data = path.read_bytes()
+    if data[4:8] != b"TFL3":
+        raise UsageError(f"{path} is not a TFLite model.")
+    type_names = {number: key for key, number in vars(tflite.TensorType).items() if key.isupper()}
+    try:
+        main = tflite.Model.GetRootAs(data).Subgraphs(0)
+        inputs = tuple(_spec(main.Tensors(main.Inputs(n)), type_names) for n in range(main.InputsLength()))
+        outputs = tuple(_spec(main.Tensors(main.Outputs(n)), type_names) for n in range(main.OutputsLength()))
+    except UsageError:
+        raise
+    except Exception as error:  # the reader does not validate, and fails in whatever way the bytes lead it to
+        raise UsageError(f"{path} is a truncated or damaged TFLite model ({error}).") from None
+    graph = GraphInfo(name, inputs, outputs)
+    return Program(path, file_digest(path), BinaryInfo(_NO_QNN_BACKEND, (graph,)), graph, name, model=name)

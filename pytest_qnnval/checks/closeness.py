@@ -1,0 +1,151 @@
+"""Is a binary close to a reference, layer by layer?"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ..accuracy.closeness import Distance, Thresholds, distance, entry_point, worst_of
+from ..artifacts.builds import Build, Program
+from ..artifacts.declarations import Model
+from ..artifacts.inputs import Sample
+from ..config.files import locate
+from ..config.per_device import for_device
+from ..errors import LaunchError, UsageError, Verdict, counted, some
+from ..records.results import Closeness, LayerDistance
+from ..runners.executor import pull_everything
+from .blame import blame
+from .context import Context, facts_of, setup_of
+from .outputs import baseline_program
+from .references import Reference, from_device, from_onnx, real_tensor
+
+
+def _thresholds(context: Context, written: dict[str, Any]) -> Thresholds:
+    limits = {key: for_device(value, context.target.config, key) for key, value in written.items()}
+    if all(limit is None for limit in limits.values()):
+        raise UsageError("assert_close needs a threshold: min_sqnr_db, min_cosine or max_steps.")
+    for key, limit in limits.items():
+        if limit is not None and not (isinstance(limit, int | float) and math.isfinite(limit)):
+            raise UsageError(f"{key} must be a number, not {limit!r}.")
+    return Thresholds(**limits)
+
+
+def _reference(context: Context, written: Any, build: Build, samples: Sequence[Sample]) -> Reference:
+    if isinstance(written, str) and written in context.settings.device_names:
+        return from_device(context, written, build, samples)
+    if written is None and build.binary._recipe:
+        written = build.binary._recipe.model
+    path = written.path if isinstance(written, Model) else written
+    if not str(path).lower().endswith(".onnx"):
+        devices = some(context.settings.device_names, 9)
+        raise UsageError(f"reference must be an ONNX model or a device ({devices}), not {path and str(path)!r}.")
+    return from_onnx(context, locate(path, context.folders, "reference"), build, samples)
+
+
+def _distances(
+    context: Context, program: Program, is_shipped: bool, reference: Reference, samples: Sequence[Sample]
+) -> dict[str, Distance]:
+    """A layer whose shape is not the reference's is left out, and so listed as unmapped."""
+    outputs = context.executor().outputs(program, samples, pull_everything)
+    found = {}
+    for spec in (spec for spec in program.graph.outputs if spec.name in reference.origins):
+        each = []
+        for number in range(len(samples)):
+            expected = reference.values(number, spec.name, is_shipped)
+            if expected.shape == spec.shape or expected.size == spec.size == 1:
+                each.append(
+                    distance(spec, expected.ravel(), real_tensor(spec, outputs.files[number, spec.name]).ravel())
+                )
+        if len(each) == len(samples):
+            found[spec.name] = worst_of(each)
+    for file in outputs.files.values():
+        file.unlink()
+    return found
+
+
+def check_close(context: Context, binary: Any, reference: Any, inputs: Any, limits: dict[str, Any]) -> Closeness:
+    thresholds, build = _thresholds(context, limits), context.load(binary, with_twins=True)
+    samples = context.samples(inputs, build)
+    source = _reference(context, reference, build, samples)
+    result = Closeness(
+        verdict=Verdict.PASS, summary="", reference=source.label, thresholds=thresholds, binary=facts_of(build)
+    )
+    positions = {name: position for position, name in enumerate(build.layer_order(), 1)}
+    producers = {name: op for op in build.notes.ops for name in op.outputs}
+    for program in (*build.twins, build.shipped):
+        is_shipped = program is build.shipped
+        try:
+            found = _distances(context, program, is_shipped, source, samples)
+        except LaunchError as error:
+            raise blame(error, context.executor(), lambda: baseline_program(context, build), samples) from None
+        if is_shipped and (lost := [spec.name for spec in program.graph.outputs if spec.name not in found]):
+            raise UsageError(f"{source.label} has no tensor with the name and shape of the output {some(lost)}.")
+        result.unmapped += [spec.name for spec in program.graph.outputs if spec.name not in found]
+        for name, each in found.items():
+            op = producers.get(name)
+            result.layers.append(
+                LayerDistance(
+                    layer=name,
+                    pair="outputs" if is_shipped else "layers",
+                    position=positions[name],
+                    reference=source.origins[name],
+                    source=(op.source or op.name) if op else None,
+                    distance=each,
+                    within=thresholds.met_by(each),
+                )
+            )
+    result.layers.sort(key=lambda layer: (layer.position, layer.pair == "outputs"))
+    result.setup = setup_of(context.executor(), samples)
+    _conclude(context, build, result)
+    return result
+
+
+def _figures(layer: LayerDistance) -> str:
+    found = layer.distance
+    steps = "" if found.steps is None else f", up to {found.steps:g} steps"
+    return f"SQNR {found.sqnr_db:.1f} dB, cosine {found.cosine:.5f}{steps}"
+
+
+def _conclude(context: Context, build: Build, result: Closeness) -> None:
+    judged = [layer for layer in result.layers if layer.within is not None]
+    if not judged:
+        raise UsageError(
+            f"No tensor of {build.shipped.label} is quantized, so max_steps judges nothing. Use min_sqnr_db."
+        )
+    assert result.setup
+    inner = len({layer.layer for layer in judged if layer.pair == "layers"})
+    layers = (
+        f"{inner:,} of {build.layer_count or inner + len(result.unmapped):,} layers" if build.twins else "no layers"
+    )
+    outputs = counted(sum(layer.pair == "outputs" for layer in judged), "shipped output")
+    covered = f"{layers}, {counted(result.setup.input_count, 'input')}, {outputs}"
+    lowest = min(judged, key=lambda layer: layer.distance.sqnr_db)
+    if result.unmapped:
+        result.warnings.append(
+            f"{counted(len(result.unmapped), 'layer')} could not be mapped: {some(result.unmapped, 10)}."
+        )
+    failing = [layer for layer in judged if not layer.within]
+    if not failing:
+        result.summary = f"{build.shipped.label} is close to {result.reference}: {covered}, {context.place}"
+        result.details = [f"lowest: {lowest.layer!r}, {_figures(lowest)}"]
+        return
+    by_name = {layer.layer: layer for layer in reversed(result.layers)}
+    sqnr_db = {name: layer.distance.sqnr_db for name, layer in by_name.items()}
+    entry = by_name[entry_point(build.notes.ops, sqnr_db, failing[0].layer, result.thresholds.min_sqnr_db)]
+    result.verdict, result.entry = Verdict.FAIL, entry.layer
+    node = f", node {entry.source}" if entry.source else ""
+    result.summary = (
+        f"{build.shipped.label} is not close to {result.reference}: the error enters at {entry.layer!r} "
+        f"(tensor {entry.reference}{node}), {context.place}"
+    )
+    asked = ", ".join(
+        f"{key} {value:g}"
+        for key in Thresholds.__struct_fields__
+        if (value := getattr(result.thresholds, key)) is not None
+    )
+    result.details = [
+        f"there: {_figures(entry)}; asked for: {asked}",
+        f"{counted(len(failing), 'tensor')} out of bounds, first {failing[0].layer!r} ({_figures(failing[0])})",
+        f"lowest: {lowest.layer!r}, {_figures(lowest)}",
+        f"covered: {covered}",
+        "next: check that layer's quantization range, or give it more bits",
+    ]

@@ -1,0 +1,109 @@
+"""Where reference values come from: ONNX Runtime's CPU provider, or another device."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from ..accuracy.locate import spec_differences
+from ..artifacts.builds import Build
+from ..artifacts.inputs import Sample
+from ..artifacts.manifest import SourceTensor
+from ..artifacts.onnx_files import load_onnx
+from ..artifacts.quantize import real_values
+from ..artifacts.tensors import Array, TensorSpec, converter_name, to_array, unpack
+from ..compile.conversion import WORKER, converter_versions
+from ..errors import UsageError
+from ..native import child
+from ..runners.executor import pull_everything
+from .context import Context
+
+
+@dataclass(frozen=True)
+class Reference:
+    label: str
+    origins: dict[str, str]
+    """For each layer that the reference has, what it is called there."""
+    values: Callable[[int, str, bool], Array]
+    """Real values in the layer's own layout, by input number, layer, and whether it is the shipped binary's."""
+
+
+def real_tensor(spec: TensorSpec, file: Path) -> Array:
+    return real_values(spec, unpack(spec, file.read_bytes())).reshape(spec.shape)
+
+
+def from_onnx(context: Context, path: Path, build: Build, samples: Sequence[Sample]) -> Reference:
+    converter_versions()
+    graph = load_onnx(path).graph
+    constants = {tensor.name for tensor in graph.initializer}
+    inputs = {converter_name(value.name): value.name for value in graph.input if value.name not in constants}
+    if inputs.keys() != {spec.name for spec in build.shipped.graph.inputs}:
+        raise UsageError(
+            f"{path.name} has the inputs {sorted(inputs.values())}, which are not those of {build.shipped.label}."
+        )
+    # Without a trace, only the final outputs are known, by their names.
+    sources = build.notes.sources or {converter_name(value.name): SourceTensor((value.name,)) for value in graph.output}
+    present = {*inputs.values(), *(name for node in graph.node for name in node.output)}
+    layers = {spec.name for program in (build.shipped, *build.twins) for spec in program.graph.outputs}
+    origins = {
+        layer: name
+        for layer in layers & sources.keys()
+        if (name := next((name for name in sources[layer].names if name in present), None))
+    }
+    wanted = {name: number for number, name in enumerate(dict.fromkeys(origins.values()))}
+    folder = context.scratch / secrets.token_hex(8)
+    folder.mkdir(parents=True)
+    for number, sample in enumerate(samples):
+        for place, spec in enumerate(build.shipped.graph.inputs):
+            file = sample.files[spec.name]
+            np.savez(
+                folder / f"in-{number}-{place}.npz",
+                stored=to_array(spec, file.read_bytes()),
+                real=real_tensor(spec, file),
+            )
+    request = {
+        "action": "reference",
+        "model": str(path),
+        "folder": str(folder),
+        "inputs": [inputs[spec.name] for spec in build.shipped.graph.inputs],
+        "outputs": list(wanted),
+        "count": len(samples),
+    }
+    try:
+        child.call(request, context.settings.build_timeout, WORKER)
+    except child.ChildError as error:
+        raise UsageError(f"ONNX Runtime cannot run the reference {path}: {error.with_log()}.") from None
+
+    def values(number: int, layer: str, is_shipped: bool) -> Array:
+        tensor: Array = np.load(folder / f"out-{number}-{wanted[origins[layer]]}.npy").astype(np.float64)
+        order = sources[layer].perm
+        return tensor.transpose(order) if order and len(order) == tensor.ndim else tensor
+
+    return Reference(f"{path.name} on ONNX Runtime's CPU provider", origins, values)
+
+
+def from_device(context: Context, name: str, build: Build, samples: Sequence[Sample]) -> Reference:
+    """The same model, built for the other device without P. Both come from one DLC, so names and layouts agree."""
+    if name == context.target.config.name:
+        raise UsageError(f"The reference is device {name!r} itself, which would prove nothing.")
+    recipe, binary = build.binary._recipe, build.binary
+    with context.visiting(name) as other:
+        if recipe:
+            binary = other.build(replace(recipe, p=0))
+            binary.graph = build.binary.graph
+        theirs = other.load(binary, with_twins=bool(build.twins))
+        if spec_differences(build.shipped.graph.inputs, theirs.shipped.graph.inputs):
+            raise UsageError(f"On device {name!r} the model takes other inputs, so it cannot be the reference.")
+        tensors: dict[tuple[int, str, bool], tuple[TensorSpec, Path]] = {}
+        for program in (theirs.shipped, *theirs.twins):
+            specs = {spec.name: spec for spec in program.graph.outputs}
+            for (number, layer), file in other.executor().outputs(program, samples, pull_everything).files.items():
+                tensors[number, layer, program is theirs.shipped] = (specs[layer], file)
+        label = f"{theirs.shipped.label} {other.place}"
+
+    def values(number: int, layer: str, is_shipped: bool) -> Array:
+        return real_tensor(*(tensors.get((number, layer, is_shipped)) or tensors[number, layer, not is_shipped]))
+
+    return Reference(label, {layer: layer for _, layer, _ in tensors}, values)

@@ -1,0 +1,63 @@
+"""The options of the QNN external delegate, which ignores what it does not understand."""
+
+from collections.abc import Mapping
+
+from ..errors import UsageError, did_you_mean
+
+_SWITCH = ("off", "on")
+_NUMBERED = {
+    "gpu_precision": ("as_in_graph", "float32", "float16", "hybrid"),
+    "gpu_performance_mode": ("default", "high", "normal", "low"),
+    "htp_performance_mode": (
+        "default",
+        "sustained_high_performance",
+        "burst",
+        "high_performance",
+        "power_saver",
+        "low_power_saver",
+        "high_power_saver",
+        "low_balanced",
+        "balanced",
+    ),
+    "htp_precision": ("quantized", "float16"),
+    "htp_optimization_strategy": ("inference", "prepare"),
+    "htp_perf_ctrl_strategy": ("manual", "auto"),
+    "htp_use_conv_hmx": _SWITCH,
+    "htp_use_fold_relu": _SWITCH,
+    "log_level": ("off", "error", "warn", "info", "verbose", "debug"),
+    "profiling": ("off", "basic", "per_op"),
+}
+_NAMED = {"backend_type": ("htp", "gpu"), "htp_pd_session": ("unsigned", "signed")}
+_TEXT = ("library_path", "skel_library_dir", "cache_dir", "model_token")
+_DEFAULTS = {"backend_type": "htp", "log_level": "3"}  # at a lower level, the partition line may not be printed
+
+
+def _value(key: str, written: object) -> str:
+    text = str(int(written) if isinstance(written, bool) else written).strip()
+    if key in _TEXT:
+        if not text or set(text) & set(":;"):
+            raise UsageError(f"The delegate option {key} cannot be empty or hold ':' or ';', as {text!r} does.")
+        return text
+    choices = _NAMED.get(key) or _NUMBERED[key]
+    name = text.lower().replace(" ", "_").replace("-", "_")
+    name = f"{name}d" if name.endswith("balance") else name  # the vendor spells these both ways
+    if name in choices:
+        return name if key in _NAMED else str(choices.index(name))
+    if key in _NUMBERED and text in map(str, range(len(choices))):
+        return text
+    listed = ", ".join(choices if key in _NAMED else (f"{number} or {name}" for number, name in enumerate(choices)))
+    raise UsageError(f"{text!r} is not a value of the delegate option {key}. It takes: {listed}.")
+
+
+def delegate_options(written: Mapping[str, object]) -> dict[str, str]:
+    known = [*_NAMED, *_NUMBERED, *_TEXT]
+    for key in written:
+        if key not in known:
+            raise UsageError(f"{key!r} is not an option of the QNN delegate. {did_you_mean(str(key), known)}")
+    options = {**_DEFAULTS, **{key: _value(key, value) for key, value in written.items()}}
+    other = "gpu" if options["backend_type"] == "htp" else "htp"
+    if misplaced := [key for key in options if key.startswith(other)]:
+        raise UsageError(
+            f"The delegate option {misplaced[0]} has no effect with backend_type {options['backend_type']}."
+        )
+    return options
