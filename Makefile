@@ -5,7 +5,7 @@ RIGS := .deps/rig/.complete
 # The wheels that hold SDK 2.47 to 2.50. Their x86-64 builds have the compiler and the emulator.
 OLDER_SDKS := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(addprefix .deps/sdks/,2.3.0 2.4.0 2.5.0 2.6.0))
 
-.PHONY: demo resnet test lint
+.PHONY: demo resnet test lint benchmarks
 
 demo: .venv/.runtime
 	$(BIN)/pytest examples/digits -v --qnn-device emulator --qnn-device emulator-timed
@@ -17,6 +17,9 @@ resnet: $(RESNET)
 test: .venv/.development $(OLDER_SDKS)
 	-$(MAKE) --no-print-directory --keep-going $(RESNET) $(RIGS)
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+benchmarks: $(RESNET) $(RIGS)
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: .venv/.development
 	$(BIN)/ruff check .

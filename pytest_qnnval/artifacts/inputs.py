@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,7 +62,7 @@ def _load_numpy(path: Path) -> Any:
             return loaded
         with loaded:
             return dict(loaded)
-    except (ValueError, OSError, EOFError, SyntaxError, zipfile.BadZipFile) as error:
+    except Exception as error:  # a damaged file fails in NumPy, the tokenizer, zipfile or zlib
         if re.search("pickle|Python objects", str(error)):
             raise UsageError(
                 f"{path} holds pickled data or is no NumPy file, and is not loaded. Save plain arrays."

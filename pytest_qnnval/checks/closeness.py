@@ -8,6 +8,7 @@ from ..accuracy.closeness import Distance, Thresholds, distance, entry_point, wo
 from ..artifacts.builds import Build, Program
 from ..artifacts.declarations import Model
 from ..artifacts.inputs import Sample
+from ..artifacts.tensors import TensorSpec
 from ..config.files import locate
 from ..config.per_device import for_device
 from ..errors import LaunchError, UsageError, Verdict, counted, some
@@ -41,19 +42,30 @@ def _reference(context: Context, written: Any, build: Build, samples: Sequence[S
     return from_onnx(context, locate(path, context.folders, "reference"), build, samples)
 
 
+def _before_dequantizing(build: Build) -> dict[str, TensorSpec]:
+    """A float tensor that only dequantizes a layer has that layer's steps."""
+    specs = {spec.name: spec for twin in build.twins for spec in twin.graph.outputs}
+    dequantizing = (op for op in build.notes.ops if op.type == "Dequantize" and op.inputs and op.inputs[0] in specs)
+    return {op.outputs[0]: specs[op.inputs[0]] for op in dequantizing}
+
+
 def _distances(
-    context: Context, program: Program, is_shipped: bool, reference: Reference, samples: Sequence[Sample]
+    context: Context, build: Build, program: Program, reference: Reference, samples: Sequence[Sample]
 ) -> dict[str, Distance]:
     """A layer whose shape is not the reference's is left out, and so listed as unmapped."""
     outputs = context.executor().outputs(program, samples, pull_everything)
-    found = {}
+    found, is_shipped, stepped = {}, program is build.shipped, _before_dequantizing(build)
     for spec in (spec for spec in program.graph.outputs if spec.name in reference.origins):
         each = []
         for number in range(len(samples)):
             expected = reference.values(number, spec.name, is_shipped)
             if expected.shape == spec.shape or expected.size == spec.size == 1:
                 each.append(
-                    distance(spec, expected.ravel(), real_tensor(spec, outputs.files[number, spec.name]).ravel())
+                    distance(
+                        stepped.get(spec.name, spec),
+                        expected.ravel(),
+                        real_tensor(spec, outputs.files[number, spec.name]).ravel(),
+                    )
                 )
         if len(each) == len(samples):
             found[spec.name] = worst_of(each)
@@ -74,7 +86,7 @@ def check_close(context: Context, binary: Any, reference: Any, inputs: Any, limi
     for program in (*build.twins, build.shipped):
         is_shipped = program is build.shipped
         try:
-            found = _distances(context, program, is_shipped, source, samples)
+            found = _distances(context, build, program, source, samples)
         except LaunchError as error:
             raise blame(error, context.executor(), lambda: baseline_program(context, build), samples) from None
         if is_shipped and (lost := [spec.name for spec in program.graph.outputs if spec.name not in found]):
@@ -107,9 +119,9 @@ def _figures(layer: LayerDistance) -> str:
 
 def _conclude(context: Context, build: Build, result: Closeness) -> None:
     judged = [layer for layer in result.layers if layer.within is not None]
-    if not judged:
+    if unjudged := [layer.layer for layer in result.layers if layer.pair == "outputs" and layer.within is None]:
         raise UsageError(
-            f"No tensor of {build.shipped.label} is quantized, so max_steps judges nothing. Use min_sqnr_db."
+            f"The output {some(unjudged)} is not quantized, so max_steps judges nothing there. Add min_sqnr_db."
         )
     assert result.setup
     inner = len({layer.layer for layer in judged if layer.pair == "layers"})

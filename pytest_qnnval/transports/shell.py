@@ -2,13 +2,14 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from ..errors import InfrastructureError, LinkError, UsageError
 from .protocol import Channel, Transport
 
 _LONGEST_COMMAND = 3000  # old adb daemons stop at about 4 KB, Dropbear at 9 KB
+_MARKER = "qnnval-output:"
 QUICK_SECONDS = 30.0
 
 
@@ -38,6 +39,17 @@ class Reply:
         return " ".join(self.stderr.decode("utf-8", "replace").split())[:300] or f"exit status {self.status}"
 
 
+def _after_marker(channel: Channel) -> Iterator[bytes]:
+    """A command's own output, without what a daemon or a login script printed before it."""
+    marker, chatter = _MARKER.encode(), b""
+    while marker not in chatter and (data := channel.receive()):
+        chatter = chatter[-len(marker) :] + data
+    if first := chatter.partition(marker)[2]:
+        yield first
+    if marker in chatter:
+        yield from iter(channel.receive, b"")
+
+
 class Command:
     """A command that runs in threads of its own, so that no call into a transport can outlast a deadline."""
 
@@ -60,7 +72,7 @@ class Command:
             if self._aborted:
                 channel.abort()
             threading.Thread(target=self._feed, args=(channel, feed), daemon=True).start()
-            while data := channel.receive():
+            for data in _after_marker(channel):
                 (sink or chunks.append)(data)
             status, stderr = channel.finish()
             self._reply = Reply(status, b"".join(chunks), stderr)
@@ -119,7 +131,7 @@ class Shell:
             # In braces, a script that is cut short on the way is a syntax error and not a shorter `rm`.
             command, feed = "sh -s", [f"{{\n{script}\n}} </dev/null\n".encode(errors="surrogateescape")]
         # Without the last word, SSH reports a crash and a lost connection alike.
-        return Command(self.transport, f"{command}; exit $?", feed or (), sink)
+        return Command(self.transport, f"printf %s {_MARKER}; {command}; exit $?", feed or (), sink)
 
     def run(self, script: str, timeout: float | None = None) -> Reply:
         return self.start(script).wait(timeout or self.quick_timeout)

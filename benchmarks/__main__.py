@@ -1,0 +1,10 @@
+"""python -m benchmarks [NAME...]: the speed benchmarks, or those that are named."""
+
+import importlib
+import sys
+
+SPEED = ("startup", "folders", "scaling", "transfer", "sweep")
+
+for name in sys.argv[1:] or SPEED:
+    print(f"== {name}", flush=True)
+    importlib.import_module(f"benchmarks.{name}").main()
