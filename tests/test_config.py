@@ -70,6 +70,7 @@ def test_a_variable_is_needed_only_when_its_device_is_selected(monkeypatch):
         ),
         ('sdk = "C:\\qairt\\2.47"', "single quotes"),
         ("default = 'a'".encode("utf-16"), "save it as UTF-8"),
+        ("\n", "is empty"),
         ("p_points = [0]", "no non-zero P"),
     ],
 )

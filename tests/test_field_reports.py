@@ -19,6 +19,7 @@ from pytest_qnnval.accuracy.difference import measure_difference
 from pytest_qnnval.accuracy.locate import spec_differences
 from pytest_qnnval.artifacts.tensors import Quantization, TensorSpec
 from pytest_qnnval.compile.compiler import BuiltinCompiler
+from pytest_qnnval.config.sdk import Sdk
 from pytest_qnnval.errors import BuildError, CheckFailed, InfrastructureError, UsageError
 from pytest_qnnval.native.child import ChildError
 from pytest_qnnval.records.results import Divergence, Waiver
@@ -92,7 +93,7 @@ def test_equal_bytes_but_slower(bench, digits):
             else Launch(job.count, execute_us=[1500.0 if "P=" in job.program.label else 1000.0] * job.count)
         )
 
-    newest = bench("").visit.lab.settings.build_sdk().root
+    newest = Sdk.of_wheel().root
     qnn = bench(f'{TIMED}runtime = "{newest}"', plugin=Intercept(slower), sdk=older_sdk("2.47"))
     accurate = qnn.assert_bit_accurate(qnn.build(digits, p=6))
     assert accurate.binary.sdk_build < accurate.setup.runtime_build

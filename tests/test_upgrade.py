@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from pytest_qnnval import Model
+from pytest_qnnval.config.sdk import Sdk
 
 from . import models
 from .environment import DIGIT_INPUTS, DIGITS, older_sdk
@@ -50,7 +51,7 @@ def test_an_fp16_block_changes_from_the_layer_whose_bytes_first_differ(qnnval, b
         return {name: array.tobytes() for name, array in tensors.items()}
 
     old = older_sdk("2.47")
-    newest = f'runtime = "{bench("").visit.lab.settings.build_sdk().root}"'
+    newest = f'runtime = "{Sdk.of_wheel().root}"'
     old_on_old, old_on_new, new_on_new = layers(old, ""), layers(old, newest), layers(None, "")
     for share, before, after in ((result.runtime, old_on_old, old_on_new), (result.compiler, old_on_new, new_on_new)):
         assert [d.layer for d in share.divergences if d.pair == "layers"] == [

@@ -47,6 +47,8 @@ class Settings:
         self.path = path.absolute() if path else folder.absolute() / FILE_NAME
         self.folder = self.path.parent
         table = read_toml(self.path) if path or self.path.exists() else {}
+        if not table and self.path.exists():
+            raise UsageError(f"{self.path} is empty. Describe a device in it, or delete it to use the emulator.")
         refuse_unknown_keys(table, _File.__struct_fields__, str(self.path))
         lazy = ("sdk", "sdks", "devices")
         table = {key: value if key in lazy else expand(value, f"{key} in {self.path}") for key, value in table.items()}

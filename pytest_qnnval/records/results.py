@@ -12,6 +12,7 @@ from ..errors import Verdict
 from ..latency.steady import Series
 from ..latency.verdicts import Budget
 
+Filled = Annotated[str, msgspec.Meta(min_length=1)]
 Pair = Literal["outputs", "layers"]
 """The shipped binaries' final outputs, or their twins' layers."""
 
@@ -43,10 +44,10 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Waiver(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    model: str
-    layers: str = "*"
+    model: Filled
+    layers: Filled = "*"
     sdk: str
-    reason: Annotated[str, msgspec.Meta(min_length=1)]
+    reason: Filled
     max_steps: Annotated[int, msgspec.Meta(ge=0)] | None = None
     max_ulps: Annotated[int, msgspec.Meta(ge=0)] | None = None
     min_sqnr_db: Annotated[float, msgspec.Meta(ge=-300, le=300)] | None = None
