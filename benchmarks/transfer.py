@@ -41,9 +41,9 @@ def compare_on(rig, kind):
         devices = table("board", transport="adb", serial=SERIAL, server="127.0.0.1:15037", soc=52)
         adb = [rig / "adb", "-s", SERIAL]
         push, shell, pull = (
-            [*adb, "push", "-q", candidate, "/tmp/"],
+            [*adb, "push", candidate, "/tmp/"],
             [*adb, "shell", "true"],
-            [*adb, "pull", "-q", RESULTS],
+            [*adb, "pull", RESULTS],
         )
     else:
         (known := rig / "known").write_text(f"[127.0.0.1]:2222 {(rig / 'openssh.pub').read_text()}")
@@ -78,7 +78,7 @@ def compare_on(rig, kind):
 
     def bare_push():
         with open_bench(work, devices) as qnn:
-            assert qnn.visit.context.target.shell.start("cat >/tmp/candidate", _chunks(candidate)).wait(60).status == 0
+            assert qnn.visit.context.target.shell.upload("/tmp/candidate", _chunks(candidate)).wait(60).status == 0
 
     ours(work / "scratch")
     contenders = {
@@ -89,8 +89,8 @@ def compare_on(rig, kind):
     }
     times = {name: median(each) for name, each in in_turns(5, **contenders, bare=bare_push).items()}
     with open_bench(work, devices) as qnn:
-        send = qnn.visit.context.target.shell.start
-        streaming = median(seconds(lambda: send("cat >/tmp/candidate", _chunks(candidate)).wait(60)) for _ in range(5))
+        send = qnn.visit.context.target.shell.upload
+        streaming = median(seconds(lambda: send("/tmp/candidate", _chunks(candidate)).wait(60)) for _ in range(5))
     before = loopback_bytes()
     ours(work / "scratch")
     hops = 2 if kind == "adbd" else 1  # to the adb server, and from there to the device

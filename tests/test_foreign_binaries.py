@@ -38,3 +38,14 @@ def test_what_an_old_binary_does_not_say_is_unknown(qnnval, emulator):
 def test_several_contexts_need_a_choice(qnnval, digits, graph):
     path = sample("context_binary/ort_multi_ctx_embed.onnx")
     assert "QNNExecutionProvider_QNN_" in qnnval("run", path, "--inputs", "random", "-o", "out", *graph).refusal()
+
+
+def test_inspect_agrees_with_the_vendors_utility(qnnval, digits):
+    theirs = json.loads(sample("sdk-tools/context_binary_utility.json").read_text())["info"]
+    (ours,) = json.loads(qnnval("inspect", sample("context_binary/litert_simple_model.bin"), "--json").out)["contexts"]
+    assert (ours["backend"], ours["sdk_build"]) == (theirs["backendId"], theirs["buildId"])
+    for side, key in (("inputs", "graphInputs"), ("outputs", "graphOutputs")):
+        stated = [tensor["info"] for tensor in theirs["graphs"][0]["info"][key]]
+        assert [(t["name"], t["id"], t["shape"]) for t in ours["graphs"][0][side]] == [
+            (t["name"], t["id"], t["dimensions"]) for t in stated
+        ]

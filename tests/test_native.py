@@ -1,6 +1,7 @@
 """The binding: its layouts, its isolation, and agreement with another client of the same library."""
 
 import ctypes
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,11 +10,14 @@ import numpy as np
 import pytest
 
 from pytest_qnnval import Binary
+from pytest_qnnval.compile.compiler import Source, compose_message
+from pytest_qnnval.config.sdk import Sdk
 from pytest_qnnval.native import abi, child
 from pytest_qnnval.native.describe import data_type
 
 from . import models
 from .environment import DIGIT_INPUTS
+from .harness import eventually
 
 ORT_RUN = """
 import sys, numpy as np, onnxruntime as ort, onnxruntime_qnn as qnn
@@ -62,3 +66,19 @@ def test_a_crash_in_a_child_is_an_error_with_its_log(tmp_path, monkeypatch):
     with pytest.raises(child.ChildError) as failure:
         child.call({}, 30, "crasher")
     assert failure.value.with_log() == "crashed with SIGSEGV (log: last words)"
+
+
+def test_a_forked_compiler_that_hangs_is_ended(digits, tmp_path):
+    os.mkfifo("never.dlc")
+    sources = (Source(tmp_path / "never.dlc"),)
+    request = {**compose_message(Sdk.of_wheel(), "libQnnHtp.so", sources), "action": "build", "expose": False}
+    with pytest.raises(child.ChildError, match="did not finish within 1 s"):
+        child.call({**request, "options": {"soc_model": 52}}, 1)
+
+    def has_no_reader():
+        try:
+            os.close(os.open("never.dlc", os.O_WRONLY | os.O_NONBLOCK))
+        except OSError:
+            return True
+
+    assert eventually(has_no_reader)

@@ -15,6 +15,7 @@ from pytest_qnnval import Model
 from pytest_qnnval.artifacts.digests import file_digest
 from pytest_qnnval.artifacts.info import BinaryInfo, GraphInfo
 from pytest_qnnval.artifacts.tensors import TensorSpec
+from pytest_qnnval.compile.estimate_text import parse_estimates
 from pytest_qnnval.config.device import DeviceConfig
 from pytest_qnnval.config.sdk import Sdk
 from pytest_qnnval.errors import CheckFailed, InfrastructureError, UsageError
@@ -232,6 +233,13 @@ def test_real_profiles(name, first_us, count, accelerator, ops):
     assert len(profile.accelerator_us) == len(re.findall(r"(?m),US,.*,Accelerator \(execute\) time$", text))
     found = (profile.execute_us[:1], len(profile.execute_us), profile.accelerator_us[:1], len(profile.op_cycles))
     assert all(want in (None, got) for want, got in zip((first_us, count, accelerator, ops), found, strict=True))
+
+
+def test_the_viewers_text_summary_passes_for_neither_samples_nor_estimates():
+    text = sample("profile_text/v2.45_context_binary_basic.txt").read_text()
+    assert parse_estimates(text) == []
+    with pytest.raises(InfrastructureError, match="no header line"):
+        parse_profile(text)
 
 
 def test_real_metadata():

@@ -9,8 +9,10 @@ from pytest_qnnval.artifacts.manifest import Estimate, Traffic
 from pytest_qnnval.config.settings import P_POINTS
 from pytest_qnnval.errors import Verdict
 from pytest_qnnval.records.results import Divergence, Point, Reading, Sweep, Waiver, WaiverUse
+from pytest_qnnval.reports.progress import Progress
 
 from .environment import unavailable
+from .harness import eventually
 from .results import binary, comparison, latency, write_record
 
 HOSTILE = "<script>document.title='pwned'</script>"
@@ -108,3 +110,11 @@ def test_markdown(qnnval, large_record):
     assert all(line.count("|") == 5 for line in table.splitlines() if line.startswith("|"))
     assert "waiver applied" in table
     assert "````text\nFAIL: differs in <script>" in details
+
+
+def test_a_step_that_goes_on_is_shown_and_a_quick_one_is_not():
+    lines = []
+    with Progress(lines.append, verbose=False, every_seconds=1) as progress:
+        progress("quick")
+        progress("slow")
+        assert eventually(lambda: lines) == ["[qnn] slow"]

@@ -1,5 +1,8 @@
 """What ONNX files hold or point at: QNN contexts in EPContext nodes, and external data."""
 
+import functools
+import importlib.util
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,13 +13,25 @@ from ..errors import UsageError
 from .digests import file_digest
 
 
+@functools.cache
+def _schema() -> Any:
+    """The onnx package's protobuf classes alone. Importing the whole package takes over a second."""
+    package = importlib.util.find_spec("onnx")
+    if not (package and package.origin):
+        raise UsageError(f"Reading ONNX files needs the onnx package. {INSTALL_HINT}.")
+    file = Path(package.origin).with_name("onnx_ml_pb2.py")
+    spec = importlib.util.spec_from_file_location("onnx.onnx_ml_pb2", file)
+    if "onnx" in sys.modules or not (file.exists() and spec and spec.loader):
+        return importlib.import_module("onnx")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
+
+
 def load_onnx(path: Path) -> Any:
+    """Without its external data."""
+    model = _schema().ModelProto()
     try:
-        import onnx
-    except ImportError:
-        raise UsageError(f"Reading {path} needs the onnx package. {INSTALL_HINT}.") from None
-    try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
+        model.ParseFromString(path.read_bytes())
     except Exception as error:  # protobuf's error class depends on its implementation
         raise UsageError(f"{path} is not a readable ONNX model: {error}.") from None
     if not model.graph.node:

@@ -84,8 +84,9 @@ def build(arguments: Namespace) -> Verdict:
         raise UsageError(f"{output} is named like a model, and will not be overwritten. Name the output OUT.bin.")
     soc = find_soc(arguments.soc) if arguments.soc else only_choice(settings, arguments).members[0].chip
     layers = False if arguments.layers is None else tuple(arguments.layers) or True
-    builder = Builder(settings, settings.build_sdk(), soc, [Path.cwd()], progress())
-    written = export(builder.build(Recipe(_model(arguments), arguments.p, arguments.o, layers)), output)
+    with progress() as tell:
+        builder = Builder(settings, settings.build_sdk(), soc, [Path.cwd()], tell)
+        written = export(builder.build(Recipe(_model(arguments), arguments.p, arguments.o, layers)), output)
     manifest = read_manifest(output)
     assert manifest
     if arguments.json:

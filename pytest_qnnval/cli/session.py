@@ -6,7 +6,7 @@ import re
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -82,14 +82,12 @@ def new_run_folder(arguments: Namespace, settings: Settings) -> Path:
 def open_lab(arguments: Namespace) -> Iterator[Lab]:
     settings = settings_of(arguments)
     keep_golden = getattr(arguments, "keep_golden", False)
-    lab = Lab(settings, _hooks(settings), new_run_folder(arguments, settings), progress(), keep_golden)
+    folder = new_run_folder(arguments, settings)
     try:
-        yield lab
+        with progress() as tell, closing(Lab(settings, _hooks(settings), folder, tell, keep_golden)) as lab:
+            yield lab
     finally:
-        try:
-            lab.close()
-        finally:
-            remove_scratch(lab.run_folder)
+        remove_scratch(folder)
 
 
 def only_choice(settings: Settings, arguments: Namespace) -> Choice:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnx.helper import tensor_dtype_to_np_dtype
 
 from ..artifacts.onnx_files import load_onnx
 from ..native.library import NativeError
@@ -88,6 +87,8 @@ def _convert(request: dict[str, Any]) -> dict[str, Any]:
 
 def _reference(request: dict[str, Any]) -> dict[str, Any]:
     """Run the model as written, with the wanted tensors as further outputs."""
+    from onnx.helper import tensor_dtype_to_np_dtype
+
     path, folder, wanted = Path(request["model"]), Path(request["folder"]), request["outputs"]
     model = load_onnx(path)
     for name in set(wanted) - {value.name for value in model.graph.output}:

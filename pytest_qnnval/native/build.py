@@ -5,11 +5,14 @@ from __future__ import annotations
 import ctypes
 from contextlib import ExitStack
 from ctypes import byref, c_uint64
-from typing import Any
 
 from .compose import Composer
 from .describe import describe_binary
 from .library import Backend, NativeError, load_system
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _ESTIMATES = {
     2006: "cycles",

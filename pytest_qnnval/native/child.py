@@ -11,6 +11,8 @@ import threading
 from pathlib import Path
 from typing import Any, Sequence
 
+from .forking import run_forked
+
 # Takes the folder or zip file that holds the `native` package, then the request and reply files.
 BOOTSTRAP = "import sys; sys.path.append(sys.argv[1]); from native.worker import main; main()"
 PACKAGE_PARENT = Path(__file__).parent.parent
@@ -89,10 +91,16 @@ def end_all() -> None:
 def call(request: dict[str, Any], timeout: float, module: str | None = None) -> dict[str, Any]:
     """Have the native worker answer a request; or `module`, which may import installed packages."""
     python = ["-P", "-m", module] if module else ["-I", "-S", "-c", BOOTSTRAP, str(PACKAGE_PARENT)]
-    with tempfile.TemporaryDirectory(prefix="qnnval-") as name:
+    with tempfile.TemporaryDirectory(prefix="qnnval-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
         (folder / "request").write_text(json.dumps({**request, "end_with_parent": True}), encoding="utf-8")
-        status, log = run_program([sys.executable, *python, "request", "reply"], timeout, folder)
+        if request.get("action") == "build" and sys.platform == "linux":
+            status = run_forked(request["backend"], folder, timeout, _running)
+            log = (folder / "log").read_text(encoding="utf-8", errors="replace") if (folder / "log").exists() else ""
+        else:
+            status, log = run_program([sys.executable, *python, "request", "reply"], timeout, folder)
+        if status is None:
+            raise ChildError(f"did not finish within {timeout:g} s", log)
         try:
             reply: dict[str, Any] = json.loads((folder / "reply").read_text(encoding="utf-8"))
         except (OSError, ValueError):

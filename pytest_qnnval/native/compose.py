@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import ctypes
-import platform
+import os
 import struct
+import sys
 from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_uint32, c_uint64, c_void_p
-from typing import Any, Callable
 
 from . import abi
 from .describe import data_type
 from .library import Backend, ConfigList, Library, NativeError, decode
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
 
 _HEADER_WORDS = abi.BACKEND_TABLE_OFFSET // 8
 _KNOWN_WORDS = _HEADER_WORDS + 71  # every release that can compose a DLC has at least 71 functions
@@ -74,7 +78,7 @@ class Composer:
 
     def compose(self, system: Library, dlcs: list[tuple[str, str | None]], context: c_void_p) -> list[Graph]:
         """Each DLC comes with a new name for its graph, or None."""
-        if platform.system() != "Linux" or platform.machine() != "x86_64":
+        if sys.platform != "linux" or os.uname().machine != "x86_64":
             raise NativeError("composing a DLC needs x86-64 Linux")
         for path, name in dlcs:
             self._rename = name

@@ -6,10 +6,13 @@ import ctypes
 import mmap
 from contextlib import ExitStack
 from ctypes import POINTER, byref, c_uint64, c_void_p
-from typing import Any
 
 from . import abi
 from .library import Library, NativeError, decode, load_system
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _KINDS = {0: "int", 1: "uint", 2: "float", 3: "sfixed", 4: "ufixed", 5: "bool"}
 _BFLOAT_16 = 0x0226

@@ -8,12 +8,15 @@ import os
 import time
 from contextlib import ExitStack
 from ctypes import byref, c_void_p
-from typing import Any
 
 from . import abi
 from .compose import Composer
 from .describe import data_type, describe_tensor, map_file, read_info
 from .library import Backend, Library, NativeError, decode, load_system
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _ACCELERATOR_TIME, _OP = 3004, 404
 

@@ -8,9 +8,12 @@ import sys
 import time
 from contextlib import ExitStack
 from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_uint32, c_uint64, c_void_p
-from typing import Any
 
 from . import abi
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
 class NativeError(Exception):

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import _thread
+import ctypes
 import json
 import os
 import sys
-import threading
-from typing import Any, Callable
+from contextlib import suppress
 
 from .build import build, identify
 from .describe import inspect
 from .execute import execute, outline
 from .library import NativeError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
 
 _ACTIONS = {action.__name__: action for action in (build, execute, identify, inspect, outline)}
 
@@ -26,7 +31,7 @@ def serve(action: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
     with open(request_path, encoding="utf-8") as file:
         request = json.load(file)
     if request.get("end_with_parent"):
-        threading.Thread(target=_end_with_parent, daemon=True).start()
+        _thread.start_new_thread(_end_with_parent, ())
     try:
         reply = action(request)
     except (NativeError, OSError) as error:
@@ -39,3 +44,19 @@ def serve(action: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
 
 def main() -> None:
     serve(lambda request: _ACTIONS[request["action"]](request))
+
+
+def fork_for_each() -> None:
+    """Load a library, then fork a worker for each folder that standard input names."""
+    with suppress(OSError):  # the worker will meet the same error, and report it
+        ctypes.CDLL(sys.argv[-1])
+    for line in iter(sys.stdin.buffer.readline, b""):
+        if not os.fork():
+            os.chdir(bytes.fromhex(line.decode()))
+            log = os.open("log", os.O_WRONLY | os.O_CREAT, 0o600)
+            os.dup2(log, 1)
+            os.dup2(log, 2)
+            sys.argv += ["request", "reply"]
+            main()
+        status = os.wait()[1]
+        print("\nstatus", -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status), flush=True)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Generator, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -135,13 +135,10 @@ class Running:
         choice = self._choices[device or next(iter(self._choices))]
         folders = [item.path.parent, self._config.rootpath, Path.cwd()]
         visit = item.stash[_VISIT] = Visit(self.lab, choice, _test_id(item), folders)
-        self._progress.restart()
-        try:
+        with self._progress, closing(visit):
             with suppress(QnnvalError):  # raised again in the call, where it fails the test instead of its setup
                 _ = visit.context
             yield Bench(visit)
-        finally:
-            visit.close()
 
     def _write(self, line: str) -> None:
         if self._terminal is not None:

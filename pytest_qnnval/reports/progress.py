@@ -1,7 +1,10 @@
 """A line now and then while something takes long."""
 
+import threading
 import time
 from collections.abc import Callable
+
+_REMINDER_SECONDS = 60
 
 
 class Progress:
@@ -10,12 +13,39 @@ class Progress:
     def __init__(self, write: Callable[[str], object], verbose: bool, every_seconds: float = 5) -> None:
         self._write = write
         self._every = 0 if verbose else every_seconds
-        self.restart()
-
-    def restart(self) -> None:
+        self._timer: threading.Timer | None = None
         self._last = time.monotonic()
 
+    def rest(self) -> None:
+        """The work has ended, or new work begins."""
+        self._last = time.monotonic()
+        if self._timer:
+            self._timer.cancel()
+
     def __call__(self, message: str) -> None:
-        if message.startswith("waiting") or time.monotonic() - self._last >= self._every:
-            self.restart()
-            self._write(f"[qnn] {message}")
+        due_in = 0 if message.startswith("waiting") else self._last + self._every - time.monotonic()
+        if due_in > 0:
+            self._later(due_in, message, message)
+        else:
+            self._show(message, message)
+
+    def _show(self, line: str, message: str) -> None:
+        self._last = time.monotonic()
+        self._write(f"[qnn] {line}")
+        self._later(_REMINDER_SECONDS, f"still at it; the last step begun: {message}", message)
+
+    def _later(self, seconds: float, line: str, message: str) -> None:
+        """One step can take half an hour, and must not do so in silence."""
+        timer = threading.Timer(seconds, self._show, (line, message))
+        timer.daemon = True
+        earlier, self._timer = self._timer, timer
+        if earlier:
+            earlier.cancel()
+        timer.start()
+
+    def __enter__(self) -> "Progress":
+        self.rest()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.rest()

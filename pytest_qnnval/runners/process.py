@@ -23,24 +23,11 @@ def run_process(
     job: Job, deployment: Deployment, command: Sequence[object], files: Mapping[str, str] | None = None
 ) -> str:
     """Run a command in the job's folder and return its log."""
-    return run_in(job.target, job.folder, deployment, command, files, job.seconds, job.program.label, job.logs)
-
-
-def run_in(
-    target: Target,
-    folder: str,
-    deployment: Deployment,
-    command: Sequence[object],
-    files: Mapping[str, str] | None,
-    extra_seconds: float,
-    what: str,
-    logs: Path,
-) -> str:
-    timeout = target.config.timeout + extra_seconds
-    ended = target.start(folder, f"{deployment.exports}\nexec {words(command)}", files).wait(timeout)
-    target.confirm_lease()  # a runner that was ended because the lease went has not crashed
+    target, timeout = job.target, job.target.config.timeout + job.seconds
+    ended = target.start(job.folder, f"{deployment.exports}\nexec {words(command)}", files).wait(timeout)
     if ended.status or ended.stopped or "Unknown Key" in ended.log or "SSR detected" in ended.log:
-        raise _explain(target, ended, timeout, what, logs)
+        target.confirm_lease()  # a runner that was ended because the lease went has not crashed
+        raise _explain(target, ended, timeout, job.program.label, job.logs)
     return ended.log
 
 

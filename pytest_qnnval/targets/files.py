@@ -31,7 +31,12 @@ def list_files(shell: Shell, facts: Facts, folder: str) -> list[RemoteFile]:
     """Every file under a folder. Both passes walk it in the same order, so names cross the link only once."""
     sizes = "stat -c %s" if "stat" in facts.tools else """sh -c 'for file; do wc -c <"$file"; done' sh"""
     hashes = f"-exec {facts.hashers[0].command} {{}} +" if facts.hashers else "-print"
-    script = f"cd {quote(folder)} 2>/dev/null || exit 0\nfind . -type f -exec {sizes} {{}} + && find . -type f {hashes}"
+    # Sent line by line as it is hashed, the listing would cost twice its size in packet headers.
+    script = (
+        f"cd {quote(folder)} 2>/dev/null || exit 0\nlisting={quote(facts.root)}/runs/listing-$$\n"
+        f'{{ find . -type f -exec {sizes} {{}} + && find . -type f {hashes}; }} >"$listing" && cat "$listing"\n'
+        'status=$?; rm -f "$listing"; exit $status'
+    )
     lines = shell.check(script, "hash the results", shell.timeout).split("\n")[:-1]
     size_lines, name_lines = lines[: len(lines) // 2], lines[len(lines) // 2 :]
     if len(size_lines) != len(name_lines) or not all(size.strip().isdecimal() for size in size_lines):

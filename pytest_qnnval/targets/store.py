@@ -146,7 +146,7 @@ class Store:
 
     def _push(self, file: _File) -> None:
         partial = quote(path := f"{self._facts.root}/runs/partial")
-        command = self._shell.start(f"rm -f {partial}; cat >{partial}", _chunks(file.source))
+        command = self._shell.upload(path, _chunks(file.source))
         reply = command.wait(self._shell.transfer_timeout(file.size))
         if reply.status or not self._verify(file, path):
             self._shell.run(f"rm -f {partial}")

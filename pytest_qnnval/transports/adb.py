@@ -4,8 +4,10 @@ adbutils' own shell calls cannot stream input, close it, or tell a lost link fro
 import contextlib
 import re
 import socket
+import stat
 import struct
 import threading
+import time
 
 import adbutils
 
@@ -13,6 +15,7 @@ from ..errors import InfrastructureError, UsageError
 
 _STDIN, _STDOUT, _STDERR, _EXIT, _CLOSE_STDIN = range(5)
 _HEADER = struct.Struct("<BI")
+_SYNC_HEADER, _SYNC_BYTES = struct.Struct("<4sI"), 1 << 16
 _DEFAULT_SERVER = ("127.0.0.1", 5037)
 
 
@@ -35,17 +38,20 @@ class AdbChannel:
             raise ConnectionError("adb closed the stream before the command had ended")
         return data
 
+    def _take_packet(self) -> bytes:
+        kind, size = _HEADER.unpack(self._read(_HEADER.size))
+        data = self._read(size)
+        if kind == _STDERR:
+            self._stderr.append(data)
+        elif kind == _EXIT:
+            self._status = data[0]
+        return data if kind == _STDOUT else b""
+
     def receive(self) -> bytes:
         try:
             while self._status is None:
-                kind, size = _HEADER.unpack(self._read(_HEADER.size))
-                data = self._read(size)
-                if kind == _STDOUT and data:
+                if data := self._take_packet():
                     return data
-                if kind == _STDERR:
-                    self._stderr.append(data)
-                elif kind == _EXIT:
-                    self._status = data[0]
         except OSError:
             self._close()
             raise
@@ -64,6 +70,31 @@ class AdbChannel:
     def abort(self) -> None:
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
+
+
+class AdbUpload(AdbChannel):
+    """A file sent through the sync service, which is quicker than a shell's input and `cat`."""
+
+    def __init__(self, connection: socket.socket, path: str) -> None:
+        super().__init__(connection)
+        request = f"{path},{stat.S_IFREG | 0o644}".encode(errors="surrogateescape")
+        connection.sendall(_SYNC_HEADER.pack(b"SEND", len(request)) + request)
+
+    def send(self, data: bytes) -> None:
+        view = memoryview(data)
+        pieces = (view[start : start + _SYNC_BYTES] for start in range(0, len(view), _SYNC_BYTES))
+        self._socket.sendall(
+            b"".join(part for piece in pieces for part in (_SYNC_HEADER.pack(b"DATA", len(piece)), piece))
+        )
+
+    def close_input(self) -> None:
+        self._socket.sendall(_SYNC_HEADER.pack(b"DONE", int(time.time())))
+
+    def _take_packet(self) -> bytes:
+        answer, size = _SYNC_HEADER.unpack(self._read(_SYNC_HEADER.size))
+        self._stderr.append(self._read(size))
+        self._status = int(answer != b"OKAY")
+        return b""
 
 
 class AdbTransport:
@@ -91,6 +122,12 @@ class AdbTransport:
                 raise ConnectionError(f"adb: {answer}")
 
     def open(self, command: str) -> AdbChannel:
+        return AdbChannel(self._service(f"shell,v2,raw:{command}"))
+
+    def open_upload(self, path: str) -> AdbUpload:
+        return AdbUpload(self._service("sync:"), path)
+
+    def _service(self, service: str) -> socket.socket:
         try:
             with self._lock:
                 if not self._is_attached:
@@ -100,7 +137,7 @@ class AdbTransport:
             with contextlib.ExitStack() as on_error:
                 on_error.enter_context(connection)
                 selection = f"host:transport:{self._serial}" if self._serial else "host:transport-any"
-                for request in (selection, f"shell,v2,raw:{command}"):
+                for request in (selection, service):
                     data = request.encode(errors="surrogateescape")
                     connection.conn.sendall(b"%04x" % len(data) + data)
                     connection.check_okay()
@@ -113,7 +150,8 @@ class AdbTransport:
             raise ConnectionError(f"adb: {error}") from None
         connection.conn.settimeout(None)
         connection.conn.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return AdbChannel(connection.conn)
+        stream: socket.socket = connection.conn
+        return stream
 
     def close(self) -> None:
         self._is_attached = False

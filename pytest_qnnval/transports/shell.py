@@ -4,6 +4,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from ..errors import InfrastructureError, LinkError, UsageError
 from .protocol import Channel, Transport
@@ -54,21 +55,21 @@ class Command:
     """A command that runs in threads of its own, so that no call into a transport can outlast a deadline."""
 
     def __init__(
-        self, transport: Transport, text: str, feed: Iterable[bytes], sink: Callable[[bytes], None] | None
+        self, connect: Callable[[], Channel], feed: Iterable[bytes], sink: Callable[[bytes], None] | None
     ) -> None:
         self.done = threading.Event()
         self._channel: Channel | None = None
         self._aborted = False
         self._reply: Reply | None = None
         self._error: Exception | None = None
-        threading.Thread(target=self._exchange, args=(transport, text, feed, sink), daemon=True).start()
+        threading.Thread(target=self._exchange, args=(connect, feed, sink), daemon=True).start()
 
     def _exchange(
-        self, transport: Transport, text: str, feed: Iterable[bytes], sink: Callable[[bytes], None] | None
+        self, connect: Callable[[], Channel], feed: Iterable[bytes], sink: Callable[[bytes], None] | None
     ) -> None:
         chunks: list[bytes] = []
         try:
-            self._channel = channel = transport.open(text)
+            self._channel = channel = connect()
             if self._aborted:
                 channel.abort()
             threading.Thread(target=self._feed, args=(channel, feed), daemon=True).start()
@@ -131,7 +132,13 @@ class Shell:
             # In braces, a script that is cut short on the way is a syntax error and not a shorter `rm`.
             command, feed = "sh -s", [f"{{\n{script}\n}} </dev/null\n".encode(errors="surrogateescape")]
         # Without the last word, SSH reports a crash and a lost connection alike.
-        return Command(self.transport, f"printf %s {_MARKER}; {command}; exit $?", feed or (), sink)
+        return Command(partial(self.transport.open, f"printf %s {_MARKER}; {command}; exit $?"), feed or (), sink)
+
+    def upload(self, path: str, feed: Iterable[bytes]) -> Command:
+        """Into a new file, so that a writer left over from a lost connection cannot reach it."""
+        if open_upload := getattr(self.transport, "open_upload", None):
+            return Command(partial(open_upload, path), feed, None)
+        return self.start(f"rm -f {quote(path)}; cat >{quote(path)}", feed)
 
     def run(self, script: str, timeout: float | None = None) -> Reply:
         return self.start(script).wait(timeout or self.quick_timeout)

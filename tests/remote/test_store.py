@@ -69,7 +69,7 @@ def test_a_disk_that_fills_during_the_push(connect, monkeypatch):
     target = connect(workdir="/small")
     with pytest.raises(InfrastructureError, match="No space left"):
         push(target, file_of(4_000_000))
-    assert list_files(target.shell, target.facts, target.facts.root) == []
+    assert target.shell.run(f"find {target.facts.root} -type f").text == ""
 
 
 def test_the_store_has_a_limit_and_removes_only_its_own(board, connect):
