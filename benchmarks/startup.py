@@ -1,4 +1,4 @@
-"""What the unused plugin adds to pytest's start, and how fast `qnnval --help` answers."""
+"""What the unused plugin adds to a pytest run, and how fast `qnnval --help` answers."""
 
 import os
 import sys
@@ -7,7 +7,23 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from statistics import median
 
+from pytest_qnnval.latency.bounds import bounds
+
 from .timing import QNNVAL, in_turns, run
+
+ROUNDS = 150
+# Forking after `import pytest` leaves out the part of the start that no plugin touches, and with it most of the noise.
+PAIRS = """
+import os, sys, time, pytest
+for number in range(int(sys.argv[1])):
+    for loaded in (0, 1) if number % 2 else (1, 0):
+        start = time.perf_counter()
+        if not os.fork():
+            os._exit(pytest.main(sys.argv[2:] + ([] if loaded else ["-pno:qnnval"])))
+        assert os.wait()[1] == 0
+        with open(f"times-{loaded}", "a") as file:
+            print(time.perf_counter() - start, file=file)
+"""
 
 
 def main():
@@ -15,12 +31,11 @@ def main():
     others = [f"-pno:{entry.name}" for entry in entry_points(group="pytest11") if entry.name != "qnnval"]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "test_it.py").write_text("def test_it(): pass")
-
-        def pytest(*options):
-            return lambda: run(sys.executable, "-m", "pytest", "-q", *others, *options, cwd=folder, env=environment)
-
-        times = in_turns(100, without=pytest("-pno:qnnval"), loaded=pytest(), help=lambda: run(QNNVAL, "--help"))
-    # The machine's noise only ever adds, and is larger than the effect, so each side's fastest tenth is compared.
-    loaded, without = (median(sorted(times[name])[:10]) for name in ("loaded", "without"))
-    print(f"the unused plugin adds {(loaded - without) * 1e3:.1f} ms to {without * 1e3:.0f} ms")
-    print(f"qnnval --help: {median(times['help']):.3f} s")
+        run(sys.executable, "-c", PAIRS, ROUNDS, "-q", *others, cwd=folder, env=environment)
+        without, loaded = ([1e3 * float(t) for t in Path(folder, f"times-{n}").read_text().split()] for n in (0, 1))
+    added = bounds([after - before for before, after in zip(without, loaded, strict=True)], 0.5)
+    print(
+        f"the unused plugin adds {added.estimate:.1f} ms ({added.lower:.1f} to {added.upper:.1f}) "
+        f"to {median(without):.0f} ms"
+    )
+    print(f"qnnval --help: {median(in_turns(20, help=lambda: run(QNNVAL, '--help', env=environment))['help']):.3f} s")
