@@ -149,6 +149,9 @@ def test_a_run_against_a_record(project):
     fewer = pytester.runpytest_subprocess("--qnn-against=kept", "--qnn-p=6")
     assert fewer.ret == 1
     fewer.stdout.fnmatch_lines(["*1 test of the old record vanished*P13*"])
+    project(SUITE.replace("    qnn.assert_bit", "    pytest.skip()\n    qnn.assert_bit"))
+    assert pytester.runpytest_subprocess("--qnn-against=kept").ret == 1
+    project(SUITE)
     models.edited_digits("digits.onnx", "/down/down.0/Conv")
     edited = pytester.runpytest_subprocess("--qnn-against=kept")
     edited.assert_outcomes(failed=2, skipped=1)

@@ -87,6 +87,8 @@ def test_the_cpu_backend_agrees_with_onnx_runtime(bench, lab, cnn):
     assert ("7 of 7 layers" in result.summary, result.setup.runtime_build[:5]) == (True, "v2.47")
     with pytest.raises(UsageError, match="CPU backend"):
         qnn.build(cnn, p=6)
+    with pytest.raises(UsageError, match="CPU backend"):
+        qnn.sweep(cnn)
 
 
 @pytest.mark.parametrize("reference", ["cpu", "other"])

@@ -44,6 +44,8 @@ def _points(context: Context, written: Any) -> list[int]:
 
 def run_sweep(context: Context, model: Model, p: Any, max_ddr_mb: Any, plan: Mapping[str, Any] | None) -> Sweep:
     points, wanted = _points(context, p), read_plan(plan)
+    if context.target.config.backend == "cpu":
+        raise UsageError("P points are a setting of the HTP compiler, and this device has the CPU backend.")
     if wanted.launches:
         raise UsageError("A sweep's rounds are fixed, so its plan cannot set launches.")
     result = Sweep(

@@ -54,7 +54,7 @@ def conclude(context: Context, baseline: Build, result: Sweep) -> None:
     for point in usable:
         point.pareto = point.p in front
     ranked = sorted((point for point in usable if point.p in costs and not point.over_limit), key=lambda x: costs[x.p])
-    accurate = sum(point.status in ("bit-accurate", "same as baseline") for point in result.points)
+    accurate = sum(point.status == "bit-accurate" for point in result.points)
     if not accurate:
         result.verdict, conclusion = Verdict.FAIL, "no P point is usable"
     elif not costs or (result.max_ddr_mb and not traffic):

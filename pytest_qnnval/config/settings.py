@@ -57,6 +57,7 @@ class Settings:
         for name, device in self._devices.items():
             check_keys(device, self._where(name))
         self._sdk_option = sdk
+        self._started_in = Path.cwd()  # tests change the working folder
         self.require_hardware = require_hardware or self._file.require_hardware
         self.p_points = tuple(sorted(set(self._file.p_points) - {0}))
         if not self.p_points:
@@ -108,7 +109,7 @@ class Settings:
         """An SDK by its name under [sdks], or by its folder."""
         if written in self._file.sdks:
             return Sdk.at(self.folder / as_path(expand(self._file.sdks[written], f"SDK {written!r} in {self.path}")))
-        path = (folder or Path.cwd()) / as_path(written)
+        path = (folder or self._started_in) / as_path(written)
         if self._file.sdks and not path.exists():
             raise UsageError(
                 f"{written!r} is no folder and no name under [sdks]. {did_you_mean(written, self._file.sdks)}"

@@ -56,6 +56,10 @@ def _keyed(entry: Entry) -> dict[tuple[str, str, int], AnyResult]:
     return keyed
 
 
+def _was_skipped(old: Entry, new: Entry) -> bool:
+    return new.verdict is Verdict.NOT_JUDGED and not _keyed(new) and bool(_keyed(old))
+
+
 class Differ:
     def __init__(self, old: Stored, new: Stored, waivers: Sequence[Waiver]) -> None:
         self._old, self._new, self._waivers = old, new, waivers
@@ -72,8 +76,8 @@ class Differ:
         """Findings about the run as a whole."""
         if reason := self._refusal():
             return [Problem(verdict=Verdict.ERROR, summary=reason)]
-        present = {(entry.test, entry.device.name) for entry in self._new.record.tests}
-        gone = [test for test, device in self._before if (test, device) not in present]
+        now = {(entry.test, entry.device.name): entry for entry in self._new.record.tests}
+        gone = [old.test for key, old in self._before.items() if key not in now or _was_skipped(old, now[key])]
         summary = f"{counted(len(gone), 'test')} of the old record vanished: {some(gone)}"
         return [Change(verdict=Verdict.FAIL, summary=summary, vanished=gone)] if gone else []
 
