@@ -11,12 +11,10 @@ from ..artifacts.inputs import Sample
 from ..artifacts.tensors import TensorSpec
 from ..config.files import locate
 from ..config.per_device import for_device
-from ..errors import LaunchError, UsageError, Verdict, counted, some
+from ..errors import UsageError, Verdict, counted, some
 from ..records.results import Closeness, LayerDistance
 from ..runners.executor import pull_everything
-from .blame import blame
 from .context import Context, facts_of, setup_of
-from .outputs import baseline_program
 from .references import Reference, from_device, from_onnx, real_tensor
 
 
@@ -85,10 +83,8 @@ def check_close(context: Context, binary: Any, reference: Any, inputs: Any, limi
     producers = {name: op for op in build.notes.ops for name in op.outputs}
     for program in (*build.twins, build.shipped):
         is_shipped = program is build.shipped
-        try:
+        with context.blaming(build, samples):
             found = _distances(context, build, program, source, samples)
-        except LaunchError as error:
-            raise blame(error, context.executor(), lambda: baseline_program(context, build), samples) from None
         if is_shipped and (lost := [spec.name for spec in program.graph.outputs if spec.name not in found]):
             raise UsageError(f"{source.label} has no tensor with the name and shape of the output {some(lost)}.")
         result.unmapped += [spec.name for spec in program.graph.outputs if spec.name not in found]

@@ -1,7 +1,7 @@
 """What a check has at hand: one test's device, SDK and folders."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,12 +16,13 @@ from ..compile.cpu import build_for_cpu, load_for_cpu
 from ..config.files import locate
 from ..config.sdk import Sdk
 from ..config.settings import Settings
-from ..errors import UsageError
+from ..errors import LaunchError, UsageError
 from ..records.results import BinaryFacts, Setup
 from ..runners.choice import choose_runner, choose_runtime, runtime_of
 from ..runners.delegate import DelegateRunner
 from ..runners.executor import Executor
 from ..targets.target import Target
+from .blame import blame
 
 
 @dataclass
@@ -108,6 +109,19 @@ class Context:
         baseline = self.build(Recipe(recipe.model, 0, recipe.o, with_twins and recipe.layers))
         baseline.graph = candidate.binary.graph
         return self.load(baseline, with_twins)
+
+    @contextmanager
+    def blaming(self, build: Build, samples: Sequence[Sample]) -> Iterator[None]:
+        """A crash or hang in the block is the model's failure if the same build without P runs."""
+
+        def baseline() -> Program | None:
+            found = self.baseline_of(build)
+            return found.shipped if found else None
+
+        try:
+            yield
+        except LaunchError as error:
+            raise blame(error, self.executor_for(build), baseline, samples) from None
 
     def samples(self, inputs: Any, *builds: Build, default: str | None = None) -> list[Sample]:
         source = next((s for s in (inputs, *(build.binary.inputs for build in builds), default) if s is not None), None)

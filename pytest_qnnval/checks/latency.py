@@ -10,15 +10,13 @@ from typing import Any
 from ..artifacts.builds import Build
 from ..artifacts.inputs import Sample
 from ..config.per_device import for_device
-from ..errors import LaunchError, QnnvalError, UsageError, Verdict
+from ..errors import QnnvalError, UsageError, Verdict
 from ..latency.plan import Plan, read_plan, require_enough_for_p99
 from ..latency.verdicts import Budget, measure_in_looks, overall
 from ..records.results import Latency
-from .blame import blame
 from .context import Context, facts_of, is_tflite, setup_of
 from .delegate_latency import measure_delegate
 from .latency_text import describe, why_no_estimate
-from .outputs import baseline_program
 from .sitting import Sitting, check_timer
 
 _ARGUMENTS = {"median": "median_ms", "p99": "p99_ms", "first": "first_ms", "load": "load_ms", "ddr": "max_ddr_mb"}
@@ -71,10 +69,8 @@ def check_latency(context: Context, binary: Any, timing: Timing) -> Latency:
     if result.source == "estimated":
         result.budgets = [_estimated(build, name, limit) for name, limit in limits.items() if name != "ddr"]
     else:
-        try:
+        with context.blaming(build, samples):
             (measure_delegate if is_tflite(binary) else _measure)(context, build, samples, plan, limits, result)
-        except LaunchError as error:
-            raise blame(error, executor, lambda: baseline_program(context, build), samples) from None
     if "ddr" in limits:
         result.budgets.append(_traffic(build, limits["ddr"]))
     result.verdict, result.setup = overall(result.budgets), setup_of(executor, samples)

@@ -6,21 +6,15 @@ from typing import Any
 
 import msgspec
 
-from ..artifacts.builds import Build, Program
+from ..artifacts.builds import Build
 from ..artifacts.manifest import manifest_of_twin
 from ..artifacts.tensors import Array, TensorSpec, file_name, to_array
 from ..config.files import write_atomically
-from ..errors import LaunchError, UsageError
+from ..errors import UsageError
 from ..runners.executor import Outputs, pull_everything
-from .blame import blame
 from .context import Context
 
 DESCRIPTION = "tensors.json"
-
-
-def baseline_program(context: Context, build: Build) -> Program | None:
-    baseline = context.baseline_of(build)
-    return baseline.shipped if baseline else None
 
 
 def _in_graph_order(build: Build) -> list[TensorSpec]:
@@ -37,10 +31,8 @@ def _run(context: Context, binary: Any, inputs: Any) -> tuple[list[TensorSpec], 
     build = context.load(binary)
     samples, executor = context.samples(inputs, build), context.executor_for(build)
     context.progress(f"running {build.shipped.label}")
-    try:
+    with context.blaming(build, samples):
         return _in_graph_order(build), executor.outputs(build.shipped, samples, pull_everything)
-    except LaunchError as error:
-        raise blame(error, executor, lambda: baseline_program(context, build), samples) from None
 
 
 def run_to_arrays(context: Context, binary: Any, inputs: Any) -> list[dict[str, Array]]:

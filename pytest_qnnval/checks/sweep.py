@@ -125,7 +125,7 @@ def _examine(
 
 def _time(context: Context, model: Model, samples: Sequence[Sample], plan: Plan, result: Sweep) -> None:
     """Timings are never resumed: they only compare within one sitting."""
-    points = {point.p: point for point in result.points if point.status in ("baseline", "bit-accurate")}
+    points = {point.p: point for point in result.points if point.is_ranked}
     programs = {p: context.load(context.builder().build(Recipe(model, p, None, False))).shipped for p in points}
     sitting = Sitting(
         context, samples, "execute", msgspec.structs.replace(plan, launches=SCREENING_ROUNDS + CONFIRMING_ROUNDS)

@@ -47,7 +47,7 @@ def _choose(result: Sweep, ranked: list[Point]) -> str:
 
 
 def conclude(context: Context, baseline: Build, result: Sweep) -> None:
-    usable = [point for point in result.points if point.status in ("baseline", "bit-accurate")]
+    usable = [point for point in result.points if point.is_ranked]
     costs = {point.p: cost for point in usable if (cost := _cost(point, result)) is not None}
     traffic = {point.p: point.estimate.ddr_mb for point in usable if point.estimate and point.estimate.ddr_mb}
     front = pareto({p: (cost, traffic[p]) for p, cost in costs.items() if p in traffic})

@@ -221,6 +221,10 @@ class Point(msgspec.Struct, kw_only=True, omit_defaults=True):
     over_limit: bool = False
     resumed: bool = False
 
+    @property
+    def is_ranked(self) -> bool:
+        return self.status in ("baseline", "bit-accurate")
+
 
 class Sweep(Result, kw_only=True, tag="sweep"):
     source: Literal["measured", "estimated"]

@@ -75,7 +75,7 @@ def _sweep(result: Sweep) -> Iterator[Plot]:
     points = [
         (estimate.ddr_mb, cost, point)
         for point in result.points
-        if (estimate := point.estimate) and estimate.ddr_mb and point.status in ("baseline", "bit-accurate")
+        if (estimate := point.estimate) and estimate.ddr_mb and point.is_ranked
         if (cost := point.median_ms if is_measured else (estimate.cycles or 0) / 1e3)
     ]
     if not points:
