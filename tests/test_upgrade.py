@@ -97,6 +97,17 @@ def test_the_same_sdk_twice_is_no_upgrade(qnnval, digits):
     assert "no upgrade to check" in upgrade(qnnval, DIGITS, DIGIT_INPUTS, "--to", older_sdk("2.47"))[0].refusal()
 
 
+def test_each_graph_and_each_set_of_inputs_is_compared(bench, digits):
+    qnn = bench(upgrade_from=Sdk.at(older_sdk("2.47")))
+    binary = qnn.build(Model([models.float_cnn("other.onnx"), DIGITS], inputs="random"), layers=False)
+    for binary.graph in ("other", "digits", "digits"):
+        qnn.run(binary)
+    for level in (0, 1):
+        qnn.run(binary, inputs={"image": np.full((8, 8), level)})
+    assert [result.binary.graph for result in qnn.visit.results] == ["other", "digits", "digits", "digits"]
+    assert len({result.setup.inputs_digest for result in qnn.visit.results}) == 4
+
+
 def test_a_whole_suite(project):
     pytester = project(
         """

@@ -31,7 +31,7 @@ class Visit:
         self._context: Context | None = None
         self._refusal: QnnvalError | None = None
         self._events: list[str] = []
-        self._revalidated: set[tuple[str, int, bool]] = set()
+        self._revalidated: dict[tuple[str, str | None, int, bool], Any] = {}
         self._deferred: list[AnyResult] = []
 
     @property
@@ -101,13 +101,13 @@ class Visit:
 
     def revalidate(self, binary: Any, inputs: Any, layers: bool) -> None:
         """In an upgrade run. A change fails the test only at its end, so that its own checks are still made."""
-        if is_tflite(binary) or (self.lab.upgrade_from and self.context.target.config.backend == "cpu"):
+        old_sdk = self.lab.upgrade_from
+        if old_sdk is None or is_tflite(binary) or self.context.target.config.backend == "cpu":
             return
-        if (old_sdk := self.lab.upgrade_from) is None or (
-            key := (str(binary), id(inputs), layers)
-        ) in self._revalidated:
+        key = (str(binary), getattr(binary, "graph", None), id(inputs), layers)
+        if key in self._revalidated:
             return
-        self._revalidated.add(key)
+        self._revalidated[key] = inputs  # kept alive, or other inputs could come to have the same id
         before = len(self.results)
         with suppress(QnnvalError):
             self.record(lambda: revalidate(self.context, old_sdk, binary, inputs, layers))

@@ -34,7 +34,11 @@ def revalidate(context: Context, old_sdk: Sdk, binary: Any, inputs: Any, layers:
     """For a binary that a test uses. One that was built elsewhere can only show the runtime's share."""
     new = context.load(binary, layers)
     recipe = new.binary._recipe
-    old = old_build(context, old_sdk, recipe if layers else replace(recipe, layers=False), None) if recipe else new
+    old = new
+    if recipe:
+        rebuilt = context.builder(old_sdk).build(recipe if layers else replace(recipe, layers=False))
+        rebuilt.graph = new.binary.graph
+        old = context.load(rebuilt, layers)
     return check_upgrade(context, old_sdk, old, new, context.samples(inputs, new, default="random"))
 
 
