@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tempfile
 from contextlib import ExitStack
 
@@ -31,6 +32,14 @@ def isolated(tmp_path, tmp_path_factory, shared_cache, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", None)
     for variable in ("QNN_SDK_ROOT", "QAIRT_SDK_ROOT", "SSH_AUTH_SOCK"):
         monkeypatch.delenv(variable, raising=False)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_is_not_ignored():
+    """A shell starts its background jobs with SIGINT ignored, and their children inherit that."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
 
 
 @pytest.fixture

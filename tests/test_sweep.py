@@ -89,6 +89,8 @@ def test_an_interrupted_sweep_resumes_and_a_finished_one_does_not(bench, digits)
     def fail_at_13(job, launch):
         if p_of(job) == 13:
             raise InfrastructureError("the lab caught fire")
+        if p_of(job) == 2:
+            raise LaunchError("it hung")
         return launch()
 
     devices = '[devices.resuming]\ntransport = "local"\nsoc = 52'
@@ -97,6 +99,6 @@ def test_an_interrupted_sweep_resumes_and_a_finished_one_does_not(bench, digits)
         first.sweep(digits, p=[2, 6, 13])
     first.visit.close()
     second = bench(devices, plugin=(spy := Intercept()))
-    assert [point.resumed for point in second.sweep(digits, p=[2, 6, 13]).points] == [False, True, True, False]
-    assert {p_of(job) for job in spy.jobs} == {0, 13}
+    assert [point.resumed for point in second.sweep(digits, p=[2, 6, 13]).points] == [False, False, True, False]
+    assert {p_of(job) for job in spy.jobs} == {0, 2, 13}
     assert not any(point.resumed for point in second.sweep(digits, p=[2]).points)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from statistics import median
 
+from .. import interrupts
 from ..artifacts.builds import Program
 from ..artifacts.inputs import Sample
 from ..errors import InfrastructureError, UsageError, did_you_mean
@@ -78,7 +79,7 @@ class Sitting:
                     f"and the plan asks for {limit:g} C."
                 )
             self._context.progress(f"cooling {name}: {hottest:g} C, until {limit:g} C")
-            time.sleep(_COOLING_POLL_SECONDS)
+            interrupts.sleep(_COOLING_POLL_SECONDS)
         raise UsageError(f"The plan has cool_to_c, but device {name!r} shows no NPU temperature.")
 
     @contextmanager

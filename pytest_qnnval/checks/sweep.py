@@ -95,7 +95,10 @@ def run_sweep(context: Context, model: Model, p: Any, max_ddr_mb: Any, plan: Map
 def _examine(
     context: Context, model: Model, p: int, baseline: Build, samples: Sequence[Sample], journal: Path
 ) -> _Finding:
-    """Each point's finding is kept until the sweep ends, so that an interrupted one resumes."""
+    """Each point's finding is kept until the sweep ends, so that an interrupted one resumes.
+
+    A point that failed to build or run is tried again: the cause may have been a deadline that has since been raised.
+    """
     is_fresh = False
 
     def examine(folder: Path) -> _Finding:
@@ -118,7 +121,10 @@ def _examine(
             point.status, point.note = "differs", comparison.summary
         return _Finding(point, comparison if comparison else None)
 
-    finding = Cache(journal).entry("points", str(p), _Finding, examine)[1]
+    def is_settled(folder: Path, kept: _Finding) -> bool:
+        return kept.point.status not in ("does not build", "does not run")
+
+    finding = Cache(journal).entry("points", str(p), _Finding, examine, is_settled)[1]
     finding.point.resumed = not is_fresh
     return finding
 

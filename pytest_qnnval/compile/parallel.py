@@ -1,11 +1,12 @@
 """Running jobs that each wait on a child process, one per core."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TypeVar
 
-from ..native import child
+from .. import interrupts
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -16,19 +17,33 @@ def cores() -> int:
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T], workers: int) -> list[R]:
-    """Results in order. After an error, what has started ends first; after an interrupt, nothing is waited for."""
-    listed = list(items)
-    if workers < 2 or len(listed) < 2:
-        return [work(item) for item in listed]
-    pool = ThreadPoolExecutor(workers)
+    """Results in order. After an error, what has started ends first; after an interrupt, it is interrupted too."""
+    pending = deque(enumerate(items))
+    if workers < 2 or len(pending) < 2:
+        return [work(item) for _, item in pending]
+    results: dict[int, R] = {}
+    errors: dict[int, BaseException] = {}
+
+    def drain() -> None:
+        with suppress(IndexError):
+            while True:
+                place, item = pending.popleft()
+                try:
+                    results[place] = work(item)
+                except BaseException as error:
+                    errors[place] = error
+                    pending.clear()
+
+    tasks = [interrupts.Task(drain) for _ in range(min(workers, len(pending)))]
     try:
-        results = list(pool.map(work, listed))
-    except Exception:
-        pool.shutdown(cancel_futures=True)
-        raise
+        for task in tasks:
+            task.start()
+        for task in tasks:
+            interrupts.wait(task.done)
     except BaseException:
-        pool.shutdown(wait=False, cancel_futures=True)
-        child.end_all()
+        pending.clear()
+        interrupts.pass_on(tasks)
         raise
-    pool.shutdown()
-    return results
+    if errors:
+        raise errors[min(errors)]
+    return [results[place] for place in sorted(results)]

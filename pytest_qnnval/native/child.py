@@ -7,18 +7,16 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 from pathlib import Path
 from typing import Any, Sequence
 
+from .. import interrupts
 from .forking import run_forked
 
 # Takes the folder or zip file that holds the `native` package, then the request and reply files.
 BOOTSTRAP = "import sys; sys.path.append(sys.argv[1]); from native.worker import main; main()"
 PACKAGE_PARENT = Path(__file__).parent.parent
 _HARMLESS = ("LIBNATIVE:", "unexpected GraphHtpSettings option 66")
-
-_running: set[subprocess.Popen[bytes]] = set()
 
 
 class ChildError(Exception):
@@ -58,34 +56,24 @@ def run_program(
             process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, cwd=cwd, env=env)
         except OSError as error:
             raise ChildError(f"could not start ({error})", "") from None
-        expired = threading.Event()
-
-        def expire() -> None:
-            expired.set()
-            process.kill()
-
-        timer = threading.Timer(timeout, expire)  # wait(timeout) would poll, and wake up to 50 ms late
-        timer.daemon = True
         with process:
-            _running.add(process)
             try:
-                timer.start()
-                process.wait()
+                in_time = interrupts.finishes(process.wait, timeout)  # wait(timeout) polls, and wakes up to 50 ms late
             finally:
-                timer.cancel()
                 process.kill()
-                _running.discard(process)
+                process.wait()
         log.seek(0)
         text = log.read().decode("utf-8", "replace")
-    if expired.is_set():
+    if not in_time:
         raise ChildError(f"did not finish within {timeout:g} s", text)
+    _raise_if_interrupt(process.returncode)
     return process.returncode, text
 
 
-def end_all() -> None:
-    """End the children of every thread, after an interrupt."""
-    for process in list(_running):
-        process.kill()
+def _raise_if_interrupt(status: int | None) -> None:
+    """A terminal sends Ctrl-C to children too, and their end must not be taken for a crash."""
+    if status == -signal.SIGINT:
+        raise KeyboardInterrupt
 
 
 def call(request: dict[str, Any], timeout: float, module: str | None = None) -> dict[str, Any]:
@@ -95,7 +83,8 @@ def call(request: dict[str, Any], timeout: float, module: str | None = None) -> 
         folder = Path(name)
         (folder / "request").write_text(json.dumps({**request, "end_with_parent": True}), encoding="utf-8")
         if request.get("action") == "build" and sys.platform == "linux":
-            status = run_forked(request["backend"], folder, timeout, _running)
+            status = run_forked(request["backend"], folder, timeout)
+            _raise_if_interrupt(status)
             log = (folder / "log").read_text(encoding="utf-8", errors="replace") if (folder / "log").exists() else ""
         else:
             status, log = run_program([sys.executable, *python, "request", "reply"], timeout, folder)

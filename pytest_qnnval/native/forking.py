@@ -9,8 +9,10 @@ import atexit
 import os
 import subprocess
 import sys
-import threading
+from contextlib import suppress
 from pathlib import Path
+
+from .. import interrupts
 
 _BOOTSTRAP = "import sys; sys.path.append(sys.argv[1]); from native.worker import fork_for_each; fork_for_each()"
 _idle: dict[str, list[subprocess.Popen[bytes]]] = {}
@@ -29,7 +31,7 @@ def _end_idle() -> None:
             _end(parents.pop())
 
 
-def run_forked(library: str, folder: Path, timeout: float, running: set[subprocess.Popen[bytes]]) -> int | None:
+def run_forked(library: str, folder: Path, timeout: float) -> int | None:
     """The status of a worker for the request in `folder`, where it leaves its log. None if it ran out of time."""
     try:
         while (parent := _idle.setdefault(library, []).pop()).poll() is not None:
@@ -39,28 +41,26 @@ def run_forked(library: str, folder: Path, timeout: float, running: set[subproce
         parent = subprocess.Popen(
             command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, cwd="/"
         )
-    assert parent.stdin
-    assert parent.stdout
-    expired, answer = threading.Event(), b""
+    statuses: list[int] = []
 
-    def expire() -> None:
-        expired.set()
-        parent.kill()
+    def exchange() -> None:
+        assert parent.stdin
+        assert parent.stdout
+        with suppress(OSError, ValueError):  # it has died or been ended, and its own status says how
+            parent.stdin.write(os.fsencode(folder).hex().encode() + b"\n")
+            for line in parent.stdout:
+                if line.startswith(b"status "):
+                    statuses.append(int(line.split()[1]))
+                    return
+        parent.wait()
 
-    timer = threading.Timer(timeout, expire)
-    timer.daemon = True
-    running.add(parent)
     try:
-        timer.start()
-        parent.stdin.write(os.fsencode(folder).hex().encode() + b"\n")
-        answer = next((line for line in parent.stdout if line.startswith(b"status ")), b"")
-    except BrokenPipeError:
-        pass  # it has died, and its status says how
-    finally:
-        timer.cancel()
-        running.discard(parent)
-        if answer:
-            _idle[library].append(parent)
-        else:
-            _end(parent)
-    return int(answer.split()[1]) if answer else None if expired.is_set() else parent.returncode
+        in_time = interrupts.finishes(exchange, timeout)
+    except BaseException:
+        _end(parent)
+        raise
+    if statuses:
+        _idle[library].append(parent)
+        return statuses[0]
+    _end(parent)
+    return parent.returncode if in_time else None

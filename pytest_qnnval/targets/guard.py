@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from .. import interrupts
 from ..transports.shell import Shell, quote
 
 LOG_LIMIT = 200_000
@@ -58,7 +59,7 @@ class Guarded:
     def wait(self, timeout: float) -> Exit:
         """A program that outlasts `timeout` is ended. If even that gets no answer, it is the link that hangs."""
         try:
-            in_time = self._command.done.wait(timeout)
+            in_time = interrupts.wait(self._command.done, timeout)
         finally:
             self.stop()
         reply = self._command.wait(self._shell.quick_timeout)

@@ -4,12 +4,12 @@ import importlib.util
 import json
 import subprocess
 import sys
-import threading
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
+from .. import interrupts
 from ..config.device import DeviceConfig
 from ..errors import InfrastructureError, UsageError
 
@@ -33,13 +33,11 @@ class Place:
         pipe = subprocess.PIPE
         keeper = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True)
         self._keeper = keeper
-        deadline = threading.Timer(_TIMEOUT, keeper.kill)
-        deadline.start()
-        try:
-            assert keeper.stdout
-            answer = json.loads(keeper.stdout.readline() or '{"error": "the coordinator did not answer"}')
-        finally:
-            deadline.cancel()
+        assert keeper.stdout
+        lines, read_line = [b""], keeper.stdout.readline
+        if not interrupts.finishes(lambda: lines.append(read_line()), _TIMEOUT):
+            keeper.kill()
+        answer = json.loads(lines[-1] or '{"error": "the coordinator did not answer"}')
         if "services" in answer:
             self._services = answer["services"]
             return None

@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Iterator
 
+from .. import interrupts
 from ..errors import InfrastructureError, LinkError
 from ..transports.shell import Shell, quote
 
@@ -98,7 +99,7 @@ class _Keeper:
         while not self.command.done.is_set() and time.monotonic() < deadline:
             if self.said("held") and self.answered >= beat:
                 return True
-            self.command.done.wait(0.002)
+            interrupts.wait(self.command.done, 0.002)
         self._beats.put(False)
         self.command.wait(0.001)
         return False

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakSet
 
+from .. import interrupts
 from ..config.device import DeviceConfig
 from ..config.files import write_atomically
 from ..errors import InfrastructureError, LinkError
@@ -115,7 +116,7 @@ class Target:
                 while self._purpose and not self._leases and (holder := self._try_leases()):
                     if time.monotonic() > deadline:
                         raise InfrastructureError(f"Device {self.config.name!r} was lost to {holder}.")
-                    time.sleep(POLL_SECONDS)
+                    interrupts.sleep(POLL_SECONDS)
                 if not self._purpose:
                     raise InfrastructureError(f"Device {self.config.name!r} is used after its test has ended.")
             return step()
@@ -139,7 +140,7 @@ class Target:
                 raise fault
             if failures < len(pauses):
                 self.note(f"{name}: {fault}; retry {failures + 1} of {len(pauses)}")
-                time.sleep(min(pauses[failures], self.config.timeout / 10))
+                interrupts.sleep(min(pauses[failures], self.config.timeout / 10))
                 failures += 1
             elif not recovered and self._connections[-1].recover(fault):
                 self.note(f"{name}: {fault}; recovered by pytest_qnn_device_recover")
@@ -187,13 +188,17 @@ class Target:
     def cleaning(self, folders: list[str]) -> Iterator[None]:
         """Remove, at the end, whatever folders the list holds by then."""
         self._folders_in_use += 1
+        timeout = self.config.timeout
         try:
             yield
+        except KeyboardInterrupt:
+            timeout = interrupts.CLEAN_UP_SECONDS
+            raise
         finally:
             self._folders_in_use -= 1
             if folders and self._leases:
                 with suppress(LinkError):  # the next holder removes what is left
-                    self.shell.run("rm -rf " + " ".join(map(quote, folders)), self.shell.timeout)
+                    self.shell.run("rm -rf " + " ".join(map(quote, folders)), timeout)
 
     def start(self, folder: str, script: str, files: Mapping[str, str] | None = None, name: str = "run") -> Guarded:
         """Write `files` into `folder`, and run `script` there under guard."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from .. import interrupts
 from ..errors import InfrastructureError, LinkError, UsageError
 from .protocol import Channel, Transport
 
@@ -104,7 +105,7 @@ class Command:
 
     def wait(self, timeout: float) -> Reply:
         try:
-            if not self.done.wait(timeout):
+            if not interrupts.wait(self.done, timeout):
                 raise LinkError(f"no answer within {timeout:.3g} s")
         except BaseException:
             threading.Thread(target=self.abort, daemon=True).start()  # on a frozen link, this can block too
