@@ -87,8 +87,8 @@ def wrap_in_ep_context(path, binary, graph, inputs, outputs):
     return path
 
 
-def transformer_block(path, tokens=128, width=256, heads=4):
-    """One pre-norm block in fp16."""
+def transformer_block(path, tokens=128, width=256, heads=4, dtype=np.float16):
+    """One pre-norm block."""
 
     def linear(source, name):
         return [
@@ -123,12 +123,12 @@ def transformer_block(path, tokens=128, width=256, heads=4):
         node("Add", ["residual", "f"], ["y"]),
     ]
     shape = [1, tokens, width]
-    constants = {f"w_{name}": weights(width, width, seed=seed, dtype=np.float16) for seed, name in enumerate("qkvohf")}
+    constants = {f"w_{name}": weights(width, width, seed=seed, dtype=dtype) for seed, name in enumerate("qkvohf")}
     constants |= {
-        "gain": 1 + weights(width, dtype=np.float16) / 8,
-        "bias": weights(width, seed=9, dtype=np.float16) / 8,
-        "scale": np.array((width / heads) ** -0.5, np.float16),
+        "gain": 1 + weights(width, dtype=dtype) / 8,
+        "bias": weights(width, seed=9, dtype=dtype) / 8,
+        "scale": np.array((width / heads) ** -0.5, dtype),
         "split": np.array([1, tokens, heads, width // heads]),
         "join": np.array(shape),
     }
-    return save(path, nodes, {"x": shape}, {"y": shape}, constants, TensorProto.FLOAT16)
+    return save(path, nodes, {"x": shape}, {"y": shape}, constants, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))

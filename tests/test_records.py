@@ -158,6 +158,14 @@ def test_a_run_against_a_record(project):
     edited.stdout.fnmatch_lines(["*tensors changed, first '_Relu_1_output_0_QuantizeLinear'", "*by at most * steps"])
 
 
+def test_a_run_against_a_record_that_compares_nothing_does_not_pass(project):
+    pytester = project("def test_runs(qnn): assert qnn.run(qnn.build(digits, layers=False))")
+    assert pytester.runpytest_subprocess("--qnn-results=kept").ret == 0
+    result = pytester.runpytest_subprocess("--qnn-against=kept")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stdout.fnmatch_lines(["*--qnn-against was given, but no test had a result*"])
+
+
 def test_a_killed_run_keeps_what_it_finished(project):
     pytester = project(SUITE + "def test_dies(qnn):\n    import os\n    os.kill(os.getpid(), 9)")
     assert pytester.runpytest_subprocess().ret == -signal.SIGKILL

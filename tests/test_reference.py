@@ -132,6 +132,21 @@ def test_the_entry_is_not_the_worst_layer_nor_the_first_to_fail():
     assert entry_point(chain, {"a": 38, "b": 22, "c": 21, "d": 19, "e": 5}, "d", 20) == "b"
 
 
+def test_each_graph_of_a_model_has_its_own_file_as_the_reference(emulator, digits):
+    binary = emulator.build(Model([digits.path, models.float_cnn("second.onnx")], inputs="random"))
+    binary.graph = "second"
+    assert emulator.assert_close(binary, min_sqnr_db=40).reference.startswith("second.onnx")
+    with pytest.raises(UsageError, match="none is called 'second'"):
+        emulator.assert_close(binary, reference=Model([digits.path, "third.onnx"]), min_sqnr_db=40)
+
+
+def test_the_first_of_several_files_does_not_stand_for_all(emulator, digits):
+    with pytest.raises(UsageError, match="one file at a time"):
+        emulator.assert_delegated(Model([digits.path, models.det_in_the_middle("det.onnx")]))
+    with pytest.raises(UsageError, match="one file at a time"):
+        emulator.run(Model(["a.tflite", "b.tflite"]), inputs="random")
+
+
 def test_islands(emulator, digits):
     assert emulator.assert_delegated(digits).islands == 1
     path = models.det_in_the_middle(Path("det.onnx"))

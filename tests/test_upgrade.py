@@ -19,7 +19,7 @@ WAIVER = '[[waiver]]\nmodel = "block"\nlayers = "*"\nsdk = "{sdk}"\nmin_sqnr_db 
 @pytest.fixture
 def block(digits):
     np.save("x.npy", np.random.default_rng(1).normal(size=(1, 128, 256)))
-    return models.transformer_block("block.onnx")
+    return models.transformer_block("block.onnx", dtype=np.float32)  # which the HTP computes in fp16
 
 
 def upgrade(qnnval, model, inputs, *options):
@@ -43,6 +43,7 @@ def test_a_quantized_cnn_is_unchanged_and_its_p_and_budget_are_checked_again(qnn
 def test_an_fp16_block_changes_from_the_layer_whose_bytes_first_differ(qnnval, bench, block):
     done, (result,) = upgrade(qnnval, block, "x.npy")
     assert done.status == 1
+    assert "changed by the runtime and the compiler" in done.out
 
     def layers(build_sdk, runtime):
         qnn = bench(f'[devices.a]\ntransport = "local"\nsoc = 52\n{runtime}', sdk=build_sdk)
@@ -54,9 +55,8 @@ def test_an_fp16_block_changes_from_the_layer_whose_bytes_first_differ(qnnval, b
     newest = f'runtime = "{Sdk.of_wheel().root}"'
     old_on_old, old_on_new, new_on_new = layers(old, ""), layers(old, newest), layers(None, "")
     for share, before, after in ((result.runtime, old_on_old, old_on_new), (result.compiler, old_on_new, new_on_new)):
-        assert [d.layer for d in share.divergences if d.pair == "layers"] == [
-            n for n in before if before[n] != after[n]
-        ]
+        changed = [name for name in before if before[name] != after[name]]
+        assert [d.layer for d in share.divergences if d.pair == "layers"] == changed
     first = next(name for name in old_on_old if old_on_old[name] != new_on_new[name])
     assert f"starting at {first!r}" in done.out
 
@@ -106,6 +106,20 @@ def test_each_graph_and_each_set_of_inputs_is_compared(bench, digits):
         qnn.run(binary, inputs={"image": np.full((8, 8), level)})
     assert [result.binary.graph for result in qnn.visit.results] == ["other", "digits", "digits", "digits"]
     assert len({result.setup.inputs_digest for result in qnn.visit.results}) == 4
+
+
+@pytest.mark.parametrize("method", ["compare", "measure", "sweep"])
+def test_methods_that_judge_nothing_themselves_are_compared_too(bench, digits, method):
+    qnn = bench(upgrade_from=Sdk.at(older_sdk("2.47")))
+    if method == "sweep":
+        qnn.sweep(digits, p=[6])
+    else:
+        getattr(qnn, method)(qnn.build(digits, p=6))
+    assert [result.verdict for result in qnn.visit.results if result.kind == "upgrade"] == ["pass"]
+
+
+def test_the_graph_option_applies_to_the_builds(qnnval, digits):
+    assert "has no graph 'digit'" in upgrade(qnnval, DIGITS, DIGIT_INPUTS, "--graph", "digit")[0].refusal()
 
 
 def test_a_whole_suite(project):

@@ -61,6 +61,13 @@ class Recipe:
     p: int
     o: int | None
     layers: bool | tuple[str, ...]
+    graph: str | None = None
+
+
+def only_file(model: Model, what: str) -> Path:
+    if len(model._paths) > 1:
+        raise UsageError(f"{what} takes one file at a time, and {model.name} has {len(model._paths)}.")
+    return model.path
 
 
 class Binary:

@@ -78,6 +78,7 @@ class Bench:
         repeats: int = 1,
     ) -> Comparison:
         """What `assert_bit_accurate` finds, without failing the test."""
+        self._visit.revalidate(candidate, inputs, layers)
         check = partial(check_bit_accuracy, self._visit.context, candidate, baseline, inputs, layers, repeats)
         return self._visit.record(check, asserted=False)
 
@@ -97,9 +98,9 @@ class Bench:
 
     def measure(self, binary: AnyBinary | Model, **arguments: Any) -> Latency:
         """What `assert_latency` finds, with the same arguments, without failing the test. Budgets are optional."""
-        return self._visit.record(
-            partial(check_latency, self._visit.context, binary, Timing(**arguments)), asserted=False
-        )
+        timing = Timing(**arguments)
+        self._visit.revalidate(binary, timing.inputs, layers=False)
+        return self._visit.record(partial(check_latency, self._visit.context, binary, timing), asserted=False)
 
     def assert_latency(
         self,
@@ -167,4 +168,6 @@ class Bench:
     ) -> Sweep:
         """Build, check and rank every valid P point, or those in `p`, without failing the test."""
         check = partial(run_sweep, self._visit.context, require_model(model), p, max_ddr_mb, plan)
-        return self._visit.record(check, asserted=False)
+        result = self._visit.record(check, asserted=False)
+        self._visit.revalidate(self.build(model), None, layers=True)
+        return result

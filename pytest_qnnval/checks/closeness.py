@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from ..accuracy.closeness import Distance, Thresholds, distance, entry_point, worst_of
@@ -28,12 +29,20 @@ def _thresholds(context: Context, written: dict[str, Any]) -> Thresholds:
     return Thresholds(**limits)
 
 
+def _file_of(model: Model, graph: str) -> Path:
+    """Each of several files becomes the graph of its own name."""
+    paths = [path for path in model._paths if path.stem == graph or len(model._paths) == 1]
+    if not paths:
+        raise UsageError(f"The reference has several files, and none is called {graph!r}. Name the one for that graph.")
+    return paths[0]
+
+
 def _reference(context: Context, written: Any, build: Build, samples: Sequence[Sample]) -> Reference:
     if isinstance(written, str) and written in context.settings.device_names:
         return from_device(context, written, build, samples)
     if written is None and build.binary._recipe:
         written = build.binary._recipe.model
-    path = written.path if isinstance(written, Model) else written
+    path = _file_of(written, build.shipped.graph.name) if isinstance(written, Model) else written
     if not str(path).lower().endswith(".onnx"):
         devices = some(context.settings.device_names, 9)
         raise UsageError(f"reference must be an ONNX model or a device ({devices}), not {path and str(path)!r}.")

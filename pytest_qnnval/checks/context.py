@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeGuard
 
 from ..artifacts.builds import Build, Loader, Program
-from ..artifacts.declarations import Binary, Model, Recipe
+from ..artifacts.declarations import Binary, Model, Recipe, only_file
 from ..artifacts.inputs import Sample, digest_of, prepare_inputs
 from ..artifacts.tflite_files import read_tflite
 from ..compile.builder import Builder
@@ -92,7 +92,7 @@ class Context:
         return self.loader.load(binary, with_twins)
 
     def _load_tflite(self, model: Model) -> Build:
-        program = read_tflite(locate(model.path, self.folders, "model"), model.name)
+        program = read_tflite(locate(only_file(model, "The delegate"), self.folders, "model"), model.name)
         runner, runtime = DelegateRunner(model.delegate_options), choose_runtime(self.target, self.settings)
         self._executors[program] = Executor(self.target, runner, runtime, self.scratch / "pulled", self.evidence)
         return Build(Binary(program.path, inputs=model.inputs), program, (), None)
@@ -106,8 +106,7 @@ class Context:
         recipe = candidate.binary._recipe
         if recipe is None or not recipe.p:
             return None
-        baseline = self.build(Recipe(recipe.model, 0, recipe.o, with_twins and recipe.layers))
-        baseline.graph = candidate.binary.graph
+        baseline = self.build(Recipe(recipe.model, 0, recipe.o, with_twins and recipe.layers, candidate.binary.graph))
         return self.load(baseline, with_twins)
 
     @contextmanager

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..artifacts.declarations import Model
+from ..artifacts.declarations import Model, only_file
 from ..artifacts.onnx_files import model_digest
 from ..compile.conversion import convert
 from ..config.files import locate
@@ -33,7 +33,7 @@ def check_delegated(context: Context, model: Model, max_islands: Any) -> Delegat
 
 
 def _of_onnx(context: Context, model: Model) -> Delegation:
-    path, settings = locate(model.path, context.folders, "model"), context.settings
+    path, settings = locate(only_file(model, "The partition check"), context.folders, "model"), context.settings
     if path.suffix.lower() != ".onnx":
         raise UsageError(f"Only ONNX and TFLite models are partitioned, and {path.name} is neither.")
     conversion = convert(path, settings.cache, settings.build_timeout)[1]

@@ -91,8 +91,7 @@ def from_device(context: Context, name: str, build: Build, samples: Sequence[Sam
     recipe, binary = build.binary._recipe, build.binary
     with context.visiting(name) as other:
         if recipe:
-            binary = other.build(replace(recipe, p=0))
-            binary.graph = build.binary.graph
+            binary = other.build(replace(recipe, p=0, graph=binary.graph))
         theirs = other.load(binary, with_twins=bool(build.twins))
         if spec_differences(build.shipped.graph.inputs, theirs.shipped.graph.inputs):
             raise UsageError(f"On device {name!r} the model takes other inputs, so it cannot be the reference.")

@@ -36,9 +36,8 @@ def revalidate(context: Context, old_sdk: Sdk, binary: Any, inputs: Any, layers:
     recipe = new.binary._recipe
     old = new
     if recipe:
-        rebuilt = context.builder(old_sdk).build(recipe if layers else replace(recipe, layers=False))
-        rebuilt.graph = new.binary.graph
-        old = context.load(rebuilt, layers)
+        same = replace(recipe, layers=layers and recipe.layers, graph=new.binary.graph)
+        old = context.load(context.builder(old_sdk).build(same), layers)
     return check_upgrade(context, old_sdk, old, new, context.samples(inputs, new, default="random"))
 
 

@@ -169,7 +169,7 @@ def upgrade(arguments: Namespace) -> Verdict:
                     f"{shipped.path} has no manifest, and a binary does not state its P. Give it with --p."
                 )
             p = manifest.options.p
-        recipe = Recipe(model, p or 0, None, layers)
+        recipe = Recipe(model, p or 0, None, layers, arguments.graph)
         old = old_build(context, old_sdk, recipe, shipped)
         with suppress(BuildError), visit.noting_errors():  # a pinned P that no longer builds is a reason to sweep
             binary = context.builder().build(recipe)

@@ -115,7 +115,9 @@ class Builder:
         twins = [Twin(twin_path(name).name, entry.sha256) for _, entry in files[1:]]
         fields = {**identity, "sha256": files[0][1].sha256, "twins": twins, "graphs": graphs}
         folder = self._assemble(msgspec.convert(fields, Manifest), name, [file for file, _ in files])
-        binary = Binary(folder / name, layers=[folder / twin.file for twin in twins], inputs=model.inputs)
+        binary = Binary(
+            folder / name, layers=[folder / twin.file for twin in twins], inputs=model.inputs, graph=recipe.graph
+        )
         binary._recipe = recipe
         return binary
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from ..artifacts.builds import Build, Loader, Program, pick_graph
-from ..artifacts.declarations import Binary, Recipe
+from ..artifacts.declarations import Binary, Recipe, only_file
 from ..artifacts.digests import file_digest
 from ..artifacts.op_packages import read_op_packages
 from ..config.cache import key_of
@@ -23,10 +23,9 @@ from .source_map import annotate
 def build_for_cpu(builder: Builder, recipe: Recipe) -> Binary:
     if recipe.p:
         raise UsageError(f"P={recipe.p} is a setting of the HTP compiler, and this device has the CPU backend.")
-    first, *others = sources_of(recipe.model, builder.settings, builder.folders)
-    if others:
-        raise UsageError("The CPU backend runs one model file at a time.")
-    binary = Binary(first.path, inputs=recipe.model.inputs)
+    only_file(recipe.model, "The CPU backend")
+    (source,) = sources_of(recipe.model, builder.settings, builder.folders)
+    binary = Binary(source.path, inputs=recipe.model.inputs, graph=recipe.graph)
     binary._recipe = recipe
     return binary
 

@@ -9,7 +9,7 @@ import pytest
 from ..bench.lab import remove_scratch
 from ..errors import QnnvalError, Verdict, worst
 from ..records.record import Entry, Recorder
-from ..records.results import AnyResult, Problem, Upgrade
+from ..records.results import AnyResult, Change, Problem, Upgrade
 from ..records.waivers import idle_waivers
 from ..reports.markdown import write_summary
 from ..reports.terminal import summary_lines
@@ -44,7 +44,9 @@ class Recording:
         option = self._config.option
         if option.qnn_p and not self._used_p:
             return "--qnn-p was given, but no test that uses the qnn_p fixture ran"
-        checks = (check for entry in self._recorder.record.tests for check in entry.checks)
+        checks = [check for entry in self._recorder.record.tests for check in entry.checks]
+        if option.qnn_against and not any(isinstance(check, Change) for check in checks):
+            return "--qnn-against was given, but no test had a result that could be compared with that record"
         if option.qnn_upgrade_from and not any(
             isinstance(check, Upgrade) and check.total is not None for check in checks
         ):
