@@ -4,6 +4,7 @@ import signal
 import tempfile
 from contextlib import ExitStack
 
+import paramiko  # noqa: F401 - pytester forgets what a test imported, and cryptography breaks if imported twice
 import pytest
 from hypothesis import settings
 

@@ -17,6 +17,7 @@ from pytest_qnnval.records.record import find_record, read_record
 
 hookimpl = pluggy.HookimplMarker("pytest")
 TIMED = '[devices.timed]\ntransport = "local"\nsoc = "SA8650"\nlatency = "measured"\n'
+PATIENCE = 240  # seconds; only a test that is failing waits this long, however slow the machine
 QUICK = {"launches": 6, "samples": 20}
 
 
@@ -77,8 +78,8 @@ def last_record(folder):
     return read_record(find_record(folder / "qnnval-results"))
 
 
-def eventually(condition, seconds=30):
-    deadline = time.monotonic() + seconds
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
     while not (found := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.05)

@@ -86,7 +86,10 @@ def test_a_guarded_program_gives_its_status_and_log(target):
 
 
 def test_a_guarded_program_is_ended_at_its_deadline(target):
-    ended = target.start(target.new_folder(), "trap '' HUP TERM INT; echo $$; exec sleep 300").wait(1)
+    folder = target.new_folder()
+    running = target.start(folder, "trap '' HUP TERM INT; echo $$; true >begun; exec sleep 300")
+    eventually(lambda: not target.shell.run(f"[ -e {quote(folder)}/begun ]").status)
+    ended = running.wait(0.2)
     assert ended.stopped
     eventually(lambda: target.shell.run(f"kill -0 {int(ended.log)}").status)
 

@@ -14,7 +14,7 @@ import pytest
 from pytest_qnnval.errors import InfrastructureError
 from pytest_qnnval.targets import lease
 
-from ..harness import QUICK, Intercept, eventually, last_record
+from ..harness import PATIENCE, QUICK, Intercept, eventually, last_record
 from ..standin.sdk import net_run_keys
 
 JOURNALLED = """
@@ -34,6 +34,11 @@ def journal():
     return sorted((float(start), float(end), name) for name, start, end in rows)
 
 
+def has_a_runner(board):
+    """In the shell that only writes the runner's script, the same words are quoted."""
+    return any("--retrieve_context /" in line for line in board.leftovers())
+
+
 @contextmanager
 def started(*command):
     with subprocess.Popen([sys.executable, "-m", *map(str, command)], stdout=subprocess.PIPE, text=True) as process:
@@ -47,9 +52,9 @@ def test_four_workers_and_a_second_pytest_never_overlap(board, project):
     devices = board.table("a") + board.table("b", workdir="/tmp/elsewhere")
     pytester = project(JOURNALLED.format(turns=8, seconds=0.15), devices)
     with started("pytest", "-n", "4", "--qnn-device=a") as workers:
-        eventually(Path("journal").exists, 90)
+        eventually(Path("journal").exists)
         pytester.runpytest_subprocess("--qnn-device=b", "--qnn-results=second").assert_outcomes(passed=8)
-        assert workers.wait(120) == 0
+        assert workers.wait(PATIENCE) == 0
     assert len(journal()) == 16
     assert all(earlier[1] <= later[0] for earlier, later in pairwise(journal()))
     assert len(last_record(pytester.path).tests) == 8
@@ -85,9 +90,9 @@ def test_an_ended_holder_leaves_no_runner_and_no_lease(boards, project, standin_
     board = boards(kind)
     pytester = project(HANGS, board.table(env={"STANDIN_FAULT": "hang"}, **net_run_keys(standin_sdk)))
     with started("pytest") as holder:
-        eventually(lambda: any("--retrieve_context" in line for line in board.leftovers()), 90)
+        eventually(lambda: has_a_runner(board))
         holder.send_signal(how)
-        assert holder.wait(30) == (-how if how == signal.SIGKILL else pytest.ExitCode.INTERRUPTED)
+        assert holder.wait(PATIENCE) == (-how if how == signal.SIGKILL else pytest.ExitCode.INTERRUPTED)
     eventually(lambda: not board.leftovers() and not board.lease_files)
     assert not last_record(pytester.path).complete
 
@@ -97,10 +102,10 @@ def test_a_silent_holder_is_taken_over_and_its_runner_ends(boards, project, benc
     monkeypatch.setattr(lease, "STALE_SECONDS", 3)
     project(HANGS, board.table(env={"STANDIN_FAULT": "hang"}, **net_run_keys(standin_sdk)))
     with started("pytest") as holder:
-        eventually(lambda: any("--retrieve_context" in line for line in board.leftovers()), 90)
+        eventually(lambda: has_a_runner(board))
         holder.send_signal(signal.SIGSTOP)
         assert bench(board.table()).device.name == "board"
-        assert not any("--retrieve_context" in line for line in board.leftovers())
+        assert not has_a_runner(board)
 
 
 def test_after_a_reboot_the_lease_is_taken_again_and_the_timings_are_discarded(board, bench, digits):
@@ -153,7 +158,7 @@ def test_two_claimants_of_one_labgrid_place(boards, project, bench, monkeypatch)
             client("-p", "ride", "add-match", "lab/ride/*")
             eventually(lambda: "NetworkService" in client("resources"))
             with started("pytest", "-p", "no:labgrid"):
-                eventually(Path("held").exists, 60)
+                eventually(Path("held").exists)
                 with pytest.raises(InfrastructureError, match=r"held by .* \(labgrid place ride\)"):
                     _ = bench(devices).device
             second = bench(devices.replace("lease_timeout = 0", "lease_timeout = 60"))

@@ -92,7 +92,7 @@ def test_adb_reconnects_a_device_that_was_disconnected(boards, bench, digits):
 
 
 def test_a_frozen_daemon(board, bench, digits):
-    qnn = bench(board.table(timeout=1.5))
+    qnn = bench(board.table(timeout=3))
     binary = qnn.build(digits, p=6)
     with board.frozen(), pytest.raises(InfrastructureError, match="stayed away"):
         qnn.assert_bit_accurate(binary)
@@ -116,8 +116,8 @@ def test_a_hung_candidate_is_ended_and_is_the_models_failure(board, bench, digit
     local = bench(table("here", transport="local", soc=52))
     binary = local.build(digits, p=6, layers=False)
     env = {"STANDIN_FAULT": "hang", "STANDIN_VICTIM": file_digest(binary.path)}
-    qnn = bench(board.table(timeout=6, env=env, **net_run_keys(standin_sdk)))
-    with pytest.raises(CheckFailed, match=r"without P runs.*hung, and was ended after 6 s"):
+    qnn = bench(board.table(timeout=10, env=env, **net_run_keys(standin_sdk)))
+    with pytest.raises(CheckFailed, match=r"without P runs.*hung, and was ended after 10 s"):
         qnn.assert_bit_accurate(binary, layers=False)
     assert qnn.visit.context.target.events == []
 
