@@ -70,7 +70,13 @@ def run_sweep(context: Context, model: Model, p: Any, max_ddr_mb: Any, plan: Map
     )
     identity = key_of(device, baseline.manifest, digest_of(samples), hashes)
     journal = context.settings.cache.root / "unfinished-sweeps" / identity
-    findings = in_parallel(lambda p: _examine(context, model, p, baseline, samples, journal), points, cores())
+
+    def examine(p: int) -> _Finding:
+        # Towards the end cores fall idle, so the last points run their two pairs side by side.
+        workers = None if len(points) - points.index(p) < cores() else 1
+        return _examine(context, model, p, baseline, samples, journal, workers)
+
+    findings = in_parallel(examine, points, cores())
     result.points = [Point(p=0, status="baseline", estimate=baseline.notes.estimate), *(f.point for f in findings)]
     result.accuracy = next((finding.comparison for finding in findings if finding.comparison), None)
     result.binary, result.setup = facts_of(baseline), setup_of(executor, samples)
@@ -93,7 +99,13 @@ def run_sweep(context: Context, model: Model, p: Any, max_ddr_mb: Any, plan: Map
 
 
 def _examine(
-    context: Context, model: Model, p: int, baseline: Build, samples: Sequence[Sample], journal: Path
+    context: Context,
+    model: Model,
+    p: int,
+    baseline: Build,
+    samples: Sequence[Sample],
+    journal: Path,
+    workers: int | None,
 ) -> _Finding:
     """Each point's finding is kept until the sweep ends, so that an interrupted one resumes.
 
@@ -113,7 +125,7 @@ def _examine(
             point.status = "same as baseline"
             return _Finding(point)
         try:
-            comparison = judge_pair(context, baseline, build, samples, workers=1)
+            comparison = judge_pair(context, baseline, build, samples, workers=workers)
         except (CheckFailed, UsageError) as error:
             point.status, point.note = "does not run", str(error)
             return _Finding(point)
