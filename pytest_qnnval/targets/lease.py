@@ -47,8 +47,8 @@ for try in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15; do
   sleep 0.2 2>/dev/null || sleep 1
 done
 [ -e "$L.wanted" ] && echo wanted
-mine && rm -f "$L"
-rm -f "$L.$T".*
+rm -f "$L.$T".*  # first: whoever takes over a lease clears these, but without the lease nobody would
+! mine || rm -f "$L"
 """
 
 
