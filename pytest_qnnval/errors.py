@@ -19,6 +19,11 @@ class Verdict(StrEnum):
         return self.replace("_", " ").upper()
 
 
+def is_failure(verdict: Verdict) -> bool:
+    """Whether it fails a test. What was not judged neither passes nor fails."""
+    return verdict not in (Verdict.PASS, Verdict.NOT_JUDGED)
+
+
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     """The verdict that matters most. Nothing at all is not a pass."""
     return min(verdicts, key=list(Verdict).index, default=Verdict.NOT_JUDGED)

@@ -169,5 +169,6 @@ class Bench:
         """Build, check and rank every valid P point, or those in `p`, without failing the test."""
         check = partial(run_sweep, self._visit.context, require_model(model), p, max_ddr_mb, plan)
         result = self._visit.record(check, asserted=False)
-        self._visit.revalidate(self.build(model), None, layers=True)
+        if self._visit.lab.upgrade_from:
+            self._visit.revalidate(self.build(model), None, layers=True)
         return result

@@ -9,7 +9,7 @@ from ..artifacts.tensors import file_name
 from ..checks.context import Context, is_tflite
 from ..checks.upgrade import revalidate
 from ..config.settings import Choice
-from ..errors import CheckFailed, InfrastructureError, QnnvalError, Verdict, worst
+from ..errors import CheckFailed, InfrastructureError, QnnvalError, Verdict, is_failure, worst
 from ..records.record import DeviceFacts, Entry, verdict_of
 from ..records.results import AnyResult, Comparison, Problem
 from ..targets.preflight import check_soc
@@ -95,7 +95,7 @@ class Visit:
     def judge(self, check: Callable[[], R]) -> R:
         __tracebackhide__ = True
         result = self.record(check)
-        if result.verdict not in (Verdict.PASS, Verdict.NOT_JUDGED):
+        if is_failure(result.verdict):
             raise CheckFailed(str(result), result.verdict)
         return result
 
@@ -118,7 +118,7 @@ class Visit:
         self._deferred += results
 
     def raise_deferred(self) -> None:
-        if failed := [result for result in self._deferred if result.verdict not in (Verdict.PASS, Verdict.NOT_JUDGED)]:
+        if failed := [result for result in self._deferred if is_failure(result.verdict)]:
             verdict = worst(result.verdict for result in failed)
             raise CheckFailed(str(next(result for result in failed if result.verdict is verdict)), verdict)
 

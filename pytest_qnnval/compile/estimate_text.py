@@ -4,7 +4,7 @@ import re
 
 from ..artifacts.manifest import Estimate, Traffic
 
-_CYCLES = {"cycles": "", "cycles_lower": r" \(lower estimate\)", "cycles_upper": r" \(upper estimate\)"}
+_BOUNDS = ("", r" \(lower estimate\)", r" \(upper estimate\)")
 
 
 def _number(label: str, text: str) -> int | None:
@@ -20,6 +20,6 @@ def parse_estimates(text: str) -> list[Estimate]:
         for core in re.split(r"(?=HTP ID ?:)", block)[1:]:
             figures = (_number(name.replace("_", " "), core) or 0 for name in Traffic.__struct_fields__[1:])
             cores.append(Traffic(_number("HTP ID", core) or 0, *figures))
-        cycles = [_number(rf"Simulated \(Accelerator exec cycles{bound}\)", block) for bound in _CYCLES.values()]
-        estimates.append(Estimate(cycles[0], cycles[1], cycles[2], traffic=tuple(cores)))
+        cycles, lower, upper = (_number(rf"Simulated \(Accelerator exec cycles{bound}\)", block) for bound in _BOUNDS)
+        estimates.append(Estimate(cycles, lower, upper, traffic=tuple(cores)))
     return estimates

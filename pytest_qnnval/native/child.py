@@ -64,16 +64,16 @@ def run_program(
                 process.wait()
         log.seek(0)
         text = log.read().decode("utf-8", "replace")
-    if not in_time:
-        raise ChildError(f"did not finish within {timeout:g} s", text)
-    _raise_if_interrupt(process.returncode)
-    return process.returncode, text
+    return _own_end(process.returncode if in_time else None, timeout, text), text
 
 
-def _raise_if_interrupt(status: int | None) -> None:
-    """A terminal sends Ctrl-C to children too, and their end must not be taken for a crash."""
-    if status == -signal.SIGINT:
+def _own_end(status: int | None, timeout: float, log: str) -> int:
+    """The status of a child that ended by itself, and not by its deadline (None) or by Ctrl-C."""
+    if status is None:
+        raise ChildError(f"did not finish within {timeout:g} s", log)
+    if status == -signal.SIGINT:  # a terminal sends it to children too, and that must not be taken for a crash
         raise KeyboardInterrupt
+    return status
 
 
 def call(request: dict[str, Any], timeout: float, module: str | None = None) -> dict[str, Any]:
@@ -83,13 +83,11 @@ def call(request: dict[str, Any], timeout: float, module: str | None = None) -> 
         folder = Path(name)
         (folder / "request").write_text(json.dumps({**request, "end_with_parent": True}), encoding="utf-8")
         if request.get("action") == "build" and sys.platform == "linux":
-            status = run_forked(request["backend"], folder, timeout)
-            _raise_if_interrupt(status)
+            ended = run_forked(request["backend"], folder, timeout)
             log = (folder / "log").read_text(encoding="utf-8", errors="replace") if (folder / "log").exists() else ""
+            status = _own_end(ended, timeout, log)
         else:
             status, log = run_program([sys.executable, *python, "request", "reply"], timeout, folder)
-        if status is None:
-            raise ChildError(f"did not finish within {timeout:g} s", log)
         try:
             reply: dict[str, Any] = json.loads((folder / "reply").read_text(encoding="utf-8"))
         except (OSError, ValueError):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from ..accuracy.closeness import Distance, Thresholds
 from ..accuracy.difference import Difference
 from ..config.sdk import release_of, short_version
 from ..config.tables import convert, read_toml, refuse_unknown_keys
@@ -49,12 +50,8 @@ def _covers(waiver: Waiver, build_id: str | None) -> bool:
 def _tolerates(waiver: Waiver, found: Difference) -> bool:
     """Every limit that applies must hold, and one must apply: steps are for integers only, and ulps for floats."""
     largest = waiver.max_ulps if found.unit == "ulp" else waiver.max_steps
-    held = [
-        *([found.largest <= largest] if largest is not None else []),
-        *([found.sqnr_db >= waiver.min_sqnr_db] if waiver.min_sqnr_db is not None else []),
-        *([found.cosine >= waiver.min_cosine] if waiver.min_cosine is not None else []),
-    ]
-    return bool(held) and all(held)
+    thresholds = Thresholds(waiver.min_sqnr_db, waiver.min_cosine, max_steps=largest)
+    return bool(thresholds.met_by(Distance(found.sqnr_db, found.cosine, steps=found.largest)))
 
 
 def apply_waivers(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jinja2
 
-from ..errors import Verdict
+from ..errors import Verdict, is_failure
 from ..records.record import Entry, Record
 from ..records.results import Result, Sweep
 from . import plot
@@ -81,7 +81,7 @@ def render_html(record: Record) -> str:
         columns={entry.device.name: entry.device for entry in record.tests},
         devices=list({entry.device: None for entry in record.tests if entry.device.member}),
         waivers=list(dict.fromkeys(use for check in (*checks, *record.findings) for use in check.waivers)),
-        first_failure=next((e for e in record.tests if e.verdict not in (Verdict.PASS, Verdict.NOT_JUDGED)), None),
+        first_failure=next((e for e in record.tests if is_failure(e.verdict)), None),
         plots_of=plots_of,
         provenance=_provenance,
         frame=plot,

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from ..config.files import write_atomically
-from ..errors import Verdict
+from ..errors import is_failure
 from ..records.record import Record
 from .terminal import tally
 
@@ -39,7 +39,7 @@ def render_markdown(record: Record) -> str:
         )
     for finding in record.findings:
         lines += ["", _block(str(finding))]
-    failed = [entry for entry in record.tests if entry.verdict not in (Verdict.PASS, Verdict.NOT_JUDGED)]
+    failed = [entry for entry in record.tests if is_failure(entry.verdict)]
     for entry in failed[:_DETAILED_FAILURES]:
         lines += [
             "",
