@@ -158,6 +158,8 @@ def _apply_release_gate(result: AnyResult) -> None:
         reason = "this was not judged"
     elif result and isinstance(result, Comparison) and result.ignores_inputs:
         reason = "the outputs ignore their inputs"
+    elif result and result.hollow:
+        reason = f"this pass is hollow ({' '.join(result.hollow).rstrip('.')})"
     else:
         return
     result.verdict = Verdict.FAIL

@@ -7,14 +7,12 @@ from ..accuracy.locate import spec_differences
 from ..artifacts.builds import Build, Program
 from ..artifacts.inputs import Sample
 from ..compile.parallel import in_parallel
-from ..config.cache import key_of
 from ..errors import CheckFailed, UsageError, Verdict, counted
-from ..records import golden
-from ..records.results import Comparison, Golden, Pair
+from ..records.results import Comparison, Pair
 from ..runners.executor import Executor
-from ..targets.files import hash_algorithm
 from .context import Context, facts_of, setup_of
 from .findings import Findings
+from .hashes import leave_hashes
 from .pairs import Match, Run
 
 
@@ -104,29 +102,14 @@ def compare_builds(
         layers_compared=len({name for match in matches[:-1] for name in match.comparable}),
         layers_total=old.layer_count or new.layer_count,
         order="recorded" if old.notes.ops or new.notes.ops else "inferred",
-        hash_algorithm=hash_algorithm(context.target.facts),
         divergences=findings.divergences,
         ignores_inputs=len({sample.digest for sample in samples}) > 1 and all(h == final[0] for h in final),
     )
     for match in matches:
-        _record_tensors(context, match, result)
+        leave_hashes(context, result, match.pair, match.candidate.program, match.observed, order)
     if result.ignores_inputs:
-        result.warnings.append(
-            f"The outputs are the same for all {len(samples)} inputs: the model may be ignoring them."
-        )
+        result.mark_hollow(f"The outputs are the same for all {len(samples)} inputs: the model may be ignoring them.")
     return result, findings, matches
-
-
-def _record_tensors(context: Context, match: Match, result: Comparison) -> None:
-    hashes = result.hashes.setdefault(match.pair, {})
-    for name, spec in match.specs.items():
-        description = (spec.dtype, spec.shape, spec.quantization)
-        hashes.setdefault(name, key_of(description, [each[name] for each in match.observed.hashes]))
-        if context.keep_golden:
-            files = (match.observed.files[number, name] for number in range(len(match.samples)))
-            kept = Golden(spec, [golden.keep(context.results, file) for file in files])
-            result.golden.setdefault(match.pair, {}).setdefault(name, kept)
-    result.hashes[match.pair] = {name: hashes[name] for name in sorted(hashes, key=match.order.__getitem__)}
 
 
 def discard_pulled(matches: Sequence[Match]) -> None:

@@ -75,6 +75,8 @@ class Result(msgspec.Struct, kw_only=True, tag_field="kind"):
     summary: str
     details: list[str] = []
     warnings: list[str] = []
+    hollow: list[str] = []
+    """Why a pass shows less than it seems to. Each reason is a warning too, and fails the release gate."""
     waivers: list[WaiverUse] = []
     asserted: bool = True
     """False for `compare`, `measure` and `sweep`, whose verdict is not the test's."""
@@ -86,6 +88,10 @@ class Result(msgspec.Struct, kw_only=True, tag_field="kind"):
 
     def __str__(self) -> str:
         return "\n  ".join([f"{self.verdict.label}: {self.summary}", *self.details, *self.notices])
+
+    def mark_hollow(self, reason: str) -> None:
+        self.hollow.append(reason)
+        self.warnings.append(reason)
 
     @property
     def notices(self) -> list[str]:
@@ -131,15 +137,26 @@ class Golden(msgspec.Struct, frozen=True):
     """One file in the results folder's golden store for each input."""
 
 
-class Comparison(Result, kw_only=True, tag="bit_accuracy"):
+class Hashed(Result, kw_only=True):
+    """The result of running a binary, with hashes of what it gave for a later diff."""
+
+    hash_algorithm: str | None = None
+    hashes: dict[Pair, dict[str, str]] = {}
+    """For each of the binary's tensors, in graph order, a hash of its description and its bytes for all inputs."""
+    golden: dict[Pair, dict[str, Golden]] = {}
+
+
+class Run(Hashed, kw_only=True, tag="run"):
+    """A binary that was run for its outputs. It asserts nothing."""
+
+    asserted: bool = False
+
+
+class Comparison(Hashed, kw_only=True, tag="bit_accuracy"):
     baseline: BinaryFacts | None = None
     layers_compared: int = 0
     layers_total: int | None = None
     order: Literal["recorded", "inferred"] = "inferred"
-    hash_algorithm: str | None = None
-    hashes: dict[Pair, dict[str, str]] = {}
-    """For each of the candidate's tensors, in graph order, a hash of its description and its bytes for all inputs."""
-    golden: dict[Pair, dict[str, Golden]] = {}
     divergences: list[Divergence] = []
     ignores_inputs: bool = False
     files: list[str] = []
@@ -151,7 +168,7 @@ class Reading(msgspec.Struct, frozen=True, omit_defaults=True):
     android_status: int | None = None
 
 
-class Latency(Result, kw_only=True, tag="latency"):
+class Latency(Hashed, kw_only=True, tag="latency"):
     source: Literal["measured", "estimated"]
     timer: str = "execute"
     budgets: list[Budget] = []
@@ -197,7 +214,7 @@ class Latency(Result, kw_only=True, tag="latency"):
         )
 
 
-class Relative(Result, kw_only=True, tag="not_slower"):
+class Relative(Hashed, kw_only=True, tag="not_slower"):
     baseline: BinaryFacts | None = None
     margin: float
     slowdown: float | None = None
@@ -277,7 +294,7 @@ class LayerDistance(msgspec.Struct, frozen=True, kw_only=True):
     within: bool | None
 
 
-class Closeness(Result, kw_only=True, tag="closeness"):
+class Closeness(Hashed, kw_only=True, tag="closeness"):
     reference: str
     thresholds: Thresholds
     layers: list[LayerDistance] = []
@@ -285,7 +302,7 @@ class Closeness(Result, kw_only=True, tag="closeness"):
     entry: str | None = None
 
 
-class Delegation(Result, kw_only=True, tag="delegation"):
+class Delegation(Hashed, kw_only=True, tag="delegation"):
     islands: int
     max_islands: int = 1
     delegated: int
