@@ -1,9 +1,8 @@
 """Whose fault a crash or hang is: the model's only if its baseline runs and the device's files are whole."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from ..artifacts.builds import Program
-from ..artifacts.inputs import Sample
 from ..errors import CheckFailed, InfrastructureError, LaunchError
 from ..runners.executor import Executor
 
@@ -19,10 +18,11 @@ def require_intact_files(executor: Executor) -> None:
 
 
 def blame(
-    error: LaunchError, executor: Executor, baseline: Callable[[], Program | None], samples: Sequence[Sample]
+    error: LaunchError, executor: Executor, baseline: Callable[[], Program | None], job: Callable[[Program], object]
 ) -> Exception:
+    """What to raise for a crash or hang in `job`. The baseline has to survive the very same job first."""
     require_intact_files(executor)
     if (program := baseline()) is None:
         return error
-    executor.outputs(program, samples)
+    job(program)
     return CheckFailed(f"{program.label} runs, and the candidate does not. {error}")

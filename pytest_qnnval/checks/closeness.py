@@ -60,7 +60,9 @@ def _distances(
     context: Context, build: Build, program: Program, reference: Reference, samples: Sequence[Sample]
 ) -> dict[str, Distance]:
     """A layer whose shape is not the reference's is left out, and so listed as unmapped."""
-    outputs = context.executor().outputs(program, samples, pull_everything)
+    outputs = context.run_or_blame(
+        build, program, lambda each: context.executor().outputs(each, samples, pull_everything)
+    )
     found, is_shipped, stepped = {}, program is build.shipped, _before_dequantizing(build)
     for spec in (spec for spec in program.graph.outputs if spec.name in reference.origins):
         each = []
@@ -92,8 +94,7 @@ def check_close(context: Context, binary: Any, reference: Any, inputs: Any, limi
     producers = {name: op for op in build.notes.ops for name in op.outputs}
     for program in (*build.twins, build.shipped):
         is_shipped = program is build.shipped
-        with context.blaming(build, samples):
-            found = _distances(context, build, program, source, samples)
+        found = _distances(context, build, program, source, samples)
         if is_shipped and (lost := [spec.name for spec in program.graph.outputs if spec.name not in found]):
             raise UsageError(f"{source.label} has no tensor with the name and shape of the output {some(lost)}.")
         result.unmapped += [spec.name for spec in program.graph.outputs if spec.name not in found]

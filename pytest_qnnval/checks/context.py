@@ -1,11 +1,11 @@
 """What a check has at hand: one test's device, SDK and folders."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any, TypeGuard, TypeVar
 
 from ..artifacts.builds import Build, Loader, Program
 from ..artifacts.declarations import Binary, Model, Recipe, only_file
@@ -23,6 +23,8 @@ from ..runners.delegate import DelegateRunner
 from ..runners.executor import Executor
 from ..targets.target import Target
 from .blame import blame
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -109,18 +111,18 @@ class Context:
         baseline = self.build(Recipe(recipe.model, 0, recipe.o, with_twins and recipe.layers, candidate.binary.graph))
         return self.load(baseline, with_twins)
 
-    @contextmanager
-    def blaming(self, build: Build, samples: Sequence[Sample]) -> Iterator[None]:
-        """A crash or hang in the block is the model's failure if the same build without P runs."""
+    def run_or_blame(self, build: Build, program: Program, job: Callable[[Program], T]) -> T:
+        """Do `job` with one of a build's programs. A crash or hang is the model's only if the baseline's survives it."""
 
-        def baseline() -> Program | None:
-            found = self.baseline_of(build)
-            return found.shipped if found else None
+        def counterpart() -> Program | None:
+            is_shipped = program is build.shipped
+            found = self.baseline_of(build, with_twins=not is_shipped)
+            return found and (found.shipped if is_shipped else next(iter(found.twins), None))
 
         try:
-            yield
+            return job(program)
         except LaunchError as error:
-            raise blame(error, self.executor_for(build), baseline, samples) from None
+            raise blame(error, self.executor_for(build), counterpart, job) from None
 
     def samples(self, inputs: Any, *builds: Build, default: str | None = None) -> list[Sample]:
         source = next((s for s in (inputs, *(build.binary.inputs for build in builds), default) if s is not None), None)

@@ -1,8 +1,9 @@
 """Is a binary within its latency budgets?"""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import median
 from typing import Any
@@ -69,8 +70,19 @@ def check_latency(context: Context, binary: Any, timing: Timing) -> Latency:
     if result.source == "estimated":
         result.budgets = [_estimated(build, name, limit) for name, limit in limits.items() if name != "ddr"]
     else:
-        with context.blaming(build, samples):
-            (measure_delegate if is_tflite(binary) else _measure)(context, build, samples, plan, limits, result)
+        measure = measure_delegate if is_tflite(binary) else _measure
+        context.run_or_blame(
+            build,
+            build.shipped,
+            lambda each: measure(
+                context,
+                replace(build, shipped=each),
+                samples,
+                plan,
+                limits,
+                copy.copy(result) if each is not build.shipped else result,
+            ),
+        )
     if "ddr" in limits:
         result.budgets.append(_traffic(build, limits["ddr"]))
     result.verdict, result.setup = overall(result.budgets), setup_of(executor, samples)

@@ -31,8 +31,8 @@ def _run(context: Context, binary: Any, inputs: Any) -> tuple[list[TensorSpec], 
     build = context.load(binary)
     samples, executor = context.samples(inputs, build), context.executor_for(build)
     context.progress(f"running {build.shipped.label}")
-    with context.blaming(build, samples):
-        return _in_graph_order(build), executor.outputs(build.shipped, samples, pull_everything)
+    outputs = context.run_or_blame(build, build.shipped, lambda each: executor.outputs(each, samples, pull_everything))
+    return _in_graph_order(build), outputs
 
 
 def run_to_arrays(context: Context, binary: Any, inputs: Any) -> list[dict[str, Array]]:

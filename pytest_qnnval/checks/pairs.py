@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from ..accuracy.locate import spec_differences
@@ -75,7 +76,9 @@ class Match:
                 self.observed = executor.outputs(self.candidate.program, self.samples, choose)
                 self.equal_runs += not self.differing
         except LaunchError as error:
-            raise blame(error, self.baseline.executor, lambda: self.baseline.program, self.samples) from None
+            baseline = self.baseline
+            job = partial(baseline.executor.outputs, inputs=self.samples)
+            raise blame(error, baseline.executor, lambda: baseline.program, job) from None
 
     def _all_differing(self) -> list[Key]:
         return [(number, name) for number, names in self.differing.items() for name in names]

@@ -74,7 +74,7 @@ def _by_turns(context: Context, old: Build, new: Build, samples: Sequence[Sample
         sitting.cool()
         result.verdict, found = slowdown_in_looks(launch, rounds, result.margin)
     except LaunchError as error:
-        raise blame(error, context.executor(), lambda: old.shipped, samples) from None
+        raise blame(error, context.executor(), lambda: old.shipped, sitting.launch) from None
     result.slowdown, result.lower, result.upper = found.estimate, found.lower, found.upper
     result.details.append(f"{len(result.launches)} rounds in turns, {sitting.samples_per_launch} inferences a launch")
     if result.verdict is Verdict.INCONCLUSIVE:
