@@ -5,13 +5,14 @@ from typing import Any
 
 from ..errors import UsageError, some
 from .device import DeviceConfig
+from .numbers import plain
 from .socs import soc_by_name
 
 
 def for_device(value: Any, device: DeviceConfig, what: str) -> Any:
     """The most specific entry wins: name, then tag or pool, then SoC name, then another name of that SoC."""
     if not isinstance(value, Mapping):
-        return value
+        return plain(value)
     chip = device.chip
     socs = {key: soc_by_name(str(key)) for key in value}
     for keys in (
@@ -23,7 +24,7 @@ def for_device(value: Any, device: DeviceConfig, what: str) -> Any:
         if any(value[key] != value[keys[0]] for key in keys):
             raise UsageError(f"{what} has different entries for device {device.name!r}: {some(map(repr, keys))}.")
         if keys:
-            return value[keys[0]]
+            return plain(value[keys[0]])
     raise UsageError(
         f"{what} has no entry for device {device.name!r} ({some([chip.name, *device.tags], 9)}). "
         f"It covers only {some(map(repr, value), 9) or 'nothing'}."
