@@ -112,12 +112,14 @@ class Context:
         return self.load(baseline, with_twins)
 
     def run_or_blame(self, build: Build, program: Program, job: Callable[[Program], T]) -> T:
-        """Do `job` with one of a build's programs. A crash or hang is the model's only if the baseline's survives it."""
+        """Do `job` with one of a build's programs. A crash is the model's only if the baseline's survives the job."""
 
         def counterpart() -> Program | None:
             is_shipped = program is build.shipped
             found = self.baseline_of(build, with_twins=not is_shipped)
-            return found and (found.shipped if is_shipped else next(iter(found.twins), None))
+            if found is None:
+                return None
+            return found.shipped if is_shipped else next(iter(found.twins), None)
 
         try:
             return job(program)

@@ -1,6 +1,5 @@
 """Numbers as users give them, which are often NumPy's."""
 
-import numbers
 from typing import Any
 
 from ..errors import UsageError
@@ -15,6 +14,6 @@ def plain(value: Any) -> Any:
 
 def finite_number(value: Any, what: str) -> float:
     number = plain(value)
-    if isinstance(number, numbers.Real) and not isinstance(number, bool) and abs(number) < _LARGEST:
+    if isinstance(number, int | float) and not isinstance(number, bool) and abs(number) < _LARGEST:
         return float(number)
     raise UsageError(f"{what} must be a number, not {value!r}.")
