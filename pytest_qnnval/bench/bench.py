@@ -66,7 +66,7 @@ class Bench:
         """For each input, the output tensors by name, in their native types."""
         self._visit.revalidate(binary, inputs, layers=False)
         with self._visit.noting_errors():
-            return run_to_arrays(self._visit.context, binary, inputs)
+            return run_to_arrays(self._visit.context, binary, inputs)[1]
 
     def compare(
         self,

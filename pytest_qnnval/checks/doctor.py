@@ -112,7 +112,7 @@ def _inference(context: Context) -> str:
     # A runtime that is older than the build SDK is fit for older binaries, so it gets one of its own release.
     can_compile = runtime and runtime.find_for_host("libQnnHtp.so") and context.target.config.backend == "htp"
     binary = context.builder(runtime).build(recipe) if can_compile else context.build(recipe)
-    (outputs,) = run_to_arrays(context, binary, np.array([[1.0, 2, 30, 100]]))
+    _, (outputs,) = run_to_arrays(context, binary, np.array([[1.0, 2, 30, 100]]))
     if outputs["y"].tolist() != [[2, 4, 60, 200]]:
         raise InfrastructureError(f"Doubling [1, 2, 30, 100] gave {outputs['y'].tolist()}. Do not trust this device.")
     return "a tiny model was compiled, ran, and gave the right answer"

@@ -10,9 +10,12 @@ from ..artifacts.builds import Build
 from ..artifacts.manifest import manifest_of_twin
 from ..artifacts.tensors import Array, TensorSpec, file_name, to_array
 from ..config.files import write_atomically
-from ..errors import UsageError
+from ..errors import UsageError, Verdict, counted
+from ..records.results import Run
 from ..runners.executor import Outputs, pull_everything
-from .context import Context
+from .context import Context, facts_of, setup_of
+from .hashes import leave_hashes
+from .hollow import graph_coverage, hollow_reasons
 
 DESCRIPTION = "tensors.json"
 
@@ -27,16 +30,27 @@ def _in_graph_order(build: Build) -> list[TensorSpec]:
     return sorted(specs, key=lambda spec: spec.id)
 
 
-def _run(context: Context, binary: Any, inputs: Any) -> tuple[list[TensorSpec], Outputs]:
+def _run(context: Context, binary: Any, inputs: Any) -> tuple[Run, list[TensorSpec], Outputs]:
     build = context.load(binary)
     samples, executor = context.samples(inputs, build), context.executor_for(build)
     context.progress(f"running {build.shipped.label}")
     outputs = context.run_or_blame(build, build.shipped, lambda each: executor.outputs(each, samples, pull_everything))
-    return _in_graph_order(build), outputs
+    covered = f"{counted(len(samples), 'input')}, {counted(len(build.shipped.graph.outputs), 'output')}"
+    result = Run(
+        verdict=Verdict.PASS,
+        summary=f"{build.shipped.label} ran: {covered}{graph_coverage(context, build)}, {context.place}",
+        warnings=hollow_reasons(context, build.shipped, samples, outputs),
+        binary=facts_of(build),
+        setup=setup_of(executor, samples),
+    )
+    specs = _in_graph_order(build)
+    leave_hashes(context, result, "outputs", build.shipped, outputs, {spec.name: spec.id for spec in specs})
+    return result, specs, outputs
 
 
-def run_to_arrays(context: Context, binary: Any, inputs: Any) -> list[dict[str, Array]]:
-    specs, outputs = _run(context, binary, inputs)
+def run_to_arrays(context: Context, binary: Any, inputs: Any) -> tuple[Run, list[dict[str, Array]]]:
+    """The run's result and, for each input, the output tensors by name."""
+    result, specs, outputs = _run(context, binary, inputs)
 
     def take(number: int, spec: TensorSpec) -> Array:
         path = outputs.files[number, spec.name]
@@ -44,16 +58,16 @@ def run_to_arrays(context: Context, binary: Any, inputs: Any) -> list[dict[str, 
         path.unlink()
         return array.view(bool) if spec.kind == "bool" else array
 
-    return [{spec.name: take(number, spec) for spec in specs} for number in range(len(outputs.hashes))]
+    return result, [{spec.name: take(number, spec) for spec in specs} for number in range(len(outputs.hashes))]
 
 
-def run_to_folder(context: Context, binary: Any, inputs: Any, folder: Path) -> tuple[int, int]:
-    """Returns how many inputs ran, and how many tensors each gave."""
+def run_to_folder(context: Context, binary: Any, inputs: Any, folder: Path) -> Run:
+    """Write the outputs as Result_N/NAME.raw, with a description of them."""
     if any(folder.glob("Result_*")):
         raise UsageError(f"{folder} already holds results, which could be taken for this run's. Use a new folder.")
-    specs, outputs = _run(context, binary, inputs)
+    result, specs, outputs = _run(context, binary, inputs)
     write_atomically(folder / DESCRIPTION, msgspec.json.format(msgspec.json.encode(specs)))
     for (number, name), path in outputs.files.items():
         (folder / f"Result_{number}").mkdir(exist_ok=True)
         shutil.move(path, folder / f"Result_{number}" / f"{file_name(name)}.raw")
-    return len(outputs.hashes), len(specs)
+    return result

@@ -100,9 +100,9 @@ def build(arguments: Namespace) -> Verdict:
 def run(arguments: Namespace) -> Verdict:
     def work(visit: Visit) -> Verdict:
         context, folder = visit.context, as_path(arguments.output)
-        inputs, tensors = run_to_folder(
-            context, Binary(arguments.binary, graph=arguments.graph), arguments.inputs, folder
-        )
+        ran = run_to_folder(context, Binary(arguments.binary, graph=arguments.graph), arguments.inputs, folder)
+        assert ran.setup
+        inputs, tensors = ran.setup.input_count, len(ran.hashes["outputs"])
         if not arguments.json:
             print(f"wrote {counted(tensors, 'tensor')} for {counted(inputs, 'input')} to {folder}, {context.place}")
             print(*(f"warning: {warning}\n" for warning in context.take_warnings()), sep="", end="")
