@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from pytest_qnnval import Model
+from pytest_qnnval.compile.shipped import recipe_like
 from pytest_qnnval.config.sdk import Sdk
+from pytest_qnnval.errors import UsageError
 
 from . import models
 from .environment import DIGIT_INPUTS, DIGITS, older_sdk
@@ -158,3 +160,50 @@ def test_records_of_two_sdks_are_diffed_without_either(qnnval, block, monkeypatc
     for file in Path("old/golden").iterdir():
         file.write_bytes(bytes(file.stat().st_size))
     assert "kept golden tensors" in qnnval("diff", "old", "new").out
+
+
+@pytest.fixture
+def rebuild(qnnval, emulator):
+    """The options and warnings of the rebuild of a binary that was shipped with the given options."""
+
+    def plan(options, p=None, manifest=True, **model):
+        assert qnnval("build", DIGITS, "-o", "shipped.bin", *options).status == 0
+        if not manifest:
+            Path("shipped.bin.json").unlink()
+        context = emulator.visit.context
+        recipe, warnings = recipe_like(context.load("shipped.bin"), context.builder(), Model(DIGITS, **model), p, False)
+        return (recipe.p, recipe.o, recipe.model.vtcm_mb, recipe.model.hvx_threads), " ".join(warnings)
+
+    return plan
+
+
+LEAN = ("--o", 2, "--vtcm-mb", 2, "--hvx-threads", 2)
+
+
+def test_a_shipped_binary_is_rebuilt_with_its_own_options(qnnval, digits):
+    qnnval("build", DIGITS, "-o", "shipped.bin", "--sdk", older_sdk("2.47"), *LEAN)
+    options = ("--shipped", "shipped.bin", "--outputs-only", "--vtcm-mb", 4)
+    done, (result,) = upgrade(qnnval, DIGITS, DIGIT_INPUTS, *options)
+    assert (result.binary.o, result.binary.vtcm_mb, result.binary.hvx_threads) == (2, 4, 2)
+    assert "shipped.bin has vtcm_mb=2 and its rebuild has vtcm_mb=4" in done.out
+
+
+def test_shipped_options_come_from_the_manifest_or_else_the_binary(rebuild):
+    assert rebuild(LEAN) == ((0, 2, 2, 2), "")
+    options, warnings = rebuild(LEAN, p=6)
+    assert options == (6, 3, 2, 2)
+    assert "P=0 and its rebuild has P=6" in warnings
+    assert "O=2 and its rebuild has O=3" in warnings
+    options, warnings = rebuild(LEAN, p=0, manifest=False)
+    assert options == (0, 2, 2, 2)
+    assert "has no manifest" in warnings
+
+
+def test_a_shipped_binary_needs_its_soc_and_its_config_again(rebuild):
+    with pytest.raises(UsageError, match=r"built for SM8650.*SA8650"):
+        rebuild(["--soc", "SM8650"])
+    Path("htp.json").write_text('{"graphs": [{"graph_names": ["digits"], "vtcm_mb": 4}]}')
+    with pytest.raises(UsageError, match="Give them again with --htp-config"):
+        rebuild(["--htp-config", "htp.json"])
+    assert rebuild(["--htp-config", "htp.json"], htp_config="htp.json") == ((0, 3, 4, None), "")
+    assert "not built with this HTP config" in rebuild(LEAN, htp_config="htp.json")[1]

@@ -24,6 +24,7 @@ from ..checks.upgrade import check_upgrade, old_build
 from ..compile.builder import Builder
 from ..compile.export import export
 from ..compile.options import parse_p_list
+from ..compile.shipped import recipe_like
 from ..config.files import as_path, locate
 from ..config.settings import Choice
 from ..config.socs import find_soc
@@ -162,26 +163,25 @@ def upgrade(arguments: Namespace) -> Verdict:
 
     def work(visit: Visit) -> None:
         context = visit.context
-        old_sdk, p = context.settings.sdk(arguments.old_sdk), arguments.p
-        if p is None and shipped:
-            if (manifest := context.load(shipped).manifest) is None:
-                raise UsageError(
-                    f"{shipped.path} has no manifest, and a binary does not state its P. Give it with --p."
-                )
-            p = manifest.options.p
-        recipe = Recipe(model, p or 0, None, layers, arguments.graph)
+        old_sdk = context.settings.sdk(arguments.old_sdk)
+        recipe, warnings = (
+            recipe_like(context.load(shipped), context.builder(), model, arguments.p, layers)
+            if shipped
+            else (Recipe(model, arguments.p or 0, None, layers, arguments.graph), [])
+        )
         old = old_build(context, old_sdk, recipe, shipped)
         with suppress(BuildError), visit.noting_errors():  # a pinned P that no longer builds is a reason to sweep
             binary = context.builder().build(recipe)
             new = context.load(binary, layers)
-            visit.record(lambda: check_upgrade(context, old_sdk, old, new, context.samples(None, new)))
-            if p:
+            result = visit.record(lambda: check_upgrade(context, old_sdk, old, new, context.samples(None, new)))
+            result.warnings += warnings
+            if recipe.p:
                 visit.record(lambda: check_bit_accuracy(context, binary, None, None, layers, 1))
             if timing.has_budget:
                 visit.record(lambda: check_latency(context, binary, timing))
         if arguments.sweep:
             plan = {key: value for key, value in (timing.plan or {}).items() if key != "launches"}
-            visit.record(lambda: run_sweep(context, model, None, arguments.max_ddr_mb, plan), asserted=False)
+            visit.record(lambda: run_sweep(context, recipe.model, None, arguments.max_ddr_mb, plan), asserted=False)
 
     return visit_devices(arguments, arguments.model, work)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from ..artifacts.declarations import Binary, Recipe
+from ..artifacts.declarations import Binary, Model, Recipe
 from ..artifacts.digests import file_digest
 from ..artifacts.info import remember_info
 from ..artifacts.manifest import Manifest, Op, Twin, manifest_path, twin_path
@@ -89,15 +89,14 @@ class Builder:
         request = request_for(recipe, self.soc, self.settings, self.folders)
         compiler = Generator(self.sdk, cache) if self.sdk.find_for_host(GENERATOR) else BuiltinCompiler(self.sdk)
         conversions = [source.conversion for source in request.sources]
-        digests = [model_digest(path, cache) for path in model_files(model, self.folders)]
         identity = {
             "model": model.name,
-            "model_sha256": digests[0] if len(digests) == 1 else key_of(digests, [s.name for s in request.sources]),
+            "model_sha256": self.model_sha256(model, request),
             "converter": next((conversion.converter for conversion in conversions if conversion), None),
             "compiler": compiler.name,
             "sdk_build": self.sdk.build_id(cache),
             "options": request.options,
-            "extras_digest": _extras_digest(request),
+            "extras_digest": extras_digest(request),
             "is_mcp": request.config.is_mcp,
         }
         what = f"{model.name} for {self.soc.name} " + (f"at P={recipe.p}" if recipe.p else "without P")
@@ -120,6 +119,10 @@ class Builder:
         )
         binary._recipe = recipe
         return binary
+
+    def model_sha256(self, model: Model, request: Request) -> str:
+        digests = [model_digest(path, self.settings.cache) for path in model_files(model, self.folders)]
+        return digests[0] if len(digests) == 1 else key_of(digests, [source.name for source in request.sources])
 
     def config_of(self, recipe: Recipe, graphs: Sequence[str]) -> dict[str, Any]:
         """The HTP config that makes the vendor's generator build the same."""
@@ -169,7 +172,7 @@ class Builder:
         return self.settings.cache.entry("builds", key_of(manifest), bool, produce, is_intact)[0]
 
 
-def _extras_digest(request: Request) -> str | None:
+def extras_digest(request: Request) -> str | None:
     """What else shapes a build than its options. P is left out, so that it is the same for a baseline."""
     config = request.config
     if not (config.path or request.op_packages):
