@@ -71,3 +71,25 @@ def test_the_other_samples_are_read_and_only_p_is_varied():
     assert (varied["graphs"][0].pop("finalize_config"), varied["devices"][0]["soc_model"]) == ({"P": 6}, 72)
     varied["devices"][0]["soc_model"] = 0
     assert varied == config.content
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"' + "k" * 200_000 + '": 1}', "more than 1,000 characters"),
+        ("{" + "k" * 200_000 + ": 1}", "more than 1,000 characters"),
+        ('{"a": "' + "]" * 500 + '", "b": ' + "[" * 400, "nested too deeply"),
+        ('{"devices": [{"soc_id": 1' + "0" * 100 + "}]}", "more than 64 bits"),
+    ],
+    ids=["long key", "long bare key", "nesting behind a string", "huge integer"],
+)
+def test_an_absurd_config_is_refused(text, message):
+    Path("htp.json").write_text(text)
+    with pytest.raises(UsageError, match=message):
+        read_htp_config(Path("htp.json"))
+
+
+def test_brackets_in_strings_and_comments_are_no_nesting():
+    name = "[" * 30
+    Path("htp.json").write_text(f'// it\'s {name}\n{{/* {name} */ "graphs": [{{"graph_names": ["{name}"]}}]}}')
+    assert read_htp_config(Path("htp.json")).graph_names == [name]

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,10 +10,13 @@ from typing import Any
 
 from ..artifacts.manifest import BuildOptions
 from ..config.files import locate, read_text
+from ..config.limits import DEPTH, check_key, check_parsed, over_the_limit, too_deep
 from ..config.socs import Soc, describe_soc_model
 from ..errors import UsageError, did_you_mean, some
 
-LIMIT_CHARACTERS, LIMIT_DEPTH = 1 << 18, 20
+LIMIT_CHARACTERS = 1 << 18
+# A string, a comment, a word or a mark.
+_TOKEN = re.compile(r""""(?:\\.|[^"\\])*"?|'(?:\\.|[^'\\])*'?|//[^\r\n]*|/\*.*?(?:\*/|\Z)|\w+|\S""", re.DOTALL)
 _WRAPPER_ONLY = {"backend_extensions", "context_configs", "graph_configs", "profile_configs"}
 _BUILT_IN_GRAPH_KEYS = {"graph_names", "O", "vtcm_mb", "hvx_threads", "finalize_config"}
 _BUILT_IN_DEVICE_KEYS = {"soc_id", "soc_model", "dsp_arch"}
@@ -92,22 +96,25 @@ class HtpConfig:
         return content
 
 
-def _depth(text: str) -> int:
-    deepest = level = 0
-    for character in text:
-        level += (character in "[{") - (character in "]}")
-        deepest = max(deepest, level)
-    return deepest
+def _check_size(text: str, path: Path) -> None:
+    """Comes before parsing, which takes many seconds for a file of the largest size."""
+    if len(text) > LIMIT_CHARACTERS:
+        raise over_the_limit(path, f"it is larger than {LIMIT_CHARACTERS >> 10} KB")
+    level, before = 0, ""
+    for token in _TOKEN.findall(text):
+        level += (token in ("[", "{")) - (token in ("]", "}"))
+        if level > DEPTH:
+            raise too_deep(path)
+        if token == ":":
+            check_key(before.strip("\"'"), path)
+        before = token
 
 
 def _read_object(path: Path) -> dict[str, Any]:
     import json5
 
     text = read_text(path)
-    if len(text) > LIMIT_CHARACTERS or _depth(text) > LIMIT_DEPTH:
-        raise UsageError(
-            f"{path} is over the limits for a config: {LIMIT_CHARACTERS >> 10} KB, nested {LIMIT_DEPTH} deep."
-        )
+    _check_size(text, path)
     try:
         content = json5.loads(text, allow_duplicate_keys=False)
         json.dumps(content, allow_nan=False, ensure_ascii=False).encode()
@@ -115,6 +122,7 @@ def _read_object(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is not JSON, even with comments and trailing commas: {error}.") from None
     if not isinstance(content, dict):
         raise UsageError(f"{path} must hold one JSON object.")
+    check_parsed(content, path)
     return content
 
 

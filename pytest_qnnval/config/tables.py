@@ -11,19 +11,24 @@ import msgspec
 
 from ..errors import UsageError, did_you_mean
 from .files import read_text
+from .limits import check_dotted_keys, check_parsed, too_deep
 
 T = TypeVar("T")
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    check_dotted_keys(text, path)
     try:
-        return tomllib.loads(read_text(path))
+        table = tomllib.loads(text)
     except ValueError as error:
         hint = " Write Windows paths in single quotes." if re.search(r"Unescaped|hex value", str(error)) else ""
         raise UsageError(f"{path} is not valid TOML: {error}.{hint}") from None
     except RecursionError:
-        raise UsageError(f"{path} is nested too deeply.") from None
+        raise too_deep(path) from None
+    check_parsed(table, path)
+    return table
 
 
 def refuse_unknown_keys(table: Mapping[str, Any], known: Collection[str], where: str) -> None:
