@@ -35,6 +35,14 @@ _TRANSPORT_KEYS = {
 _ANY_CASE = ("transport", "os", "backend", "runner", "latency", "perf_profile", "pd_session")
 
 
+class Member(msgspec.Struct, frozen=True):
+    """What a mapping by device can call a device."""
+
+    name: str
+    tags: tuple[str, ...]
+    soc: str
+
+
 class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     transport: str
@@ -71,6 +79,8 @@ class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True):
     labgrid_place: str | None = None
     options: dict[str, Any] = {}
     """The keys of a third-party transport."""
+    pool_members: tuple[Member, ...] = ()
+    """Every member of its pool, selected or not."""
 
     def __repr__(self) -> str:
         return f"<device {self.name!r}>"  # never the password
@@ -80,7 +90,7 @@ class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True):
         return find_soc(self.soc)
 
 
-_KEYS = set(DeviceConfig.__struct_fields__) - {"name", "options"}
+_KEYS = set(DeviceConfig.__struct_fields__) - {"name", "options", "pool_members"}
 
 
 def _transport_of(table: dict[str, Any]) -> str:

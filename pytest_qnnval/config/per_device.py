@@ -4,28 +4,47 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import UsageError, some
-from .device import DeviceConfig
+from .device import DeviceConfig, Member
 from .numbers import plain
-from .socs import soc_by_name
+from .socs import find_soc, soc_by_name
 
 
 def for_device(value: Any, device: DeviceConfig, what: str) -> Any:
-    """The most specific entry wins: name, then tag or pool, then SoC name, then another name of that SoC."""
+    """The entry for a device, which must be the same for every member of its pool."""
     if not isinstance(value, Mapping):
         return plain(value)
-    chip = device.chip
+    own = _entry(value, Member(device.name, device.tags, device.soc), device.pool, what)
+    for member in device.pool_members:
+        if _differ(own, theirs := _entry(value, member, device.pool, what)):
+            raise UsageError(
+                f"{what} is {own!r} for {device.name!r} and {theirs!r} for {member.name!r}, so a verdict would depend "
+                f"on which member of pool {device.pool!r} is free. Give one entry for {device.pool!r}."
+            )
+    return own
+
+
+def _differ(one: Any, other: Any) -> bool:
+    """NumPy's arrays are compared as lists, since their own comparison gives an array."""
+    ours, theirs = (value.tolist() if hasattr(value, "tolist") else value for value in (one, other))
+    return one is not other and bool(ours != theirs)
+
+
+def _entry(value: Mapping[Any, Any], device: Member, pool: str | None, what: str) -> Any:
+    """The most specific entry wins: name, then tag or pool, then SoC name, then another name of that SoC."""
+    chip = find_soc(device.soc)
     socs = {key: soc_by_name(str(key)) for key in value}
     for keys in (
         [key for key in value if key == device.name],
-        [key for key in value if key in (*device.tags, device.pool)],
+        [key for key in value if key in (*device.tags, pool)],
         [key for key, soc in socs.items() if soc and soc.name == chip.name],
         [key for key, soc in socs.items() if (soc and chip.has_model(soc.model)) or str(key) == str(chip.model)],
     ):
-        if any(value[key] != value[keys[0]] for key in keys):
+        if any(_differ(value[key], value[keys[0]]) for key in keys):
             raise UsageError(f"{what} has different entries for device {device.name!r}: {some(map(repr, keys))}.")
         if keys:
             return plain(value[keys[0]])
+    labels = [chip.name, *device.tags, *([f"pool {pool}"] if pool else [])]
     raise UsageError(
-        f"{what} has no entry for device {device.name!r} ({some([chip.name, *device.tags], 9)}). "
+        f"{what} has no entry for device {device.name!r} ({some(labels, 9)}). "
         f"It covers only {some(map(repr, value), 9) or 'nothing'}."
     )

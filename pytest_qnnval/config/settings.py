@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,13 +13,16 @@ import platformdirs
 
 from ..errors import UsageError, did_you_mean
 from .cache import Cache
-from .device import DeviceConfig, Seconds, check_keys, read_device
+from .device import DeviceConfig, Member, Seconds, check_keys, read_device
 from .files import as_path
+from .limits import over_the_limit
+from .pools import ALIKE_KEYS, require_alike
 from .sdk import INSTALL_HINT, Sdk
 from .tables import convert, expand, read_toml, refuse_unknown_keys
 
 FILE_NAME = "devices.toml"
 P_POINTS = (1, 2, 3, 4, 5, 6, 8, 13, 15, 16, 17, 19, 20, 21, 22, 23)
+_DEVICE_LIMIT = 1_000
 _EMULATOR = {"emulator": {"transport": "local", "soc": "SA8650"}}
 
 
@@ -54,6 +59,9 @@ class Settings:
         table = {key: value if key in lazy else expand(value, f"{key} in {self.path}") for key, value in table.items()}
         self._file = convert(table, _File, str(self.path))
         self._devices: dict[str, dict[str, Any]] = self._file.devices or _EMULATOR
+        if len(self._devices) > _DEVICE_LIMIT:
+            raise over_the_limit(self.path, f"it has more than {_DEVICE_LIMIT:,} devices")
+        self._pools: dict[str, tuple[Member, ...]] = {}
         for name, device in self._devices.items():
             check_keys(device, self._where(name))
         self._sdk_option = sdk
@@ -77,27 +85,48 @@ class Settings:
     def device(self, name: str) -> DeviceConfig:
         if name not in self._devices:
             raise UsageError(f"{self.path} has no device {name!r}. {did_you_mean(name, self._devices)}")
-        return read_device(name, self._devices[name], self.folder, self._where(name))
+        device = read_device(name, self._devices[name], self.folder, self._where(name))
+        return msgspec.structs.replace(device, pool_members=self._members(device.pool)) if device.pool else device
 
-    def _labels(self, name: str) -> list[str]:
-        table = self._devices[name]
-        tags = table.get("tags", [])
-        return [
-            str(label).strip()
-            for label in (name, *(tags if isinstance(tags, list) else [tags]), table.get("pool", name))
-        ]
+    def _members(self, pool: str) -> tuple[Member, ...]:
+        """All of a pool must be alike even if one is selected, because records name the pool."""
+        if pool not in self._pools:
+            members = [self._without_address(name) for name in self._devices if self._labels(name, "pool") == [pool]]
+            require_alike(members, self._sdk_folder)
+            self._pools[pool] = tuple(Member(m.name, tuple(self._labels(m.name, "tags")), m.soc) for m in members)
+        return self._pools[pool]
+
+    def _without_address(self, name: str) -> DeviceConfig:
+        """A device that may not be selected, so the variables in its address and login may not be set."""
+        table = {key: value for key, value in self._devices[name].items() if key in (*ALIKE_KEYS, "pool")}
+        return read_device(name, {**table, "host": "unused"}, self.folder, self._where(name))
+
+    def _sdk_folder(self, written: str) -> str:
+        return os.path.realpath(self.folder / as_path(self._file.sdks.get(written, written)))
+
+    def _labels(self, name: str, key: str) -> list[str]:
+        """A device's tags or pool. One with a variable that is not set stays as it is written."""
+        written = self._devices[name].get(key, [])
+        with suppress(UsageError):
+            written = expand(written, self._where(name))
+        return [str(label).strip() for label in (written if isinstance(written, list) else [written])]
 
     def select(self, wanted: Sequence[str] = ()) -> list[Choice]:
         """Devices by name, tag or pool; else the default; else all of them."""
         default = self._file.default or self.device_names
+        called: dict[str, list[str]] = {}
+        for name in self._devices:
+            for label in (name.strip(), *self._labels(name, "tags"), *self._labels(name, "pool")):
+                called.setdefault(label, []).append(name)
+        names: list[str] = []
+        for label in dict.fromkeys(map(str.strip, wanted or ([default] if isinstance(default, str) else default))):
+            if label not in called:
+                hint = did_you_mean(label, islice(called, _DEVICE_LIMIT))
+                raise UsageError(f"No device, tag or pool is called {label!r}. {hint}")
+            names += called[label]
         groups: dict[str, dict[str, DeviceConfig]] = {}
-        for label in wanted or ([default] if isinstance(default, str) else default):
-            names = [name for name in self._devices if label.strip() in self._labels(name)]
-            if not names:
-                known = [known for name in self._devices for known in self._labels(name)]
-                raise UsageError(f"No device, tag or pool is called {label!r}. {did_you_mean(label, known)}")
-            for device in map(self.device, names):
-                groups.setdefault(device.pool or device.name, {})[device.name] = device
+        for device in map(self.device, dict.fromkeys(names)):
+            groups.setdefault(device.pool or device.name, {})[device.name] = device
         choices = [Choice(name, tuple(members.values())) for name, members in groups.items()]
         for choice in choices:
             if len({(member.chip.model, member.pool) for member in choice.members}) > 1:
