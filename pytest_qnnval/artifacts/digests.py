@@ -3,19 +3,36 @@
 import functools
 import hashlib
 from pathlib import Path
+from typing import NamedTuple
 
-from ..errors import UsageError
+from ..config.files import file_error
+
+
+class FileIdentity(NamedTuple):
+    """What changes whenever a file's content does, even if its size and modification date are put back."""
+
+    inode: int
+    size: int
+    modified_ns: int
+    changed_ns: int
+
+
+def file_identity(path: Path) -> FileIdentity:
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise file_error(f"Cannot read {path}", error) from None
+    return FileIdentity(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 @functools.lru_cache(maxsize=4096)
-def _digest(path: Path, algorithm: str, *identity: int) -> str:
+def _digest(path: Path, algorithm: str, identity: FileIdentity) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()
 
 
 def file_digest(path: Path, algorithm: str = "sha256") -> str:
     try:
-        status = path.stat()
-        return _digest(path, algorithm, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        return _digest(path, algorithm, file_identity(path))
     except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+        raise file_error(f"Cannot read {path}", error) from None

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from ..config.cache import key_of
-from ..config.files import as_path, locate, write_atomically
+from ..config.files import as_path, file_error, locate, write_atomically
 from ..errors import UsageError, counted, did_you_mean, some
+from ..native.host_faults import HOST_ERRNOS
 from .encoding import encode_array, encode_raw, random_bytes, split_stack
 from .input_list import read_input_list
 from .tensors import TensorSpec, converter_name
@@ -63,6 +64,8 @@ def _load_numpy(path: Path) -> Any:
         with loaded:
             return dict(loaded)
     except Exception as error:  # a damaged file fails in NumPy, the tokenizer, zipfile or zlib
+        if isinstance(error, OSError) and error.errno in HOST_ERRNOS:
+            raise file_error(f"Cannot read {path}", error) from None
         if re.search("pickle|Python objects", str(error)):
             raise UsageError(
                 f"{path} holds pickled data or is no NumPy file, and is not loaded. Save plain arrays."

@@ -1,27 +1,29 @@
 """Copying a build out of the cache."""
 
+import os
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
 
 from ..artifacts.declarations import Binary
 from ..artifacts.manifest import Twin, manifest_path, read_manifest, twin_path
-from ..config.files import write_atomically
+from ..config.files import replacing
 from ..errors import UsageError
 
 
 def export(binary: Binary, output: Path) -> list[Path]:
-    """The manifest goes last, so that a copy which was cut short fails against the old one or has none."""
+    """Every file is written before any is replaced, so a full disk leaves an earlier build whole."""
     manifest = read_manifest(binary.path)
     assert manifest
+    if not output.name:
+        raise UsageError(f"Cannot write {output}: it is a directory.")
     copies = {output: binary.path, **{twin_path(output): twin for twin in binary.layers}}
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        for destination, source in copies.items():
-            shutil.copyfile(source, destination)
-    except OSError as error:
-        raise UsageError(f"Cannot write {output}: {error}.") from None
     twins = tuple(Twin(twin_path(output).name, twin.sha256) for twin in manifest.twins)
-    write_atomically(manifest_path(output), msgspec.structs.replace(manifest, twins=twins).encode())
+    with ExitStack() as stack:
+        described = stack.enter_context(replacing(manifest_path(output)))  # entered first, so replaced last
+        described.write_bytes(msgspec.structs.replace(manifest, twins=twins).encode())
+        for destination, source in copies.items():
+            shutil.copyfile(source, stack.enter_context(replacing(Path(os.path.realpath(destination)))))
     return [*copies, manifest_path(output)]

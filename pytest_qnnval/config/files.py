@@ -2,10 +2,12 @@
 
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..errors import UsageError
+from ..errors import InfrastructureError, QnnvalError, UsageError
+from ..native.host_faults import HOST_ERRNOS
 
 PathLike = str | os.PathLike[str]
 CONFIG_LIMIT_MB = 1
@@ -30,13 +32,19 @@ def locate(written: PathLike, folders: Sequence[Path], what: str) -> Path:
     return Path(*found.values())
 
 
+def file_error(what: str, error: OSError) -> QnnvalError:
+    """A full or failing disk is the host's fault. Anything else, such as a missing file, is in what was asked."""
+    kind = InfrastructureError if error.errno in HOST_ERRNOS else UsageError
+    return kind(f"{what}: {error.strerror or error}.")
+
+
 def read_text(path: Path, limit_mb: int = CONFIG_LIMIT_MB) -> str:
     try:
         if path.stat().st_size > limit_mb << 20:
             raise UsageError(f"{path} is larger than the {limit_mb} MB allowed for this kind of file.")
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+        raise file_error(f"Cannot read {path}", error) from None
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:
@@ -44,14 +52,23 @@ def read_text(path: Path, limit_mb: int = CONFIG_LIMIT_MB) -> str:
     return text
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` only if the block ends well."""
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
+        if path.exists() and not path.is_file():
+            raise UsageError(f"Cannot write {path}: it is a {'directory' if path.is_dir() else 'special file'}.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(data)
+        yield partial
         partial.replace(path)
     except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+        raise file_error(f"Cannot write {path}", error) from None
     finally:
-        if os.path.exists(partial):
+        with suppress(OSError):
             partial.unlink()
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(data)

@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any, Sequence
 
 from .. import interrupts
+from ..errors import InfrastructureError
 from .forking import run_forked
+from .host_faults import require_no_fault_in, require_not_killed, require_room
 
 # Takes the folder or zip file that holds the `native` package, then the request and reply files.
 BOOTSTRAP = "import sys; sys.path.append(sys.argv[1]); from native.worker import main; main()"
@@ -55,7 +57,7 @@ def run_program(
         try:
             process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, cwd=cwd, env=env)
         except OSError as error:
-            raise ChildError(f"could not start ({error})", "") from None
+            raise InfrastructureError(f"{command[0]} could not start on this host: {error.strerror}.") from None
         with process:
             try:
                 in_time = interrupts.finishes(process.wait, timeout)  # wait(timeout) polls, and wakes up to 50 ms late
@@ -64,34 +66,54 @@ def run_program(
                 process.wait()
         log.seek(0)
         text = log.read().decode("utf-8", "replace")
-    return _own_end(process.returncode if in_time else None, timeout, text), text
+    return _own_end(process.returncode if in_time else None, timeout, text, Path(command[0]).name), text
 
 
-def _own_end(status: int | None, timeout: float, log: str) -> int:
-    """The status of a child that ended by itself, and not by its deadline (None) or by Ctrl-C."""
+def _own_end(status: int | None, timeout: float, log: str, program: str) -> int:
+    """The status of a child that ended by itself, and not by its deadline (None), by Ctrl-C or by a kill."""
     if status is None:
         raise ChildError(f"did not finish within {timeout:g} s", log)
     if status == -signal.SIGINT:  # a terminal sends it to children too, and that must not be taken for a crash
         raise KeyboardInterrupt
+    require_not_killed(status, program)
     return status
 
 
-def call(request: dict[str, Any], timeout: float, module: str | None = None) -> dict[str, Any]:
+def require_sound_host(log: str, *folders: Path) -> None:
+    """For a child that failed: it is not to blame if the host could not take its log, or its files in `folders`."""
+    for folder in (*folders, Path(tempfile.gettempdir())):
+        require_room(folder)
+    require_no_fault_in(log)
+
+
+def call(
+    request: dict[str, Any], timeout: float, module: str | None = None, writes_in: Sequence[Path] = ()
+) -> dict[str, Any]:
     """Have the native worker answer a request; or `module`, which may import installed packages."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="qnnval-", ignore_cleanup_errors=True) as name:
+            try:
+                return _ask(request, timeout, module, Path(name))
+            except ChildError as error:
+                require_sound_host(f"{error}\n{error.log}", *writes_in)
+                raise
+    except OSError as error:
+        raise InfrastructureError(f"Cannot run a worker in this host's temporary folder (TMPDIR): {error}.") from None
+
+
+def _ask(request: dict[str, Any], timeout: float, module: str | None, folder: Path) -> dict[str, Any]:
     python = ["-P", "-m", module] if module else ["-I", "-S", "-c", BOOTSTRAP, str(PACKAGE_PARENT)]
-    with tempfile.TemporaryDirectory(prefix="qnnval-", ignore_cleanup_errors=True) as name:
-        folder = Path(name)
-        (folder / "request").write_text(json.dumps({**request, "end_with_parent": True}), encoding="utf-8")
-        if request.get("action") == "build" and sys.platform == "linux":
-            ended = run_forked(request["backend"], folder, timeout)
-            log = (folder / "log").read_text(encoding="utf-8", errors="replace") if (folder / "log").exists() else ""
-            status = _own_end(ended, timeout, log)
-        else:
-            status, log = run_program([sys.executable, *python, "request", "reply"], timeout, folder)
-        try:
-            reply: dict[str, Any] = json.loads((folder / "reply").read_text(encoding="utf-8"))
-        except (OSError, ValueError):
-            raise ChildError(describe_exit(status), log) from None
+    (folder / "request").write_text(json.dumps({**request, "end_with_parent": True}), encoding="utf-8")
+    if request.get("action") == "build" and sys.platform == "linux":
+        ended = run_forked(request["backend"], folder, timeout)
+        log = (folder / "log").read_text(encoding="utf-8", errors="replace") if (folder / "log").exists() else ""
+        status = _own_end(ended, timeout, log, "The compiler")
+    else:
+        status, log = run_program([sys.executable, *python, "request", "reply"], timeout, folder)
+    try:
+        reply: dict[str, Any] = json.loads((folder / "reply").read_text(encoding="utf-8"))
+    except (FileNotFoundError, ValueError):
+        raise ChildError(describe_exit(status), log) from None
     if "error" in reply:
         raise ChildError(reply["error"], log, reply["status"])
     return {**reply, "log": log}
