@@ -4,12 +4,13 @@ from pathlib import Path
 
 import msgspec
 
-from ..config.cache import Cache
+from ..config.cache import Cache, key_of
 from ..config.sdk import INSTALL_HINT, Sdk
 from ..errors import UsageError
 from ..native import child
 from .digests import file_digest
 from .tensors import TensorSpec
+from .tool_digests import tools_digest
 
 
 class GraphInfo(msgspec.Struct, frozen=True):
@@ -41,11 +42,19 @@ def _likely_cause(path: Path) -> str:
     return "It is truncated, damaged or another kind of file."
 
 
+def _readers(sdk: Sdk) -> list[Path]:
+    """The wheel is the second reader because an old SDK may not understand a newer binary."""
+    sdks = dict.fromkeys(filter(None, [sdk, Sdk.of_wheel()]))
+    return [library for reader in sdks if (library := reader.find_for_host("libQnnSystem.so"))]
+
+
+def _key(path: Path, sdk: Sdk, cache: Cache) -> str:
+    return key_of(file_digest(path), tools_digest(_readers(sdk), cache))
+
+
 def read_info(path: Path, sdk: Sdk, cache: Cache) -> BinaryInfo:
     def inspect(folder: Path) -> BinaryInfo:
-        # The wheel is the second reader because an old SDK may not understand a newer binary.
-        sdks = dict.fromkeys(filter(None, [sdk, Sdk.of_wheel()]))
-        libraries = [library for reader in sdks if (library := reader.find_for_host("libQnnSystem.so"))]
+        libraries = _readers(sdk)
         if not libraries:
             raise UsageError(f"Reading {path} needs a libQnnSystem.so that runs on this host. {INSTALL_HINT}.")
         for library in libraries:
@@ -58,12 +67,12 @@ def read_info(path: Path, sdk: Sdk, cache: Cache) -> BinaryInfo:
             raise UsageError(f"Cannot read {path}: {failure}.")
         raise UsageError(f"{path} is not a usable QNN context binary ({failure}). {_likely_cause(path)}")
 
-    digest = file_digest(path)
+    key = _key(path, sdk, cache)
     if not path.stat().st_size:
         raise UsageError(f"{path} is empty, so it is not a QNN context binary.")
-    return cache.entry("info", digest, BinaryInfo, inspect)[1]
+    return cache.entry("info", key, BinaryInfo, inspect)[1]
 
 
-def remember_info(path: Path, info: BinaryInfo, cache: Cache) -> None:
+def remember_info(path: Path, info: BinaryInfo, sdk: Sdk, cache: Cache) -> None:
     """Spare a process: the compiler has already read this binary back."""
-    cache.entry("info", file_digest(path), BinaryInfo, lambda folder: info)
+    cache.entry("info", _key(path, sdk, cache), BinaryInfo, lambda folder: info)

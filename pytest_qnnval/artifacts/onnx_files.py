@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..config.cache import Cache, key_of
+from ..config.files import file_error
 from ..config.sdk import INSTALL_HINT
 from ..errors import UsageError
 from .digests import file_digest
@@ -32,6 +33,8 @@ def load_onnx(path: Path) -> Any:
     model = _schema().ModelProto()
     try:
         model.ParseFromString(path.read_bytes())
+    except OSError as error:
+        raise file_error(f"Cannot read {path}", error) from None
     except Exception as error:  # protobuf's error class depends on its implementation
         raise UsageError(f"{path} is not a readable ONNX model: {error}.") from None
     if not model.graph.node:
@@ -79,20 +82,24 @@ def ep_contexts(path: Path, cache: Cache) -> dict[str, Path]:
     }
 
 
-def _tensors(graph: Any) -> Iterator[Any]:
-    yield from graph.initializer
-    for node in graph.node:
-        for attribute in node.attribute:
-            yield from (attribute.t, *attribute.tensors)
-            for inner in (attribute.g, *attribute.graphs):
-                yield from _tensors(inner)
+def _tensors(model: Any) -> Iterator[Any]:
+    """Every tensor, by a walk over all messages, so that no place where the format allows one is missed."""
+    pending = [model]
+    while pending:
+        message = pending.pop()
+        if message.DESCRIPTOR.name == "TensorProto":
+            yield message
+            continue
+        for field, value in message.ListFields():
+            if field.message_type:
+                pending += [value] if hasattr(value, "ListFields") else value
 
 
 def model_digest(path: Path, cache: Cache) -> str:
     """A model's hash, which for ONNX covers its external data."""
 
     def locations(folder: Path) -> list[str]:
-        entries = (entry for tensor in _tensors(load_onnx(path).graph) for entry in tensor.external_data)
+        entries = (entry for tensor in _tensors(load_onnx(path)) for entry in tensor.external_data)
         return sorted({entry.value for entry in entries if entry.key == "location"})
 
     digest = file_digest(path)

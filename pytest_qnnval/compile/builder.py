@@ -21,9 +21,10 @@ from ..config.cache import key_of
 from ..config.sdk import Sdk, short_version
 from ..config.settings import Settings
 from ..config.socs import Soc
-from ..errors import BuildError, UsageError, did_you_mean
+from ..errors import BuildError, InfrastructureError, UsageError, did_you_mean
 from ..native.child import ChildError
 from .compiler import BuiltinCompiler, Compiled, Compiler, Request
+from .conversion import converter_digest
 from .generator import TOOL as GENERATOR
 from .generator import Generator
 from .options import confirm_options
@@ -99,11 +100,17 @@ class Builder:
             "extras_digest": extras_digest(request),
             "is_mcp": request.config.is_mcp,
         }
+        tools = (compiler.digest(cache), converter_digest(cache) if any(conversions) else None)
         what = f"{model.name} for {self.soc.name} " + (f"at P={recipe.p}" if recipe.p else "without P")
+
+        def is_unchanged() -> bool:
+            now = (self.model_sha256(model, request), extras_digest(request))
+            return now == (identity["model_sha256"], identity["extras_digest"])
 
         def compile_exposing(expose: bool | tuple[str, ...]) -> tuple[Path, _Entry]:
             label = f"the twin of {what}" if expose else what
-            return self._compile(compiler, replace(request, expose=expose), key_of(identity, expose), label)
+            key = key_of(identity, tools, expose)
+            return self._compile(compiler, replace(request, expose=expose), key, label, is_unchanged)
 
         files = in_parallel(compile_exposing, [False, True] if recipe.layers is True else [False], workers or cores())
         graphs = {name: annotate(notes, conversions) for name, notes in files[0][1].compiled.graphs.items()}
@@ -129,7 +136,9 @@ class Builder:
         request = request_for(recipe, self.soc, self.settings, self.folders)
         return request.config.varied(request.options, self.soc, {name: name for name in graphs})
 
-    def _compile(self, compiler: Compiler, request: Request, key: str, what: str) -> tuple[Path, _Entry]:
+    def _compile(
+        self, compiler: Compiler, request: Request, key: str, what: str, is_unchanged: Callable[[], bool]
+    ) -> tuple[Path, _Entry]:
         cache = self.settings.cache
 
         def produce(folder: Path) -> _Entry:
@@ -141,14 +150,18 @@ class Builder:
                 (folder / "compiler.log").write_text(error.log, encoding="utf-8")
                 if "dlcCreateFromFile" in str(error):
                     raise UsageError(f"{request.sources[0].path} is not a readable DLC: {error.with_log()}.") from None
+                if "Unable to load" in str(error):
+                    raise InfrastructureError(f"The SDK at {self.sdk.root} does not work here: {error}.") from None
                 hint = " To allow more time, raise build_timeout." if "within" in str(error) else ""
                 raise BuildError(
                     f"Compiling {what} with SDK {release} failed: {error.with_log()}.{hint} "
                     f"The log is {folder / 'compiler.log'}"
                 ) from None
+            if not is_unchanged():
+                raise UsageError(f"The model or an op package changed while {what} was being compiled.")
             if not request.config.is_mcp:
                 confirm_options(request.options, compiled.info, what)
-            remember_info(folder / "context.bin", compiled.info, cache)
+            remember_info(folder / "context.bin", compiled.info, self.sdk, cache)
             return _Entry(file_digest(folder / "context.bin"), compiled)
 
         folder, entry = cache.entry("compiled", key, _Entry, produce, lambda f, e: _holds(f / "context.bin", e.sha256))

@@ -9,6 +9,8 @@ import msgspec
 from ..artifacts.info import BinaryInfo
 from ..artifacts.manifest import BuildOptions, GraphNotes
 from ..artifacts.op_packages import OpPackage
+from ..artifacts.tool_digests import HTP_LIBRARIES, sdk_digest
+from ..config.cache import Cache
 from ..config.sdk import Sdk
 from ..config.socs import Soc
 from ..errors import UsageError, some
@@ -45,6 +47,9 @@ class Compiled(msgspec.Struct, frozen=True):
 class Compiler(Protocol):
     name: str
 
+    def digest(self, cache: Cache) -> str:
+        """Stands for the SDK's files that do the work."""
+
     def compile(self, request: Request, output: Path) -> Compiled:
         """Raises `ChildError` if the vendor's code fails, crashes or runs out of time."""
 
@@ -71,6 +76,9 @@ class BuiltinCompiler:
     def __init__(self, sdk: Sdk) -> None:
         self._sdk = sdk
 
+    def digest(self, cache: Cache) -> str:
+        return sdk_digest(self._sdk, HTP_LIBRARIES, cache)
+
     def compile(self, request: Request, output: Path) -> Compiled:
         config = request.config
         beyond = [
@@ -96,6 +104,6 @@ class BuiltinCompiler:
             "expose": request.expose,
             "output": str(output),
         }
-        compiled = msgspec.convert(child.call(message, request.timeout), Compiled)
+        compiled = msgspec.convert(child.call(message, request.timeout, writes_in=[output.parent]), Compiled)
         config.require_covers(list(compiled.graphs))
         return compiled

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.metadata
+import importlib.util
 from pathlib import Path
 
 import msgspec
@@ -9,12 +10,15 @@ import msgspec
 from ..artifacts.digests import file_digest
 from ..artifacts.manifest import Op
 from ..artifacts.onnx_files import model_digest
+from ..artifacts.tool_digests import HTP_LIBRARIES, sdk_digest, tools_digest
 from ..config.cache import Cache, key_of
-from ..config.sdk import INSTALL_HINT
+from ..config.sdk import INSTALL_HINT, Sdk
 from ..errors import UsageError, counted, some
 from ..native import child
+from ..native.host_faults import require_room
 
 WORKER = "pytest_qnnval.compile.onnx_worker"
+_LIBRARIES = (*HTP_LIBRARIES, "libQnnIr.so", "libonnxruntime_providers_qnn.so")
 
 
 class Conversion(msgspec.Struct, frozen=True):
@@ -40,21 +44,32 @@ def converter_versions() -> tuple[str, ...]:
         raise UsageError(f"ONNX models are converted by onnxruntime-qnn, which is missing. {INSTALL_HINT}.") from None
 
 
+def converter_digest(cache: Cache) -> str:
+    """Stands for ONNX Runtime, its QNN provider and the SDK that comes with that."""
+    versions, wheel, runtime = converter_versions(), Sdk.of_wheel(), importlib.util.find_spec("onnxruntime")
+    core = sorted(Path(runtime.origin).parent.glob("capi/*onnxruntime_pybind*")) if runtime and runtime.origin else []
+    return key_of(versions, tools_digest(core, cache), wheel and sdk_digest(wheel, _LIBRARIES, cache))
+
+
 def convert(path: Path, cache: Cache, timeout: float) -> tuple[Path, Conversion]:
     """DLC bytes differ from run to run although what they compile to does not, so the key is the ONNX file's."""
 
     def produce(folder: Path) -> Conversion:
+        request = {"action": "convert", "model": str(path), "folder": str(folder)}
         try:
-            reply = child.call({"action": "convert", "model": str(path), "folder": str(folder)}, timeout, WORKER)
+            reply = child.call(request, timeout, WORKER, writes_in=[folder])
         except child.ChildError as error:
             raise UsageError(f"{path} cannot be converted: {error.with_log()}.") from None
+        require_room(folder)  # the converter need not notice that its DLC was cut short
+        if model_digest(path, cache) != digest:
+            raise UsageError(f"{path} changed while it was being converted.")
         return msgspec.convert({**reply, "dlcs": {f.name: file_digest(f) for f in folder.glob("*.dlc")}}, Conversion)
 
     def is_intact(folder: Path, conversion: Conversion) -> bool:
-        return all((folder / f).exists() and file_digest(folder / f) == digest for f, digest in conversion.dlcs.items())
+        return all((folder / f).exists() and file_digest(folder / f) == kept for f, kept in conversion.dlcs.items())
 
-    key = key_of(converter_versions(), model_digest(path, cache))
-    return cache.entry("dlcs", key, Conversion, produce, is_intact)
+    digest = model_digest(path, cache)
+    return cache.entry("dlcs", key_of(converter_digest(cache), digest), Conversion, produce, is_intact)
 
 
 def whole_dlc(path: Path, cache: Cache, timeout: float) -> tuple[Path, Conversion]:

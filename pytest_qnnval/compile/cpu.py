@@ -9,6 +9,7 @@ from ..artifacts.builds import Build, Loader, Program, pick_graph
 from ..artifacts.declarations import Binary, Recipe, only_file
 from ..artifacts.digests import file_digest
 from ..artifacts.op_packages import read_op_packages
+from ..artifacts.tool_digests import sdk_digest
 from ..config.cache import key_of
 from ..config.sdk import Sdk
 from ..errors import BuildError, UsageError
@@ -65,6 +66,5 @@ def _outline(builder: Builder, runtime: Sdk, source: Source, expose: bool) -> Co
         except ChildError as error:
             raise BuildError(f"The CPU backend cannot take {source.name or source.path}: {error.with_log()}.") from None
 
-    return cache.entry(
-        "outlines", key_of(file_digest(source.path), runtime.build_id(cache), expose), Compiled, compose
-    )[1]
+    libraries = sdk_digest(runtime, ("libQnnCpu.so", "libQnnSystem.so"), cache)
+    return cache.entry("outlines", key_of(file_digest(source.path), libraries, expose), Compiled, compose)[1]

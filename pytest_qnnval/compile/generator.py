@@ -9,15 +9,22 @@ from pathlib import Path
 
 from ..artifacts.info import BinaryInfo, read_info
 from ..artifacts.manifest import Estimate, GraphNotes
-from ..config.cache import Cache
+from ..artifacts.tool_digests import HTP_LIBRARIES, sdk_digest, tools_digest
+from ..config.cache import Cache, key_of
 from ..config.sdk import Sdk
-from ..errors import UsageError
+from ..errors import InfrastructureError, UsageError
 from ..native import child
+from ..native.host_faults import require_room
 from .compiler import Compiled, Request, Source, outline
 from .estimate_text import parse_estimates
 from .htp_config import wrapper_for
 
 TOOL = "qnn-context-binary-generator"
+_VIEWER = "qnn-profile-viewer"
+_PLUGINS = ("NetRunExtensions", "ProfilingReader", "Mcp", "McpNetRunExtensions", "McpProfilingReader")
+_FILES = (TOOL, _VIEWER, "libQnnModelDlc.so", *HTP_LIBRARIES, *(f"libQnnHtp{name}.so" for name in _PLUGINS))
+_MCP_IMAGE = ("libQnnHtpMcpV68.elf", "hexagon-v68/unsigned")
+_CANNOT_START = (126, 127)  # the statuses of a shell or the dynamic loader
 
 
 class Generator:
@@ -26,6 +33,10 @@ class Generator:
     def __init__(self, sdk: Sdk, cache: Cache) -> None:
         self._sdk = sdk
         self._cache = cache
+
+    def digest(self, cache: Cache) -> str:
+        image = filter(None, [self._sdk.find(*_MCP_IMAGE)])
+        return key_of(sdk_digest(self._sdk, _FILES, cache), tools_digest(image, cache))
 
     def compile(self, request: Request, output: Path) -> Compiled:
         known, names = self._graphs(request)
@@ -75,7 +86,7 @@ class Generator:
             (folder / wrapper).write_text(wrapper_for(extensions, config, request.config.wrapper), encoding="utf-8")
             (folder / config).write_text(json.dumps(request.config.varied(request.options, request.soc, names)))
             if is_mcp:
-                shutil.copyfile(sdk.require("libQnnHtpMcpV68.elf", "hexagon-v68/unsigned"), folder / "network.elf")
+                shutil.copyfile(sdk.require(*_MCP_IMAGE), folder / "network.elf")
             command = [str(sdk.require_for_host(TOOL)), "--backend", str(backend), *self._model_arguments(request)]
             command += ["--binary_file", "context", "--output_dir", "output", "--config_file", wrapper]
             command += ["--profiling_level", "basic", *_exposing(request.expose, list(names.values()), known)]
@@ -84,7 +95,11 @@ class Generator:
             status, log = child.run_program(command, request.timeout, folder, environment)
             if unknown := next((line for line in log.splitlines() if "Unknown Key" in line), None):
                 raise UsageError(f"{TOOL} ignored part of {request.config.path}: {' '.join(unknown.split())}")
+            require_room(folder)  # even after a status of 0, or a truncated binary would be kept
+            if status in _CANNOT_START:
+                raise InfrastructureError(f"{TOOL} does not start on this host: {' '.join(log.split())[-300:]}")
             if status or not (folder / "output/context.bin").is_file():
+                child.require_sound_host(log)
                 raise child.ChildError(
                     f"{TOOL} {child.describe_exit(status)}{'' if status else ' and wrote nothing'}", log
                 )
@@ -107,12 +122,14 @@ class Generator:
         return ["--model", str(self._sdk.require_for_host("libQnnModelDlc.so")), "--dlc_path", ",".join(paths)]
 
     def _estimates(self, folder: Path, reader: str, environment: dict[str, str], timeout: float) -> list[Estimate]:
-        viewer, library = self._sdk.find_for_host("qnn-profile-viewer"), self._sdk.find_for_host(reader)
+        viewer, library = self._sdk.find_for_host(_VIEWER), self._sdk.find_for_host(reader)
         logs = sorted(folder.glob("output/qnn-profiling-data*.log"))
         if not (viewer and library and logs):
             return []
         command = [str(viewer), "--input_log", str(logs[0].relative_to(folder)), "--reader", str(library)]
-        return parse_estimates(child.run_program(command, timeout, folder, environment)[1])
+        log = child.run_program(command, timeout, folder, environment)[1]
+        require_room(Path(tempfile.gettempdir()))  # where the log went; one that was cut short would be cached
+        return parse_estimates(log)
 
 
 def _exposing(expose: bool | tuple[str, ...], graphs: list[str], known: dict[str, GraphNotes]) -> list[str]:

@@ -1,5 +1,6 @@
 """A folder of results that are costly to make, shared safely between threads, processes and checkouts."""
 
+import functools
 import hashlib
 import shutil
 from collections.abc import Callable
@@ -12,11 +13,19 @@ from filelock import FileLock
 from ..errors import InfrastructureError
 
 T = TypeVar("T")
-_LAYOUT = "v1"  # changes whenever an entry's contents would
+_LAYOUT = "v1"
+_PRODUCERS = ("native", "config", "artifacts", "compile")
 
 
 def key_of(*parts: Any) -> str:
     return hashlib.sha256(msgspec.json.encode(parts, order="deterministic")).hexdigest()[:32]
+
+
+@functools.cache
+def _own_code() -> str:
+    """Stands for the packages whose code shapes an entry. It is in every key, so no other release's entry is used."""
+    package = Path(__file__).parent.parent
+    return key_of([file.read_bytes() for name in _PRODUCERS for file in sorted((package / name).glob("[!.]*.py"))])
 
 
 class Cache:
@@ -32,6 +41,7 @@ class Cache:
         is_intact: Callable[[Path, T], bool] = lambda folder, value: True,
     ) -> tuple[Path, T]:
         """An entry's folder and value. `produce` fills the empty folder, once, however many ask at the same time."""
+        key = key_of(key, _own_code())
         folder = self.root / shelf / key
         marker = folder / ".entry.json"
         try:
@@ -45,8 +55,12 @@ class Cache:
                     pass
                 shutil.rmtree(folder, ignore_errors=True)
                 folder.mkdir()
-                value = produce(folder)
-                marker.write_bytes(msgspec.json.encode(value))
+                try:
+                    value = produce(folder)
+                    marker.write_bytes(msgspec.json.encode(value))
+                except (OSError, InfrastructureError):
+                    shutil.rmtree(folder, ignore_errors=True)  # or what filled the disk would keep it full
+                    raise
                 return folder, value
         except OSError as error:
             raise InfrastructureError(f"Cannot use the cache folder {folder}: {error}.") from None

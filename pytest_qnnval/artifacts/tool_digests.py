@@ -1,0 +1,43 @@
+"""Hashes of the libraries and tools that make what is cached. A patched one states the same version as before."""
+
+import functools
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from ..config.cache import Cache, key_of
+from ..config.sdk import Sdk
+from .digests import file_digest, file_identity
+
+HTP_LIBRARIES = ("libQnnHtp.so", "libHtpPrepare.so", "libQnnHtpPrepare.so", "libQnnSystem.so")
+_WORTH_REMEMBERING_BYTES = 1 << 20
+_WORTH_A_THREAD_BYTES = 1 << 25
+_CLOCK_TICK_SECONDS = 2  # on the coarsest file systems, a second change within this leaves the same dates
+
+
+def sdk_digest(sdk: Sdk, names: Iterable[str], cache: Cache) -> str:
+    """Stands for those of the named files that the SDK has for this host, and the C++ runtime that they load."""
+    return tools_digest([*filter(None, map(sdk.find_for_host, names)), *sdk.companions()], cache)
+
+
+def tools_digest(paths: Iterable[Path], cache: Cache) -> str:
+    """Goes by names and contents, so a copy elsewhere has the same. A large file is read once for all processes."""
+    files = list(paths)
+    if len(large := [path for path in files if file_identity(path).size >= _WORTH_A_THREAD_BYTES]) > 1:
+        with ThreadPoolExecutor(len(large)) as pool:
+            list(pool.map(lambda path: _digest(path, cache), large))
+    return key_of([(path.name, _digest(path, cache)) for path in files])
+
+
+def _digest(path: Path, cache: Cache) -> str:
+    identity = file_identity(path)
+    is_settled = abs(time.time() - identity.changed_ns / 1e9) > _CLOCK_TICK_SECONDS
+    if identity.size >= _WORTH_REMEMBERING_BYTES and is_settled:
+        return _remembered(path, key_of(str(path.resolve()), identity), cache)
+    return file_digest(path)
+
+
+@functools.lru_cache(maxsize=256)
+def _remembered(path: Path, key: str, cache: Cache) -> str:
+    return cache.entry("digests", key, str, lambda folder: file_digest(path))[1]

@@ -1,0 +1,140 @@
+"""Whatever could change a cached entry makes it again."""
+
+import os
+import shutil
+from pathlib import Path
+
+import onnx
+import pytest
+
+from pytest_qnnval.artifacts import info, tool_digests
+from pytest_qnnval.artifacts.digests import file_digest
+from pytest_qnnval.artifacts.onnx_files import model_digest
+from pytest_qnnval.compile import conversion
+from pytest_qnnval.compile.compiler import BuiltinCompiler
+from pytest_qnnval.compile.generator import Generator
+from pytest_qnnval.config import cache as cache_module
+from pytest_qnnval.config.cache import Cache
+from pytest_qnnval.config.sdk import Sdk
+from pytest_qnnval.errors import UsageError
+from pytest_qnnval.native import child
+
+from .environment import DIGITS, require_emulator
+
+PLACES = {
+    "initializer": lambda m: m.graph.initializer.add(),
+    "sparse values": lambda m: m.graph.sparse_initializer.add().values,
+    "sparse indices": lambda m: m.graph.node[0].attribute.add().sparse_tensor.indices,
+    "nested graph": lambda m: m.graph.node[0].attribute.add().graphs.add().initializer.add(),
+    "function": lambda m: m.functions.add().node.add().attribute.add().t,
+    "function's default": lambda m: m.functions.add().attribute_proto.add().t,
+    "training": lambda m: m.training_info.add().initialization.initializer.add(),
+}
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return Cache(tmp_path / "cache")
+
+
+@pytest.fixture
+def own_sdk(tmp_path):
+    """The wheel's libraries under a stated version, with a libQnnSystem.so that can be patched."""
+    require_emulator()
+    wheel, root = Sdk.of_wheel().root, tmp_path / "sdk"
+    root.mkdir()
+    (root / "libQnnHtp.so").symlink_to(wheel / "libQnnHtp.so")
+    shutil.copy(wheel / "libQnnSystem.so", root)
+    (tmp_path / "onnxruntime_qnn.libs").symlink_to(f"{wheel}.libs")
+    (root / "sdk.yaml").write_text("version: 2.99.0\nbuild_id: 1\n")
+    return root
+
+
+def patch(path):
+    with Path(path).open("ab") as file:
+        file.write(b"\0")
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_external_data_counts_wherever_it_is(cache, place):
+    model = onnx.ModelProto()
+    model.graph.node.add()
+    PLACES[place](model).external_data.add(key="location", value="weights")
+    Path("m.onnx").write_bytes(model.SerializeToString())
+    Path("weights").write_bytes(b"old")
+    before = model_digest(Path("m.onnx"), cache)
+    patch("weights")
+    assert model_digest(Path("m.onnx"), cache) != before
+
+
+def test_the_hash_of_an_ordinary_model_is_that_of_its_file(cache):
+    assert model_digest(DIGITS, cache) == file_digest(DIGITS)
+
+
+def test_an_entry_made_by_other_code_is_not_used(cache, monkeypatch):
+    assert cache.entry("shelf", "key", str, lambda folder: "first")[1] == "first"
+    assert cache.entry("shelf", "key", str, lambda folder: "second")[1] == "first"
+    monkeypatch.setattr(cache_module, "__file__", str(Path("config/cache.py").absolute()))
+    monkeypatch.setattr(cache_module, "_own_code", cache_module._own_code.__wrapped__)
+    for name in ("native/compose.py", "compile/onnx_worker.py"):
+        Path(name).parent.mkdir()
+        Path(name).write_text("changed")
+        assert cache.entry("shelf", "key", str, lambda folder, name=name: name)[1] == name
+
+
+def test_a_patched_library_compiles_and_reads_again_under_the_same_version(bench, digits, own_sdk, monkeypatch):
+    qnn, actions, call = bench(sdk=own_sdk), [], child.call
+    path = qnn.build(digits, layers=False).path
+    monkeypatch.setattr(child, "call", lambda ask, *a, **k: actions.append(ask["action"]) or call(ask, *a, **k))
+    qnn.build(digits, layers=False)
+    assert actions == []
+    patch(own_sdk / "libQnnSystem.so")
+    info.read_info(path, Sdk.at(own_sdk), qnn.visit.lab.settings.cache)
+    qnn.build(digits, layers=False)
+    assert actions == ["inspect", "build"]
+
+
+@pytest.mark.parametrize(
+    ("digest", "name"),
+    [
+        (lambda sdk, cache: BuiltinCompiler(sdk).digest(cache), "libHtpPrepare.so"),
+        (lambda sdk, cache: Generator(sdk, cache).digest(cache), "qnn-context-binary-generator"),
+        (lambda sdk, cache: Generator(sdk, cache).digest(cache), "libQnnHtpNetRunExtensions.so"),
+        (lambda sdk, cache: conversion.converter_digest(cache), "libQnnIr.so"),
+    ],
+)
+def test_each_tool_counts_by_its_content(cache, tmp_path, monkeypatch, digest, name):
+    require_emulator()
+    sdk = Sdk(tmp_path, flat=True)
+    monkeypatch.setattr(Sdk, "of_wheel", lambda: sdk)
+    Path(name).write_bytes(b"code")
+    before = digest(sdk, cache)
+    os.utime(name, (1, 1))
+    assert digest(sdk, cache) == before
+    patch(name)
+    assert digest(sdk, cache) != before
+
+
+def test_a_large_library_is_read_once_for_all_processes(tmp_path, monkeypatch):
+    library, reads = tmp_path / "lib.so", []
+    library.write_bytes(bytes(2 << 20))
+    monkeypatch.setattr(tool_digests, "_CLOCK_TICK_SECONDS", -1)
+    monkeypatch.setattr(tool_digests, "file_digest", lambda path: reads.append(path) or file_digest(path))
+    (before,) = {tool_digests.tools_digest([library], Cache(tmp_path)) for _ in range(2)}
+    assert len(reads) == 1
+    patch(library)
+    assert tool_digests.tools_digest([library], Cache(tmp_path)) != before
+
+
+def test_a_model_that_changes_during_its_conversion_is_not_cached(cache, monkeypatch):
+    require_emulator()
+    shutil.copy(DIGITS, "m.onnx")
+
+    def convert_another(*arguments, **options):
+        model = onnx.load("m.onnx")
+        model.doc_string = "edited"
+        onnx.save(model, "m.onnx")
+
+    monkeypatch.setattr(child, "call", convert_another)
+    with pytest.raises(UsageError, match="changed while it was being converted"):
+        conversion.convert(Path("m.onnx"), cache, 60)
