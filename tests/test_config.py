@@ -164,11 +164,19 @@ def rack(first="", second="", top=""):
         "timeout = 5",
     ],
 )
-@pytest.mark.parametrize("wanted", ["rack", "a", "tag-b"])
-def test_a_pool_of_unlike_members_is_refused_however_it_is_selected(line, wanted):
+@pytest.mark.parametrize("wanted", ["rack", "tag-b"])
+def test_a_pool_of_unlike_members_is_refused_whole_or_in_part(line, wanted):
     with pytest.raises(UsageError, match=rf"pool 'rack', {line.split()[0]} differs between 'a'.* and 'b'") as refusal:
         read(rack(second=line)).select([wanted])
     assert "secret" not in str(refusal.value)
+
+
+def test_one_member_of_an_unlike_pool_runs_under_its_own_name_and_not_the_pools():
+    settings = read(rack(second="backend = 'cpu'"))
+    assert [(choice.name, len(choice.members)) for choice in settings.select(["a", "b"])] == [("a", 1), ("b", 1)]
+    assert for_device({"rack": 1}, settings.select(["a"])[0].members[0], "x") == 1
+    with pytest.raises(UsageError, match="backend differs"):
+        settings.select()
 
 
 def test_a_pool_mixes_neither_qmx_settings_nor_this_host_with_boards():

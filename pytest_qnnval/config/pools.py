@@ -26,6 +26,10 @@ ALIKE_KEYS = (
 )
 
 
+class UnlikePoolError(UsageError):
+    """Two members of a pool differ in something that can change a verdict."""
+
+
 def _traits(device: DeviceConfig, folder_of: Callable[[str], str]) -> dict[str, Any]:
     """The keys that can change a verdict, in a form where two spellings of one thing are equal."""
     traits = {key: getattr(device, key) for key in ALIKE_KEYS}
@@ -52,7 +56,7 @@ def require_alike(members: Sequence[DeviceConfig], folder_of: Callable[[str], st
     for other in others:
         theirs = _traits(other, folder_of)
         if key := next((key for key in ours | theirs if ours.get(key) != theirs.get(key)), None):
-            raise UsageError(
+            raise UnlikePoolError(
                 f"In pool {first.pool!r}, {key} differs between {_shown(first, key)} and {_shown(other, key)}, so a "
                 "verdict would depend on which is free. A pool is of one SoC and one setup: make them alike, or "
                 "give them a tag instead, which runs each test on both."

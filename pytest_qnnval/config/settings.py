@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, starmap
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,7 +16,7 @@ from .cache import Cache
 from .device import DeviceConfig, Member, Seconds, check_keys, read_device
 from .files import as_path
 from .limits import over_the_limit
-from .pools import ALIKE_KEYS, require_alike
+from .pools import ALIKE_KEYS, UnlikePoolError, require_alike
 from .sdk import INSTALL_HINT, Sdk
 from .tables import convert, expand, read_toml, refuse_unknown_keys
 
@@ -88,8 +88,18 @@ class Settings:
         device = read_device(name, self._devices[name], self.folder, self._where(name))
         return msgspec.structs.replace(device, pool_members=self._members(device.pool)) if device.pool else device
 
+    def _selected(self, name: str, by_group: bool) -> DeviceConfig:
+        """A member that is picked by its own name from an unlike pool stands alone, and so cannot pass for the pool."""
+        try:
+            return self.device(name)
+        except UnlikePoolError:
+            if by_group:
+                raise
+        device = read_device(name, self._devices[name], self.folder, self._where(name))
+        return msgspec.structs.replace(device, pool=None, tags=(*device.tags, *self._labels(name, "pool")))
+
     def _members(self, pool: str) -> tuple[Member, ...]:
-        """All of a pool must be alike even if one is selected, because records name the pool."""
+        """All of a pool are compared even if some are selected, because records name the pool."""
         if pool not in self._pools:
             members = [self._without_address(name) for name in self._devices if self._labels(name, "pool") == [pool]]
             require_alike(members, self._sdk_folder)
@@ -118,14 +128,16 @@ class Settings:
         for name in self._devices:
             for label in (name.strip(), *self._labels(name, "tags"), *self._labels(name, "pool")):
                 called.setdefault(label, []).append(name)
-        names: list[str] = []
+        by_group: dict[str, bool] = {}
+        is_everything = not (wanted or self._file.default)
         for label in dict.fromkeys(map(str.strip, wanted or ([default] if isinstance(default, str) else default))):
             if label not in called:
                 hint = did_you_mean(label, islice(called, _DEVICE_LIMIT))
                 raise UsageError(f"No device, tag or pool is called {label!r}. {hint}")
-            names += called[label]
+            for name in called[label]:
+                by_group[name] = by_group.get(name, False) or label != name.strip() or is_everything
         groups: dict[str, dict[str, DeviceConfig]] = {}
-        for device in map(self.device, dict.fromkeys(names)):
+        for device in starmap(self._selected, by_group.items()):
             groups.setdefault(device.pool or device.name, {})[device.name] = device
         choices = [Choice(name, tuple(members.values())) for name, members in groups.items()]
         for choice in choices:
