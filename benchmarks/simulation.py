@@ -79,7 +79,7 @@ class Trials:
     def _winner(self, faster):
         def launch(p):
             times = self.device.launch(self.generator, MEDIAN_SAMPLES) * (0.95 if p == faster else 1)
-            return analyse(times.tolist()).median_us
+            return analyse(times.tolist())
 
         return race(launch, range(1, 17), range(1, 17)).winner
 
@@ -88,6 +88,25 @@ class Trials:
 
     def gain_is_found(self):
         return self._winner(7) == 7
+
+    def _slow_start(self, slowness):
+        """Factors for one launch, whose clock steps up at a random moment shortly before its middle."""
+        return np.where(np.arange(SAMPLES) < self.generator.integers(0.4 * SAMPLES, 0.5 * SAMPLES), slowness, 1.0)
+
+    def tail_in_warmup_passes(self):
+        """Stalls of 10x in 3.4% of the samples, all of them before the clock steps up by 10%."""
+
+        def factor(number):
+            factors = self._slow_start(1.1)
+            factors[self.generator.choice(np.arange(10, int(0.4 * SAMPLES)), 11, replace=False)] = 10
+            return factors
+
+        return overall(self._measure({"p99": 4.0}, factor)[1]) is Verdict.PASS
+
+    def harmless_warmup_passes(self):
+        """A long start that is 10% slower, and still well within both budgets."""
+        limits = {"median": 1.1 * self.p50 / 0.9, "p99": 1.1 * self.p99 / 0.75}
+        return overall(self._measure(limits, lambda number: self._slow_start(1.1))[1]) is Verdict.PASS
 
 
 COLUMNS = {
@@ -98,6 +117,8 @@ COLUMNS = {
     "1.8x step reported": (Trials.throttling_is_reported, 500),
     "False winner": (Trials.false_winner, 300),
     "5% gain found": (Trials.gain_is_found, 300),
+    "Tail in warm-up passes": (Trials.tail_in_warmup_passes, 100),
+    "Harmless warm-up passes": (Trials.harmless_warmup_passes, 100),
 }
 
 

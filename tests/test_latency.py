@@ -1,8 +1,12 @@
 """Budgets, on real samples and real estimates."""
 
+import time
+
+import msgspec
+import numpy as np
 import pytest
 
-from pytest_qnnval.errors import CheckFailed, UsageError, Verdict
+from pytest_qnnval.errors import CheckFailed, InfrastructureError, LaunchError, UsageError, Verdict
 from pytest_qnnval.runners import Launch
 
 from .harness import QUICK, TIMED, Intercept
@@ -79,8 +83,92 @@ def test_ddr_traffic(emulator, digits):
         ({"median_ms": 1, "timer": "acelerator"}, "Did you mean 'accelerator'"),
         ({"median_ms": 1, "plan": {"launchs": 9}}, "Did you mean 'launches'"),
         ({"median_ms": 1, "plan": {"launches": 2}}, ">= 6"),
+        *(({"p99_ms": bad}, "positive number") for bad in (True, np.True_, np.inf, 10**400, "4", np.ones(2))),
+        ({"median_ms": {"SA8650": np.ones(2)}}, "positive number"),
+        ({"median_ms": 1, "soak_s": np.float32("nan")}, "soak_s"),
+        ({"median_ms": 1, "soak_s": 1e200}, "at most 1,000,000"),
+        ({"median_ms": 1, "timer": np.array(["execute"] * 2)}, "not a timer"),
+        *(({"median_ms": 1, "background": bad}, "background") for bad in (np.int8(1), ["a"], " ", "a\0", "\udc80")),
+        *(({"median_ms": 1, "plan": {"cool_to_c": bad}}, "cool_to_c") for bad in (np.nan, "-inf", np.True_)),
+        ({"median_ms": 1, "plan": {"time_limit_s": np.nan}}, "time_limit_s"),
+        ({"median_ms": 1, "plan": {"samples": np.inf}}, "samples"),
     ],
 )
 def test_bad_arguments(emulator, digits, arguments, message):
     with pytest.raises(UsageError, match=message):
         emulator.assert_latency(emulator.build(digits), **arguments)
+
+
+def scripted(fails=lambda job: False, inference_us=1000.0, hang_s=0):
+    """A runner that gives timings only, and that crashes or hangs where `fails` says so."""
+
+    def change(job, launch):
+        if fails(job):
+            time.sleep(hang_s)
+            raise LaunchError(f"{job.program.label} died")
+        return Launch(job.count, execute_us=[inference_us] * job.count)
+
+    return Intercept(change)
+
+
+def is_candidate(job):
+    return "P=" in job.program.label
+
+
+def test_numpy_values_work_and_are_recorded_as_plain_ones(bench, digits):
+    qnn = bench(TIMED, plugin=scripted())
+    binary, plan = qnn.build(digits, p=6), {"launches": np.int64(6), "samples": np.uint8(20)}
+    words = {"timer": np.str_("execute"), "background": np.str_("sleep 300")}
+    latency = qnn.assert_latency(binary, median_ms=np.float32(2), soak_s=np.int8(1), plan=plan, **words)
+    relative = qnn.assert_not_slower(binary, margin=np.float64(0.1), plan=plan)
+    stored = msgspec.json.decode(msgspec.json.encode([latency, relative]))
+    assert (stored[0]["budgets"][0]["limit"], stored[0]["background"], stored[1]["margin"]) == (2, "sleep 300", 0.1)
+
+
+def test_a_long_warm_up_is_reported(bench, digits):
+    qnn = bench(TIMED, plugin=Intercept(lambda job, _: Launch(job.count, execute_us=[2000.0] * 45 + [1000.0] * 55)))
+    result = qnn.measure(qnn.build(digits), plan={"launches": 6, "samples": 100})
+    assert "330 steady samples after 270 of warm-up (45% dropped, at most 45 a launch)" in str(result)
+    assert "the slowest of them took 2 ms" in result.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("check", "arguments", "is_fatal"),
+    [
+        ("measure", {"plan": QUICK}, lambda job: job.count == 20),
+        ("measure", {"plan": QUICK, "soak_s": 3}, lambda job: job.seconds),
+        ("measure", {}, lambda job: job.count == 6),
+        ("assert_not_slower", {"plan": QUICK}, lambda job: job.count == 20),
+        ("assert_not_slower", {}, lambda job: job.count == 6),
+    ],
+)
+def test_a_build_is_blamed_only_if_its_baseline_survives_the_same_job(bench, digits, check, arguments, is_fatal):
+    def fails(job):
+        if is_fatal(job) and is_candidate(job):
+            deaths.append(job)
+        return is_fatal(job) and (is_candidate(job) or (deaths and baseline_dies))
+
+    qnn = bench(TIMED, plugin=(spy := scripted(fails)))
+    for baseline_dies in (False, True):
+        deaths = []
+        with pytest.raises(InfrastructureError if baseline_dies else CheckFailed):
+            getattr(qnn, check)(qnn.build(digits, p=6), **arguments)
+        died, again = spy.jobs[-2:]
+        assert (deaths, is_candidate(again)) == ([died], False)
+        assert (again.count, again.seconds, again.profile) == (died.count, died.seconds, died.profile)
+
+
+def test_a_plan_is_sized_to_the_timeout_or_refused_beforehand(bench, digits):
+    qnn = bench(TIMED + "timeout = 30", plugin=(spy := scripted(inference_us=125_000.0)))
+    binary = qnn.build(digits, p=6)
+    assert len(qnn.measure(binary, plan={"time_limit_s": 9000}).launches[0].samples_us) == 80
+    with pytest.raises(UsageError, match=r"timeout of device 'timed', 30 s: 400 inferences .* about 50 s"):
+        qnn.measure(binary, plan={"samples": 400})
+    assert spy.jobs[-1].count == 6
+
+
+@pytest.mark.parametrize(("inference_us", "error"), [(60_000.0, UsageError), (1000.0, CheckFailed)])
+def test_a_launch_that_times_out_has_hung_only_if_it_had_ample_time(bench, digits, inference_us, error):
+    qnn = bench(TIMED + "timeout = 1", plugin=scripted(lambda j: is_candidate(j) and j.count == 20, inference_us, 1))
+    with pytest.raises(error, match="does not fit the timeout" if error is UsageError else "the candidate does not"):
+        qnn.measure(qnn.build(digits, p=6), plan=QUICK)

@@ -1,12 +1,16 @@
 import json
 import re
+import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from pytest_qnnval import Model
+from pytest_qnnval.checks import sweep, sweep_journal
 from pytest_qnnval.compile.compiler import BuiltinCompiler
-from pytest_qnnval.errors import InfrastructureError, LaunchError, Verdict
+from pytest_qnnval.errors import CheckFailed, InfrastructureError, LaunchError, UsageError, Verdict
 from pytest_qnnval.runners import Launch
 
 from .environment import DIGIT_INPUTS, DIGITS
@@ -102,3 +106,88 @@ def test_an_interrupted_sweep_resumes_and_a_finished_one_does_not(bench, digits)
     assert [point.resumed for point in second.sweep(digits, p=[2, 6, 13]).points] == [False, False, True, False]
     assert {p_of(job) for job in spy.jobs} == {0, 2, 13}
     assert not any(point.resumed for point in second.sweep(digits, p=[2]).points)
+
+
+@pytest.fixture
+def small(digits):
+    return Model(digits.path, inputs="random")
+
+
+def test_points_may_be_any_collection_of_whole_numbers(emulator, small):
+    for points in (np.array([0, 6]), range(6, 7), {"SA8650": np.array([6, 6])}, np.int8(6)):
+        assert [point.p for point in emulator.sweep(small, p=points).points] == [0, 6]
+    for nonsense in (np.array([6.5]), np.array([[6]]), [np.True_], "6", b"\x06", np.nan, range(10**12)):
+        with pytest.raises(UsageError, match=r"whole number|not a valid P"):
+            emulator.sweep(small, p=nonsense)
+
+
+def test_a_point_is_not_blamed_for_a_timed_launch_that_the_baseline_fails_too(bench, small):
+    def change(job, launch):
+        if not job.keep_outputs and any(p_of(each) and not each.keep_outputs for each in spy.jobs):
+            raise LaunchError(f"{job.program.label} died")
+        return launch() if job.keep_outputs else Launch(job.count, execute_us=[1000.0] * job.count)
+
+    with pytest.raises(InfrastructureError, match="without P died"):
+        bench(TIMED, plugin=(spy := Intercept(change))).sweep(small, p=[6])
+    assert [(p_of(job), job.count) for job in spy.jobs[-2:]] == [(6, 100), (0, 100)]
+
+
+def test_a_point_is_not_blamed_for_a_usage_error_or_an_unstable_baseline(bench, digits):
+    def change(job, launch):
+        if p_of(job) and refusal:
+            raise refusal
+        is_settled = any(map(p_of, spy.jobs)) and "twin" not in job.program.label
+        return launch(inputs=job.inputs[::-1]) if is_settled else launch()
+
+    qnn = bench(plugin=(spy := Intercept(change)))
+    refusal = UsageError("a key is misplaced")
+    with pytest.raises(UsageError, match="misplaced"):
+        qnn.sweep(digits, p=[6])
+    refusal = None
+    with pytest.raises(CheckFailed, match="disagrees with itself"):
+        qnn.sweep(digits, p=[6])
+
+
+def test_a_sweep_is_as_hollow_as_its_comparisons(bench, digits):
+    qnn = bench(plugin=Intercept(lambda job, launch: launch(inputs=[job.inputs[0]] * len(job.inputs))))
+    result = qnn.sweep(digits, p=[6, 13])
+    assert result.hollow == result.accuracy.hollow != []
+    assert [result.warnings.count(reason) for reason in result.hollow] == [1] * len(result.hollow)
+
+
+@pytest.mark.parametrize(
+    ("ending", "setting", "hours", "resumes"),
+    [
+        (KeyboardInterrupt, "", 11, True),
+        (UsageError, "", 0, False),
+        (InfrastructureError, "", 13, False),
+        (InfrastructureError, 'env = { FIRMWARE = "new" }', 0, False),
+    ],
+)
+def test_what_a_sweep_resumes_from(bench, small, monkeypatch, tmp_path, ending, setting, hours, resumes):
+    def end(*arguments):
+        raise ending("stop")
+
+    devices = f'{TIMED}tags = ["{tmp_path.name}"]\n'
+    first = bench(devices)
+    monkeypatch.setattr(sweep, "_time", end)
+    with pytest.raises(ending):
+        first.sweep(small, p=[6])
+    first.visit.close()
+    monkeypatch.setattr(sweep, "_time", lambda *arguments: None)
+    monkeypatch.setattr(sweep_journal, "time", SimpleNamespace(time=lambda: time.time() + hours * 3600))
+    result = bench(devices + setting, plugin=(spy := Intercept())).sweep(small, p=[6])
+    assert (result.points[1].resumed, any(map(p_of, spy.jobs))) == (resumes, not resumes)
+
+
+def test_a_finding_serves_only_its_own_bytes_and_no_concurrent_sweep(tmp_path):
+    def build(shipped, twin):
+        return SimpleNamespace(shipped=SimpleNamespace(sha256=shipped), twins=[SimpleNamespace(sha256=twin)])
+
+    finding = sweep_journal.Finding(sweep.Point(p=6, status="bit-accurate"))
+    with sweep_journal.open_journal(tmp_path, "same") as journal:
+        journal.keep(build("a", "b"), finding)
+        with sweep_journal.open_journal(tmp_path, "same") as concurrent:
+            assert concurrent.recall(6, build("a", "b")) is None
+        assert [journal.recall(6, build(*each)) for each in ("ab", "xb", "ax")] == [finding, None, None]
+    assert not list(tmp_path.glob("*.json"))

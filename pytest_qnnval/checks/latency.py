@@ -1,24 +1,22 @@
 """Is a binary within its latency budgets?"""
 
-import copy
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from statistics import median
 from typing import Any
 
-from ..artifacts.builds import Build
+from ..artifacts.builds import Build, Program
 from ..artifacts.inputs import Sample
-from ..config.per_device import for_device
-from ..errors import QnnvalError, UsageError, Verdict
+from ..errors import QnnvalError, Verdict
 from ..latency.plan import Plan, read_plan, require_enough_for_p99
 from ..latency.verdicts import Budget, measure_in_looks, overall
 from ..records.results import Latency
 from .context import Context, facts_of, is_tflite, setup_of
 from .delegate_latency import measure_delegate
 from .latency_text import describe, why_no_estimate
-from .sitting import Sitting, check_timer
+from .sitting import Sitting
+from .timing_arguments import positive, read_background, read_soak, read_timer
 
 _ARGUMENTS = {"median": "median_ms", "p99": "p99_ms", "first": "first_ms", "load": "load_ms", "ddr": "max_ddr_mb"}
 _PROFILED_INFERENCES, _COSTLIEST = 5, 5
@@ -44,14 +42,6 @@ class Timing:
         return any(getattr(self, argument) is not None for argument in _ARGUMENTS.values())
 
 
-def positive(context: Context, value: Any, what: str, or_zero: bool = False) -> float | None:
-    value = for_device(value, context.target.config, what)
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    if value is not None and not (is_number and (0 < value < math.inf or (or_zero and value == 0))):
-        raise UsageError(f"{what} must be a positive number, not {value!r}.")
-    return None if value is None else float(value)
-
-
 def check_latency(context: Context, binary: Any, timing: Timing) -> Latency:
     given = {name: positive(context, getattr(timing, argument), argument) for name, argument in _ARGUMENTS.items()}
     limits = {name: limit for name, limit in given.items() if limit is not None}
@@ -60,9 +50,9 @@ def check_latency(context: Context, binary: Any, timing: Timing) -> Latency:
         verdict=Verdict.NOT_JUDGED,
         summary="",
         source="estimated" if context.is_estimated or limits.keys() == {"ddr"} else "measured",
-        timer=check_timer(timing.timer),
-        soak_s=positive(context, timing.soak_s, "soak_s", or_zero=True) or 0,
-        background=for_device(timing.background, context.target.config, "background"),
+        timer=read_timer(timing.timer),
+        soak_s=read_soak(context, timing.soak_s),
+        background=read_background(context, timing.background),
         binary=facts_of(build),
     )
     samples, executor = context.samples(timing.inputs, build, default="random"), context.executor_for(build)
@@ -71,18 +61,7 @@ def check_latency(context: Context, binary: Any, timing: Timing) -> Latency:
         result.budgets = [_estimated(build, name, limit) for name, limit in limits.items() if name != "ddr"]
     else:
         measure = measure_delegate if is_tflite(binary) else _measure
-        context.run_or_blame(
-            build,
-            build.shipped,
-            lambda each: measure(
-                context,
-                replace(build, shipped=each),
-                samples,
-                plan,
-                limits,
-                copy.copy(result) if each is not build.shipped else result,
-            ),
-        )
+        measure(context, build, samples, plan, limits, result)
     if "ddr" in limits:
         result.budgets.append(_traffic(build, limits["ddr"]))
     result.verdict, result.setup = overall(result.budgets), setup_of(executor, samples)
@@ -95,7 +74,11 @@ def check_latency(context: Context, binary: Any, timing: Timing) -> Latency:
 def _measure(
     context: Context, build: Build, samples: Sequence[Sample], plan: Plan, limits: dict[str, float], result: Latency
 ) -> None:
-    sitting = Sitting(context, samples, result.timer, plan)
+    def baseline() -> Program | None:
+        found = context.baseline_of(build)
+        return found.shipped if found else None
+
+    sitting = Sitting(context, samples, result.timer, plan, baseline)
     count = sitting.fit([build.shipped])
     if "p99" in limits:
         require_enough_for_p99(count, sitting.samples_per_launch, sitting.advice())

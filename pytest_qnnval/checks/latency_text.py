@@ -1,20 +1,38 @@
 """The words of a latency result."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from ..artifacts.builds import Build
 from ..errors import Verdict, counted
+from ..latency.steady import Series
 from ..latency.verdicts import Budget
 from ..records.results import Latency
 from .context import Context
 
 _TITLES = {"first": "first inference", "load": "load time", "ddr": "estimated DDR traffic"}
+_NOTABLE_LONG_WARMUP = 0.2
 
 
 def why_no_estimate(build: Build) -> str:
     return (
         "the compiler gave no such estimate for this SoC and SDK" if build.manifest else "no manifest holds an estimate"
     )
+
+
+def warmup_share(launches: Sequence[Series]) -> float:
+    return sum(launch.warmup for launch in launches) / sum(len(launch.samples_us) for launch in launches)
+
+
+def warmup_warnings(launches: Sequence[Series], label: str) -> list[str]:
+    total = sum(len(launch.samples_us) for launch in launches)
+    if sum(launch.long_warmup for launch in launches) <= _NOTABLE_LONG_WARMUP * total:
+        return []
+    slowest = max(sample for launch in launches for sample in launch.untrimmed_us[: launch.long_warmup]) / 1e3
+    return [
+        f"Long warm-up: {warmup_share(launches):.0%} of the samples of {label} were dropped. Past the cold start, the "
+        f"slowest of them took {slowest:.4g} ms."
+    ]
 
 
 def _line(budget: Budget, is_estimate: bool) -> str:
@@ -37,7 +55,7 @@ def _estimate_line(build: Build) -> str:
     return f"the compiler estimates {estimate.cycles:,} cycles, {time} and {estimate.ddr_mb or 0:.4g} MB of DDR traffic"
 
 
-def _conditions(result: Latency) -> None:
+def _conditions(result: Latency, label: str) -> None:
     launches = result.launches
     regime = f"sustained after a soak of {result.soak_s:g} s" if result.soak_s else "burst"
     result.details.append(
@@ -46,8 +64,10 @@ def _conditions(result: Latency) -> None:
     if medians := [launch.median_us / 1e3 for launch in launches]:
         kept, dropped = sum(len(launch.steady_us) for launch in launches), sum(launch.warmup for launch in launches)
         result.details.append(
-            f"{counted(len(launches), 'launch')}, {kept:,} steady samples after {dropped:,} of warm-up"
+            f"{counted(len(launches), 'launch')}, {kept:,} steady samples after {dropped:,} of warm-up "
+            f"({warmup_share(launches):.0%} dropped, at most {max(launch.warmup for launch in launches):,} a launch)"
         )
+        result.warnings += warmup_warnings(launches, label)
         if max(medians) > 1.1 * min(medians) and any(b.name == "p99" and b.limit for b in result.budgets):
             spread = f"{min(medians):.4g} to {max(medians):.4g} ms"
             result.details.append(f"launch medians run from {spread}, so the p99 bounds are nominal")
@@ -72,7 +92,7 @@ def describe(context: Context, build: Build, result: Latency) -> None:
     result.details[:0] = [_line(budget, is_estimate) for budget in result.budgets if budget not in leading]
     if not is_estimate:
         result.summary += "; this is emulator time, not device time" if context.target.facts.emulated else ""
-        _conditions(result)
+        _conditions(result, build.shipped.label)
     elif leading:
         result.details.append(_estimate_line(build))
         if result.verdict is Verdict.NOT_JUDGED:

@@ -5,17 +5,18 @@ from typing import Any
 
 from ..artifacts.builds import Build
 from ..artifacts.inputs import Sample
-from ..errors import LaunchError, UsageError, Verdict
+from ..errors import UsageError, Verdict
 from ..latency.plan import Plan, read_plan
 from ..latency.ranking import slowdown_in_looks
+from ..latency.steady import Series
+from ..latency.verdicts import against
 from ..records.results import Latency, Relative
 from .bit_accuracy import require_baseline
-from .blame import blame
 from .comparison import require_same_inputs
 from .context import Context, facts_of, setup_of
-from .latency import positive
-from .latency_text import why_no_estimate
+from .latency_text import warmup_share, warmup_warnings, why_no_estimate
 from .sitting import MEDIAN_SAMPLES, Sitting
+from .timing_arguments import positive
 
 
 def check_not_slower(
@@ -62,24 +63,32 @@ def _by_estimate(old: Build, new: Build, result: Relative) -> str:
 
 
 def _by_turns(context: Context, old: Build, new: Build, samples: Sequence[Sample], plan: Plan, result: Relative) -> str:
-    sitting = Sitting(context, samples, "execute", plan)
+    sitting = Sitting(context, samples, "execute", plan, lambda: old.shipped)
 
-    def launch(is_candidate: bool) -> float:
+    def launch(is_candidate: bool) -> Series:
         launches = result.launches if is_candidate else result.baseline_launches
         launches.append(sitting.launch((new if is_candidate else old).shipped, launches))
-        return launches[-1].median_us
+        return launches[-1]
 
-    try:
-        rounds = sitting.fit([old.shipped, new.shipped], samples=MEDIAN_SAMPLES)
-        sitting.cool()
-        result.verdict, found = slowdown_in_looks(launch, rounds, result.margin)
-    except LaunchError as error:
-        raise blame(error, context.executor(), lambda: old.shipped, sitting.launch) from None
+    rounds = sitting.fit([old.shipped, new.shipped], samples=MEDIAN_SAMPLES)
+    sitting.cool()
+    result.verdict, found, untrimmed = slowdown_in_looks(launch, rounds, result.margin)
     result.slowdown, result.lower, result.upper = found.estimate, found.lower, found.upper
-    result.details.append(f"{len(result.launches)} rounds in turns, {sitting.samples_per_launch} inferences a launch")
-    if result.verdict is Verdict.INCONCLUSIVE:
+    result.details += [
+        f"{len(result.launches)} rounds in turns, {sitting.samples_per_launch} inferences a launch",
+        f"dropped as warm-up: {warmup_share(result.launches):.0%} of the candidate's samples and "
+        f"{warmup_share(result.baseline_launches):.0%} of the baseline's",
+    ]
+    result.warnings += warmup_warnings(result.launches, new.shipped.label)
+    if result.verdict is Verdict.INCONCLUSIVE and against(result.margin, found) is Verdict.PASS:
         result.details.append(
-            f"a margin of {found.upper:.1%} would pass; more launches or a quieter device would narrow this"
+            f"with long warm-ups counted, the slowdown may be {untrimmed.upper:+.1%}: find what slows the start of a "
+            "launch, plan more samples in each, or raise the margin"
+        )
+    elif result.verdict is Verdict.INCONCLUSIVE:
+        enough = max(found.upper or 0, untrimmed.upper or 0)
+        result.details.append(
+            f"a margin of {enough:.1%} would pass; more launches or a quieter device would narrow this"
         )
     label = " of emulator time" if context.target.facts.emulated else ""
     return f"{found.estimate:+.1%}{label} ({found.lower:+.1%} to {found.upper:+.1%})"

@@ -1,40 +1,42 @@
 """Timed launches on one device, with nothing else of ours running on it."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from statistics import median
+from statistics import fmean, median
 
 from .. import interrupts
 from ..artifacts.builds import Program
 from ..artifacts.inputs import Sample
-from ..errors import InfrastructureError, UsageError, did_you_mean
-from ..latency.plan import LAUNCHES, P99_SAMPLES, SAMPLES, Plan, fit
+from ..errors import InfrastructureError, UsageError
+from ..latency.plan import FEWEST_SAMPLES, LAUNCHES, P99_SAMPLES, SAMPLES, Plan, fit
 from ..latency.steady import Series, analyse
 from ..records.results import Reading
 from ..runners.executor import Executor
+from ..runners.protocol import Launch
 from ..targets.deployment import exports
 from ..targets.thermal import read_thermal
 from ..transports.shell import quote
 from .context import Context
+from .timed_jobs import Pace, TimedJobs
 
-TIMERS = ("execute", "accelerator")
 MEDIAN_SAMPLES = 100
 """Enough for a launch of which only the median counts."""
 _PILOT_SAMPLES = 6
 _COOLING_POLL_SECONDS = 2
 
 
-def check_timer(timer: str) -> str:
-    if timer not in TIMERS:
-        raise UsageError(f"{timer!r} is not a timer. {did_you_mean(str(timer), TIMERS)}")
-    return timer
-
-
 class Sitting:
     def __init__(
-        self, context: Context, samples: Sequence[Sample], timer: str, plan: Plan, executor: Executor | None = None
+        self,
+        context: Context,
+        samples: Sequence[Sample],
+        timer: str,
+        plan: Plan,
+        baseline: Callable[[], Program | None],
+        executor: Executor | None = None,
     ) -> None:
+        """`baseline` gives the program that has to survive a job before another is blamed for failing it."""
         self._context = context
         self._target = context.target
         self._executor = executor or context.executor()
@@ -44,27 +46,53 @@ class Sitting:
         self._inference_s = 0.0
         self._launched = 0
         self._has_sensors = True
+        self._is_cut_by_timeout = False
+        self.jobs = TimedJobs(self._executor, baseline)
         self.samples_per_launch = 0
         self.thermal: list[Reading] = []
 
+    def _timings(self, program: Program, count: int, is_pilot: bool = False) -> Launch:
+        def job(each: Program) -> Launch:
+            launch = self._executor.timings(each, self._inputs[:1] if is_pilot else self._inputs, count)
+            inference_s = fmean(launch.execute_us[count // 2 :]) / 1e6
+            cold_s = max(0.0, sum(launch.execute_us) / 1e6 - count * inference_s)
+            self.jobs.paces[each] = Pace((launch.load_us or 0) / 1e6 + cold_s, inference_s)
+            return launch
+
+        return self.jobs.run(program, count, job, None if is_pilot else self._pilot)
+
+    def _pilot(self, program: Program) -> tuple[float, float]:
+        """The seconds that one inference takes, and those that a launch takes besides."""
+        self._timings(program, 1, is_pilot=True)  # a push is no part of a launch's cost
+        started = time.monotonic()
+        pilot = self._timings(program, _PILOT_SAMPLES, is_pilot=True).execute_us
+        return median(pilot[_PILOT_SAMPLES // 2 :]) / 1e6, time.monotonic() - started - sum(pilot) / 1e6
+
     def fit(self, programs: Sequence[Program], launches: int = LAUNCHES, samples: int = SAMPLES) -> int:
         """Fix the plan from pilot launches that are never judged, and return how often each program is launched."""
-        overhead_s = 0.0
-        if not (self._plan.launches and self._plan.samples):
-            for program in programs:
-                self._executor.timings(program, self._inputs[:1], 1)  # a push is no part of a launch's cost
-                started = time.monotonic()
-                pilot = self._executor.timings(program, self._inputs[:1], _PILOT_SAMPLES).execute_us
-                overhead_s += time.monotonic() - started - sum(pilot) / 1e6
-                self._inference_s += median(pilot[_PILOT_SAMPLES // 2 :]) / 1e6
-        count, self.samples_per_launch = fit(self._plan, self._inference_s, max(0.0, overhead_s), launches, samples)
+        is_stated = self._plan.launches and self._plan.samples
+        pilots = [] if is_stated else [self._pilot(program) for program in programs]
+        return self.size(sum(each for each, _ in pilots), sum(rest for _, rest in pilots), launches, samples)
+
+    def size(self, inference_s: float, overhead_s: float, launches: int = LAUNCHES, samples: int = SAMPLES) -> int:
+        """Fix the plan within its own time limit and, as far as paces are known, within the device's timeout."""
+        self._inference_s = inference_s
+        most = max(FEWEST_SAMPLES, self.jobs.most_samples(samples))
+        count, self.samples_per_launch = fit(self._plan, inference_s, max(0.0, overhead_s), launches, most)
+        self._is_cut_by_timeout = self.samples_per_launch == most < samples
+        for program in self.jobs.paces:
+            self.jobs.require_time_for(program, self.samples_per_launch)
         return count
 
     def advice(self) -> str:
+        """How to get enough samples for a p99."""
         if self._plan.samples or not self._inference_s:
             return "Plan more of either."
+        pace = f"One inference takes {self._inference_s * 1e3:.3g} ms"
+        if self._is_cut_by_timeout:
+            return f"{pace}, so raise the device's timeout of {self._target.config.timeout:g} s, or plan more launches."
         seconds = self._plan.time_limit_s + 2 * P99_SAMPLES * self._inference_s
-        return f'One inference takes {self._inference_s * 1e3:.3g} ms, so use plan={{"time_limit_s": {seconds:.0f}}}.'
+        return f'{pace}, so use plan={{"time_limit_s": {seconds:.0f}}}.'
 
     def cool(self) -> None:
         if (limit := self._plan.cool_to_c) is None:
@@ -89,7 +117,7 @@ class Sitting:
         with self._running(background):
             if soak_s:
                 self._context.progress(f"soaking {target.config.name} with {program.label} for {soak_s:g} s")
-                self._executor.launch(program, self._inputs, 1, soak_s)
+                self.jobs.run(program, 1, lambda each: self._executor.launch(each, self._inputs, 1, soak_s), None)
             yield
             self._read_sensors()
         if soak_s and generation != target.generation:
@@ -129,7 +157,7 @@ class Sitting:
         self._read_sensors()
         self._launched += 1
         self._context.progress(f"timing {program.label}: launch {self._launched}, {self.samples_per_launch} inferences")
-        launch = self._executor.timings(program, self._inputs, self.samples_per_launch)
+        launch = self._timings(program, self.samples_per_launch)
         samples = launch.execute_us if self._timer == "execute" else launch.accelerator_us
         if not samples or min(samples) <= 0:
             raise InfrastructureError(f"The {self._executor.runner.name} runner gave no usable {self._timer} times.")

@@ -81,7 +81,6 @@ def conclude(context: Context, baseline: Build, result: Sweep) -> None:
     )
     result.details = _table(result)
     result.warnings += [f"P={point.p} {point.status}: {point.note}" for point in result.points if point.note]
-    result.warnings += result.accuracy.warnings if result.accuracy else []
 
 
 def _table(result: Sweep) -> list[str]:

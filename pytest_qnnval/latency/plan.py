@@ -1,11 +1,13 @@
 """How many launches and samples a measurement takes, fixed before any of them is judged."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
 
+from ..config.numbers import plain
 from ..config.tables import convert, refuse_unknown_keys
 from ..errors import UsageError
 from .bounds import fewest_samples
@@ -29,7 +31,10 @@ def read_plan(written: Mapping[str, Any] | None) -> Plan:
     if not isinstance(written, Mapping | None):
         raise UsageError(f'plan must be a mapping such as {{"launches": 10, "samples": 400}}, not {written!r}.')
     refuse_unknown_keys(written or {}, Plan.__struct_fields__, "The plan")
-    return convert(dict(written or {}), Plan, "The plan")
+    plan = convert({key: plain(value) for key, value in (written or {}).items()}, Plan, "The plan")
+    if plan.cool_to_c is not None and not math.isfinite(plan.cool_to_c):
+        raise UsageError(f"The plan's cool_to_c must be a temperature, not {plan.cool_to_c}.")
+    return plan
 
 
 def fit(

@@ -1,6 +1,5 @@
 """Comparing builds that take turns on one device, and choosing among P points."""
 
-import math
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from statistics import median
 
 from ..errors import Verdict
 from .bounds import Bounds, bounds
+from .steady import Series
 from .verdicts import against
 
 SCREENING_ROUNDS, FINALISTS, CONFIRMING_ROUNDS = 5, 3, 16
@@ -15,17 +15,35 @@ LEAST_GAIN = 0.01
 _FALSE_WINNER = 0.05
 
 
-def slowdown_in_looks(launch: Callable[[bool], float], rounds: int, margin: float) -> tuple[Verdict, Bounds]:
-    """`launch(is_candidate)` gives one launch's median. The order is ABBA, so that drift falls on both alike."""
-    slowdowns: list[float] = []
+Round = tuple[Series, Series]
+"""A candidate's launch, and its baseline's beside it."""
+
+
+def _slowdowns(rounds: Sequence[Round]) -> list[float]:
+    return [mine.median_us / theirs.median_us - 1 for mine, theirs in rounds]
+
+
+def _untrimmed_slowdowns(rounds: Sequence[Round]) -> list[float]:
+    return [mine.untrimmed_median_us / theirs.untrimmed_median_us - 1 for mine, theirs in rounds]
+
+
+def slowdown_in_looks(launch: Callable[[bool], Series], count: int, margin: float) -> tuple[Verdict, Bounds, Bounds]:
+    """The verdict, the steady slowdown, and the slowdown with long warm-ups counted, which a pass needs too.
+
+    `launch(is_candidate)` makes one launch. The order is ABBA, so that drift falls on both alike.
+    """
+    rounds: list[Round] = []
     for _ in range(2):
-        for _ in range(rounds):
-            medians = {side: launch(side) for side in ((True, False) if len(slowdowns) % 2 else (False, True))}
-            slowdowns.append(medians[True] / medians[False] - 1)
-        found = bounds(slowdowns, 0.5)
-        if (verdict := against(margin, found)) is not Verdict.INCONCLUSIVE:
+        for _ in range(count):
+            sides = {side: launch(side) for side in ((True, False) if len(rounds) % 2 else (False, True))}
+            rounds.append((sides[True], sides[False]))
+        steady, untrimmed = bounds(_slowdowns(rounds), 0.5), bounds(_untrimmed_slowdowns(rounds), 0.5)
+        verdict = against(margin, steady)
+        if verdict is Verdict.PASS and against(margin, untrimmed) is not Verdict.PASS:
+            verdict = Verdict.INCONCLUSIVE
+        if verdict is not Verdict.INCONCLUSIVE:
             break
-    return verdict, found
+    return verdict, steady, untrimmed
 
 
 @dataclass(frozen=True)
@@ -35,34 +53,37 @@ class Race:
     gains: dict[int, float]
     """For the finalists, from fresh launches only: the best of many always looks better than it is."""
     winner: int | None
+    slow_starters: tuple[int, ...] = ()
+    """The finalists whose gain is gone once long warm-ups are counted. They cannot win."""
 
 
-def race(launch: Callable[[int], float], points: Sequence[int], eligible: Sequence[int]) -> Race:
-    """`launch(p)` gives one launch's median, or infinity for a point that no longer runs."""
+def race(launch: Callable[[int], Series | None], points: Sequence[int], eligible: Sequence[int]) -> Race:
+    """`launch(p)` makes one launch, or gives None for a point that no longer runs."""
     shuffler = random.Random(0)
 
-    def rounds(count: int, entrants: Sequence[int]) -> dict[int, list[float]]:
-        medians: dict[int, list[float]] = {p: [] for p in (0, *entrants)}
+    def rounds(count: int, entrants: Sequence[int]) -> dict[int, list[Series]]:
+        launches: dict[int, list[Series]] = {p: [] for p in (0, *entrants)}
         for _ in range(count):
-            for p in shuffler.sample(list(medians), len(medians)):
-                medians[p].append(launch(p))
-        return {p: times for p, times in medians.items() if math.inf not in times}
+            for p in shuffler.sample(list(launches), len(launches)):
+                if series := launch(p):
+                    launches[p].append(series)
+        return {p: own for p, own in launches.items() if len(own) == count}
 
-    screened = {p: median(times) for p, times in rounds(SCREENING_ROUNDS, points).items()}
+    screened = {p: median(series.median_us for series in own) for p, own in rounds(SCREENING_ROUNDS, points).items()}
     finalists = sorted((p for p in eligible if p in screened), key=screened.__getitem__)[:FINALISTS]
     if not finalists:
         return Race(screened, {}, None)
     fresh = rounds(CONFIRMING_ROUNDS, finalists)
     baseline = fresh.pop(0)
+    paired = {p: list(zip(own, baseline, strict=True)) for p, own in fresh.items()}
     found = {
-        p: bounds(
-            [1 - mine / theirs for mine, theirs in zip(times, baseline, strict=True)], 0.5, _FALSE_WINNER / FINALISTS
-        )
-        for p, times in fresh.items()
+        p: bounds([-each for each in _slowdowns(own)], 0.5, _FALSE_WINNER / FINALISTS) for p, own in paired.items()
     }
-    proven = [p for p, gain in found.items() if (gain.lower or 0) > 0 and gain.estimate >= LEAST_GAIN]
+    faster = [p for p, gain in found.items() if (gain.lower or 0) > 0 and gain.estimate >= LEAST_GAIN]
+    slow_starters = tuple(p for p in faster if -median(_untrimmed_slowdowns(paired[p])) < LEAST_GAIN)
     gains = {p: gain.estimate for p, gain in found.items()}
-    return Race(screened, gains, max(proven, key=gains.__getitem__, default=None))
+    winner = max((p for p in faster if p not in slow_starters), key=gains.__getitem__, default=None)
+    return Race(screened, gains, winner, slow_starters)
 
 
 def pareto(points: Mapping[int, tuple[float, float]]) -> set[int]:

@@ -31,6 +31,19 @@ class Series(msgspec.Struct, frozen=True, omit_defaults=True):
     def steady_us(self) -> list[float]:
         return self.samples_us[self.warmup :]
 
+    @property
+    def untrimmed_us(self) -> list[float]:
+        """The steady samples and the long warm-up, which is all that was dropped beyond the fixed cold start."""
+        return self.samples_us[least_warmup(len(self.samples_us)) :]
+
+    @property
+    def long_warmup(self) -> int:
+        return self.warmup - least_warmup(len(self.samples_us))
+
+    @property
+    def untrimmed_median_us(self) -> float:
+        return median(self.untrimmed_us) if self.long_warmup else self.median_us
+
 
 def least_warmup(count: int) -> int:
     return min(10, max(1, count // 4))

@@ -46,6 +46,25 @@ def _budget(name: str, limit: float | None, found: Bounds, verdict: Verdict | No
     return Budget(name, limit, verdict, found.estimate, found.lower, found.upper, note)
 
 
+def _warmup_note(launches: Sequence[Series], threat: str) -> str:
+    dropped = counted(sum(launch.long_warmup for launch in launches), "sample")
+    return (
+        f"with the {dropped} of long warm-up counted, {threat}: find what slows the start of a launch, plan more "
+        "samples in each, or raise the budget"
+    )
+
+
+def _tail_in_warmup(launches: Sequence[Series], limit: float | None, forgiven: int) -> str | None:
+    """Why the p99 would not pass if no more than the fixed cold start were dropped, if so."""
+    pooled = _in_ms([sample for launch in launches for sample in launch.untrimmed_us], 0.99)
+    if against(limit, pooled) is not Verdict.PASS:
+        return _warmup_note(launches, f"the p99 may be {pooled.upper:.4g} ms")
+    over = sum(against(limit, _in_ms(launch.untrimmed_us, 0.99)) is Verdict.FAIL for launch in launches)
+    if over > forgiven:
+        return _warmup_note(launches, f"the p99 of {counted(over, 'launch')} is clearly over the budget")
+    return None
+
+
 def _median(launches: Sequence[Series], limit: float | None, forgiven: int) -> Budget:
     found = _in_ms([launch.median_us for launch in launches], 0.5)
     threats = [s.slowest_us / 1e3 for s in launches if limit and s.unsteady and s.slowest_us / 1e3 > limit]
@@ -55,6 +74,11 @@ def _median(launches: Sequence[Series], limit: float | None, forgiven: int) -> B
             "first, or give the sustained regime a budget of its own with soak_s"
         )
         return _budget("median", limit, found, Verdict.INCONCLUSIVE, note)
+    if against(limit, found) is Verdict.PASS:
+        untrimmed = _in_ms([launch.untrimmed_median_us for launch in launches], 0.5)
+        if against(limit, untrimmed) is not Verdict.PASS:
+            note = _warmup_note(launches, f"the median may be {untrimmed.upper:.4g} ms")
+            return _budget("median", limit, found, Verdict.INCONCLUSIVE, note)
     return _budget("median", limit, found)
 
 
@@ -67,6 +91,8 @@ def _p99(launches: Sequence[Series], limit: float | None, forgiven: int) -> Budg
     if verdict is Verdict.PASS and over > forgiven:
         note = f"the p99 of {counted(over, 'launch')} is clearly over the budget: find what disturbed them, or raise it"
         return _budget("p99", limit, found, Verdict.INCONCLUSIVE, note)
+    if verdict is Verdict.PASS and (threat := _tail_in_warmup(launches, limit, forgiven)):
+        return _budget("p99", limit, found, Verdict.INCONCLUSIVE, threat)
     if verdict is Verdict.FAIL and against(limit, bounds([own.estimate for own in each], 0.5)) is not Verdict.FAIL:
         note = "the pooled p99 is over the budget, but that of many launches is not: plan more launches, or raise it"
         return _budget("p99", limit, found, Verdict.INCONCLUSIVE, note)
