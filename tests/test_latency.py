@@ -1,11 +1,13 @@
 """Budgets, on real samples and real estimates."""
 
+import shutil
 import time
 
 import msgspec
 import numpy as np
 import pytest
 
+from pytest_qnnval import Binary, Model
 from pytest_qnnval.errors import CheckFailed, InfrastructureError, LaunchError, UsageError, Verdict
 from pytest_qnnval.runners import Launch
 
@@ -65,6 +67,13 @@ def test_an_estimate_can_fail_a_budget_but_never_pass_one(emulator, digits):
     lower_ms = result.binary.estimate.us_lower / 1e3
     assert emulator.measure(binary, median_ms=lower_ms).verdict is Verdict.NOT_JUDGED
     assert emulator.measure(binary, p99_ms=lower_ms * 0.99).verdict is Verdict.FAIL
+
+
+def test_a_result_names_the_graphs_that_it_left_out(emulator, digits, tmp_path):
+    both = Model([shutil.copy(digits.path, tmp_path / f"{name}.onnx") for name in ("left", "right")])
+    old, new = (Binary(emulator.build(both, p=p, layers=False).path, graph="left") for p in (0, 6))
+    for result in (emulator.measure(new, max_ddr_mb=1), emulator.assert_not_slower(new, baseline=old)):
+        assert "graph 'left' only (not 'right')" in result.summary
 
 
 def test_ddr_traffic(emulator, digits):

@@ -9,6 +9,7 @@ from ..latency.steady import Series
 from ..latency.verdicts import Budget
 from ..records.results import Latency
 from .context import Context
+from .hollow import graph_coverage
 
 _TITLES = {"first": "first inference", "load": "load time", "ddr": "estimated DDR traffic"}
 _NOTABLE_LONG_WARMUP = 0.2
@@ -88,7 +89,7 @@ def describe(context: Context, build: Build, result: Latency) -> None:
     limited = [budget for budget in result.budgets if budget.limit is not None]
     leading = [budget for budget in limited if budget.verdict is result.verdict] or result.budgets[:2]
     headline = "; ".join(_line(budget, is_estimate) for budget in leading) or _estimate_line(build)
-    result.summary = f"{build.shipped.label} {context.place}: {headline}"
+    result.summary = f"{build.shipped.label} {context.place}{graph_coverage(context, build)}: {headline}"
     result.details[:0] = [_line(budget, is_estimate) for budget in result.budgets if budget not in leading]
     if not is_estimate:
         result.summary += "; this is emulator time, not device time" if context.target.facts.emulated else ""

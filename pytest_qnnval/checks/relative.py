@@ -14,6 +14,7 @@ from ..records.results import Latency, Relative
 from .bit_accuracy import require_baseline
 from .comparison import require_same_inputs
 from .context import Context, facts_of, setup_of
+from .hollow import graph_coverage
 from .latency_text import warmup_share, warmup_warnings, why_no_estimate
 from .sitting import MEDIAN_SAMPLES, Sitting
 from .timing_arguments import positive
@@ -43,13 +44,14 @@ def check_not_slower(
         executor.check(build.shipped)
     require_same_inputs(old.shipped, new.shipped)
     samples = context.samples(inputs, new, old, default="random")
+    place = context.place + graph_coverage(context, new)
     figures = (
         _by_estimate(old, new, result)
         if context.is_estimated
         else _by_turns(context, old, new, samples, wanted, result)
     )
     result.baseline, result.setup = facts_of(old), setup_of(executor, samples)
-    result.summary = f"{new.shipped.label} against {old.shipped.label} {context.place}: {figures}, margin {allowed:.1%}"
+    result.summary = f"{new.shipped.label} against {old.shipped.label} {place}: {figures}, margin {allowed:.1%}"
     return result
 
 

@@ -7,6 +7,7 @@ from ..latency.ranking import pareto
 from ..records.results import Point, Sweep
 from .comparison import coverage
 from .context import Context
+from .hollow import graph_coverage
 
 
 def _cost(point: Point, result: Sweep) -> float | None:
@@ -74,7 +75,7 @@ def conclude(context: Context, baseline: Build, result: Sweep) -> None:
         if context.target.facts.emulated
         else "measurement"
     )
-    covered = f" ({coverage(result.accuracy)})" if result.accuracy else ""
+    covered = f" ({coverage(result.accuracy)}{graph_coverage(context, baseline)})" if result.accuracy else ""
     result.summary = (
         f"{baseline.model_name} {context.place}: {accurate} of {len(result.points) - 1} P points are "
         f"bit-accurate{covered}; ranked by {basis}, {conclusion}"
