@@ -12,6 +12,7 @@ import time
 import adbutils
 
 from ..errors import InfrastructureError, UsageError
+from .handle import SharedHandle
 
 _STDIN, _STDOUT, _STDERR, _EXIT, _CLOSE_STDIN = range(5)
 _HEADER = struct.Struct("<BI")
@@ -22,15 +23,20 @@ _DEFAULT_SERVER = ("127.0.0.1", 5037)
 class AdbChannel:
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
+        self._handle = SharedHandle(connection.close)
         self._reader = connection.makefile("rb")
         self._stderr: list[bytes] = []
         self._status: int | None = None
 
+    def _write(self, data: bytes) -> None:
+        with self._handle.in_use():
+            self._socket.sendall(data)
+
     def send(self, data: bytes) -> None:
-        self._socket.sendall(_HEADER.pack(_STDIN, len(data)) + data)
+        self._write(_HEADER.pack(_STDIN, len(data)) + data)
 
     def close_input(self) -> None:
-        self._socket.sendall(_HEADER.pack(_CLOSE_STDIN, 0))
+        self._write(_HEADER.pack(_CLOSE_STDIN, 0))
 
     def _read(self, size: int) -> bytes:
         data = self._reader.read(size)
@@ -65,10 +71,10 @@ class AdbChannel:
     def _close(self) -> None:
         self.abort()
         self._reader.close()
-        self._socket.close()
+        self._handle.close()
 
     def abort(self) -> None:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError), self._handle.in_use():
             self._socket.shutdown(socket.SHUT_RDWR)
 
 
@@ -83,12 +89,10 @@ class AdbUpload(AdbChannel):
     def send(self, data: bytes) -> None:
         view = memoryview(data)
         pieces = (view[start : start + _SYNC_BYTES] for start in range(0, len(view), _SYNC_BYTES))
-        self._socket.sendall(
-            b"".join(part for piece in pieces for part in (_SYNC_HEADER.pack(b"DATA", len(piece)), piece))
-        )
+        self._write(b"".join(part for piece in pieces for part in (_SYNC_HEADER.pack(b"DATA", len(piece)), piece)))
 
     def close_input(self) -> None:
-        self._socket.sendall(_SYNC_HEADER.pack(b"DONE", int(time.time())))
+        self._write(_SYNC_HEADER.pack(b"DONE", int(time.time())))
 
     def _take_packet(self) -> bytes:
         answer, size = _SYNC_HEADER.unpack(self._read(_SYNC_HEADER.size))

@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 
 from ..errors import UsageError
+from .handle import SharedHandle
 
 
 class LocalChannel:
@@ -18,20 +19,23 @@ class LocalChannel:
         assert self._process.stdin
         assert self._process.stdout
         self._input, self._output = self._process.stdin, self._process.stdout
+        self._input_handle = SharedHandle(self._input.close)
 
     def send(self, data: bytes) -> None:
         rest = memoryview(data)
         while rest:
-            rest = rest[self._input.write(rest) :]
+            with self._input_handle.in_use():
+                rest = rest[self._input.write(rest) :]
 
     def close_input(self) -> None:
-        self._input.close()
+        self._input_handle.close()
 
     def receive(self) -> bytes:
         return self._output.read(1 << 16)
 
     def finish(self) -> tuple[int, bytes]:
-        with self._process, self._errors:
+        self.close_input()
+        with self._output, self._errors:
             status = self._process.wait()
             self._errors.seek(0)
             return status if status >= 0 else 128 - status, self._errors.read()

@@ -4,49 +4,19 @@ import contextlib
 import logging
 import socket
 import threading
+from functools import partial
 from typing import Any
 
 import paramiko
 
 from ..errors import InfrastructureError
+from .ssh_channel import SshChannel
 from .ssh_config import Endpoint, known_keys, resolve
 
 # Without a handler, paramiko prints a traceback for each dropped link.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
-
-class SshChannel:
-    def __init__(self, channel: paramiko.Channel) -> None:
-        self._channel = channel
-        self._stderr = b""
-        # Both streams share one window, so unread errors would stall the output.
-        self._drain = threading.Thread(target=self._read_stderr, daemon=True)
-        self._drain.start()
-
-    def _read_stderr(self) -> None:
-        with contextlib.suppress(OSError, EOFError):
-            self._stderr = b"".join(iter(lambda: self._channel.recv_stderr(1 << 16), b""))
-
-    def send(self, data: bytes) -> None:
-        self._channel.sendall(memoryview(data))  # type: ignore[arg-type]  # slicing bytes would be quadratic
-
-    def close_input(self) -> None:
-        self._channel.shutdown_write()
-
-    def receive(self) -> bytes:
-        return self._channel.recv(1 << 20)
-
-    def finish(self) -> tuple[int, bytes]:
-        status = self._channel.recv_exit_status()
-        self._drain.join()
-        with contextlib.suppress(OSError, EOFError):
-            self._channel.close()
-        if status < 0:
-            raise ConnectionError("SSH closed the channel before the command had ended")
-        return status, self._stderr
-
-    def abort(self) -> None:
-        self._channel.close()
+_OPENSSH_CHANNELS = 10  # its default MaxSessions
 
 
 class _CheckHostKey(paramiko.MissingHostKeyPolicy):
@@ -118,21 +88,81 @@ def _connect(endpoint: Endpoint, via: Any, timeout: float) -> paramiko.SSHClient
     return client
 
 
+class _Login:
+    """One connection to the target, with those to its jump hosts, and how many commands it may carry at once."""
+
+    def __init__(self, clients: list[paramiko.SSHClient]) -> None:
+        self._clients = clients
+        transport = clients[-1].get_transport()
+        assert transport
+        self.transport = transport
+        # Dropbear closes a channel that is still being set up when another one's command ends, and then fails an
+        # assertion (github.com/mkj/dropbear/issues/321). Only OpenSSH is known to be safe.
+        self.is_shared = "OpenSSH" in transport.remote_version
+        self.capacity = _OPENSSH_CHANNELS if self.is_shared else 1
+        self.commands = 1
+        self.has_served = False
+        self._opening = threading.Lock()
+
+    @property
+    def is_usable(self) -> bool:
+        return self.capacity > 0 and self.transport.is_active()
+
+    def open_session(self, timeout: float) -> paramiko.Channel:
+        with self._opening:  # paramiko keeps one refusal for the whole connection
+            channel = self.transport.open_session(timeout=timeout)
+            self.has_served = True
+        return channel
+
+    def close(self) -> None:
+        for client in reversed(self._clients):
+            client.close()
+
+
 class SshTransport:
+    """Logs in again only when every connection is full, and keeps each connection for later commands."""
+
     def __init__(self, endpoint: Endpoint, timeout: float) -> None:
         self._endpoint = endpoint
         self._timeout = timeout
-        self._clients: list[paramiko.SSHClient] = []
+        self._logins: list[_Login] = []
+        self._times_closed = 0
         self._lock = threading.Lock()
+        self._logging_in = threading.Lock()  # one at a time: servers drop clients when a few are not yet logged in
 
-    def _transport(self) -> paramiko.Transport:
+    def _reserve_existing(self) -> _Login | None:
         with self._lock:
-            if not self._clients:
-                self._clients = self._connect_through_jumps()
-            transport = self._clients[-1].get_transport()
-        if transport is None:
-            raise ConnectionError("the SSH connection is closed")
-        return transport
+            for login in self._logins:
+                if login.commands < login.capacity and login.is_usable:
+                    login.commands += 1
+                    return login
+        return None
+
+    def _reserve(self) -> _Login:
+        times_closed = self._times_closed
+        if login := self._reserve_existing():
+            return login
+        with self._logging_in:
+            if login := self._reserve_existing():
+                return login
+            if times_closed == self._times_closed:
+                login = _Login(self._connect_through_jumps())
+                with self._lock:
+                    if times_closed == self._times_closed:
+                        self._logins.append(login)
+                        return login
+                login.close()
+        raise ConnectionError("the SSH connection is closed")
+
+    def _release(self, login: _Login, has_ended: bool) -> None:
+        with self._lock:
+            login.commands -= 1
+            if not has_ended and not login.is_shared:
+                login.capacity = 0  # the abandoned command could end during the next one's set-up
+            spent = [each for each in self._logins if not each.commands and not each.is_usable]
+            self._logins = [each for each in self._logins if each not in spent]
+        for each in spent:
+            each.close()
 
     def _connect_through_jumps(self) -> list[paramiko.SSHClient]:
         clients: list[paramiko.SSHClient] = []
@@ -150,15 +180,31 @@ class SshTransport:
             on_error.pop_all()
         return clients
 
+    def _open_channel(self) -> SshChannel:
+        while True:
+            login = self._reserve()
+            try:
+                return SshChannel(login.open_session(self._timeout), partial(self._release, login))
+            except BaseException as error:
+                is_full = isinstance(error, paramiko.ChannelException) and login.has_served
+                if is_full:  # the server's MaxSessions is lower than the default
+                    with self._lock:
+                        login.capacity = min(login.capacity, login.commands) - 1
+                self._release(login, has_ended=False)
+                if not is_full:
+                    raise
+
     def open(self, command: str) -> SshChannel:
         try:
-            channel = self._transport().open_session(timeout=self._timeout)
-            channel.exec_command(command.encode(errors="surrogateescape"))
+            channel = self._open_channel()
+            channel.start(command)
         except paramiko.SSHException as error:
             raise ConnectionError(f"ssh: {error}") from None
-        return SshChannel(channel)
+        return channel
 
     def close(self) -> None:
-        clients, self._clients = self._clients, []
-        for client in reversed(clients):
-            client.close()
+        with self._lock:
+            logins, self._logins = self._logins, []
+            self._times_closed += 1
+        for login in logins:
+            login.close()

@@ -64,7 +64,7 @@ class Rig:
 class Board:
     def __init__(self, rig, kind):
         self.rig, self.kind = rig, kind
-        self.root = rig.folder / ("openssh" if kind == "legacy" else kind)
+        self.root = rig.folder / ("openssh" if kind in ("legacy", "strict") else kind)
         self.cable = Relay(socket.create_server(("127.0.0.1", 0)), self._connect)
         self.port = self.cable.listener.getsockname()[1]
         self.known_hosts = rig.folder / f"known-{self.port}"

@@ -5,13 +5,14 @@ import socket
 import sys
 import threading
 
-PORTS = {"adbd": 15037, "openssh": 2222, "dropbear": 2223, "legacy": 2224, "qnx": 2225}
+PORTS = {"adbd": 15037, "openssh": 2222, "dropbear": 2223, "legacy": 2224, "qnx": 2225, "strict": 2226}
 
 
 class Relay:
     def __init__(self, listener, connect):
         self.listener, self._connect = listener, connect
         self.carried = {"up": 0, "down": 0}
+        self.connections = 0
         self.is_plugged = True
         self._cut_at = {}
         self._sockets = set()
@@ -37,7 +38,9 @@ class Relay:
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
-                threading.Thread(target=self._serve, args=self.listener.accept()[:1], daemon=True).start()
+                near, _ = self.listener.accept()
+                self.connections += 1
+                threading.Thread(target=self._serve, args=(near,), daemon=True).start()
 
     def _serve(self, near):
         with near, contextlib.suppress(OSError), self._connect() as far:

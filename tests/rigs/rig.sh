@@ -5,6 +5,7 @@
 #
 #   15037  adb server for 127.0.0.1:15555, adbd   toybox, mksh
 #   2222   OpenSSH (2224: with only SHA-1 ssh-rsa) toybox, mksh
+#   2226   OpenSSH with MaxSessions 1
 #   2223   Dropbear, no SFTP, password "$PASSWORD"  busybox
 #   2225   Dropbear like QNX: no sha256sum, stat, flock, setsid or /sys
 #
@@ -66,6 +67,7 @@ make_root adbd toybox; make_root openssh toybox; make_root dropbear busybox; mak
 rm -f "$folder"/qnx/bin/{sha256sum,stat,flock,setsid,pkill}
 
 keygen -t ed25519 -f "$folder/openssh/etc/key"; cp "$folder/openssh/etc/key.pub" "$folder/openssh.pub"
+cp "$folder/openssh.pub" "$folder/strict.pub"
 keygen -t rsa -b 2048 -f "$folder/openssh/etc/rsa"; cp "$folder/openssh/etc/rsa.pub" "$folder/legacy.pub"
 ln -s /opt/rig/usr/lib/openssh "$folder/openssh/usr/lib/openssh"
 printf '%s\n' 'ListenAddress 127.0.0.1' 'PidFile none' 'UsePAM no' 'StrictModes no' 'PasswordAuthentication no' \
@@ -74,6 +76,7 @@ printf '%s\n' 'ListenAddress 127.0.0.1' 'PidFile none' 'UsePAM no' 'StrictModes 
 set -m  # so that the daemons keep the default SIGINT
 start openssh -- /opt/rig/usr/sbin/sshd -D -e -f /etc/sshd_config -p 2222 -h /etc/key
 start openssh -- /opt/rig/usr/sbin/sshd -D -e -f /etc/sshd_config -p 2224 -h /etc/rsa -o HostKeyAlgorithms=ssh-rsa
+start openssh -- /opt/rig/usr/sbin/sshd -D -e -f /etc/sshd_config -p 2226 -h /etc/key -o MaxSessions=1
 for target in dropbear:2223 qnx:2225; do
   chroot "$folder/${target%:*}" /opt/rig/usr/bin/dropbearkey -t ed25519 -f /etc/key 2>/dev/null |
     grep ^ssh-ed25519 >"$folder/${target%:*}.pub"
@@ -93,7 +96,7 @@ chmod +x "$folder/adb"
 unset ADB_SERVER_SOCKET ANDROID_ADB_SERVER_ADDRESS
 "$folder/adb" nodaemon server </dev/null >"$folder/server.log" 2>&1 &
 
-for port in 2222 2223 2224 2225 15555 15037; do
+for port in 2222 2223 2224 2225 2226 15555 15037; do
   for _ in $(seq 400); do [ -z "$(ss -Hltn "sport = :$port")" ] || continue 2; sleep .05; done
   echo "nothing listens on port $port" >&2; cat "$folder"/*.log >&2; exit 1
 done
