@@ -2,16 +2,16 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
 from .. import interrupts
 from ..errors import InfrastructureError, LinkError, UsageError
+from .framing import Frame
 from .protocol import Channel, Transport
 
 _LONGEST_COMMAND = 3000  # old adb daemons stop at about 4 KB, Dropbear at 9 KB
-_MARKER = "qnnval-output:"
 QUICK_SECONDS = 30.0
 
 
@@ -41,23 +41,13 @@ class Reply:
         return " ".join(self.stderr.decode("utf-8", "replace").split())[:300] or f"exit status {self.status}"
 
 
-def _after_marker(channel: Channel) -> Iterator[bytes]:
-    """A command's own output, without what a daemon or a login script printed before it."""
-    marker, chatter = _MARKER.encode(), b""
-    while marker not in chatter and (data := channel.receive()):
-        chatter = chatter[-len(marker) :] + data
-    if first := chatter.partition(marker)[2]:
-        yield first
-    if marker in chatter:
-        yield from iter(channel.receive, b"")
-
-
 class Command:
     """A command that runs in threads of its own, so that no call into a transport can outlast a deadline."""
 
     def __init__(
-        self, connect: Callable[[], Channel], feed: Iterable[bytes], sink: Callable[[bytes], None] | None
+        self, connect: Callable[[], Channel], frame: Frame, feed: Iterable[bytes], sink: Callable[[bytes], None] | None
     ) -> None:
+        self._frame = frame
         self.done = threading.Event()
         self._channel: Channel | None = None
         self._aborted = False
@@ -74,10 +64,14 @@ class Command:
             if self._aborted:
                 channel.abort()
             threading.Thread(target=self._feed, args=(channel, feed), daemon=True).start()
-            for data in _after_marker(channel):
+            for data in self._frame.output(iter(channel.receive, b"")):
                 (sink or chunks.append)(data)
             status, stderr = channel.finish()
-            self._reply = Reply(status, b"".join(chunks), stderr)
+            if self._frame.status is not None:
+                status = self._frame.status
+            elif self._frame.has_begun and not status:
+                raise EOFError("the command's output was cut short")
+            self._reply = Reply(status, b"".join(chunks), self._frame.errors(stderr))
         except (OSError, EOFError) as error:
             self._error = LinkError(f"the connection failed ({str(error) or type(error).__name__})")
         except Exception as error:
@@ -132,13 +126,13 @@ class Shell:
         if feed is None and len(command.encode(errors="replace")) > _LONGEST_COMMAND:
             # In braces, a script that is cut short on the way is a syntax error and not a shorter `rm`.
             command, feed = "sh -s", [f"{{\n{script}\n}} </dev/null\n".encode(errors="surrogateescape")]
-        # Without the last word, SSH reports a crash and a lost connection alike.
-        return Command(partial(self.transport.open, f"printf %s {_MARKER}; {command}; exit $?"), feed or (), sink)
+        frame = Frame()
+        return Command(partial(self.transport.open, frame.around(command)), frame, feed or (), sink)
 
     def upload(self, path: str, feed: Iterable[bytes]) -> Command:
         """Into a new file, so that a writer left over from a lost connection cannot reach it."""
         if open_upload := getattr(self.transport, "open_upload", None):
-            return Command(partial(open_upload, path), feed, None)
+            return Command(partial(open_upload, path), Frame(), feed, None)
         return self.start(f"rm -f {quote(path)}; cat >{quote(path)}", feed)
 
     def run(self, script: str, timeout: float | None = None) -> Reply:
