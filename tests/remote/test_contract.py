@@ -94,11 +94,21 @@ def test_a_guarded_program_is_ended_at_its_deadline(target):
     eventually(lambda: target.shell.run(f"kill -0 {int(ended.log)}").status)
 
 
+def test_a_program_that_lost_its_input_has_not_crashed(target):
+    running = target.start(target.new_folder(), "exec sleep 300")
+    running.stop()
+    with pytest.raises(LinkError, match="link to this host closed"):
+        running.wait(30)
+    crashed = target.start(target.new_folder(), "echo log:; echo input-ended; kill -9 $$").wait(30)
+    assert (crashed.status, crashed.stopped, crashed.log) == (137, False, "log:\ninput-ended\n")
+
+
 def test_losing_the_lease_ends_the_program_and_is_noticed(target):
     running = target.start(target.new_folder(), "exec sleep 300")
     lease = f"{quote(target.facts.lease_folder)}/npu"
     target.shell.run(f"echo thief >{lease}")
-    assert running.wait(30).stopped is False
+    with pytest.raises(LinkError, match="lease was lost, so the runner was ended"):
+        running.wait(30)
     with pytest.raises(LinkError, match="lease was lost"):
         target.confirm_lease()
     target.shell.run(f"rm {lease}")
