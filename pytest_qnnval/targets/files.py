@@ -12,7 +12,8 @@ from ..transports.shell import Shell, quote, words
 from .probe import Facts
 
 _NAMES_PER_COMMAND = 100
-_HASH_LINE = re.compile(r"(\\?)([0-9a-f]{32,64}) [ *]\./(.*)")
+_LISTING_END = "end"
+_HASH_LINE = re.compile(r"(\\?)([0-9a-f]{32,64}) [ *](?:\./)?(.*)")
 
 
 @dataclass(frozen=True)
@@ -27,17 +28,33 @@ def hash_algorithm(facts: Facts) -> str:
     return facts.hashers[0].algorithm if facts.hashers else "sha256"
 
 
+def parse_hash_line(line: str) -> tuple[str, str] | None:
+    """The digest and path in a line that a tool such as sha256sum printed."""
+    if not (match := _HASH_LINE.fullmatch(line)):
+        return None
+    escaped, digest, path = match.groups()
+    return digest, path.replace("\\\\", "\\") if escaped else path
+
+
 def list_files(shell: Shell, facts: Facts, folder: str) -> list[RemoteFile]:
     """Every file under a folder. Both passes walk it in the same order, so names cross the link only once."""
     sizes = "stat -c %s" if "stat" in facts.tools else """sh -c 'for file; do wc -c <"$file"; done' sh"""
     hashes = f"-exec {facts.hashers[0].command} {{}} +" if facts.hashers else "-print"
     # Sent line by line as it is hashed, the listing would cost twice its size in packet headers.
     script = (
-        f"cd {quote(folder)} 2>/dev/null || exit 0\nlisting={quote(facts.root)}/runs/listing-$$\n"
-        f'{{ find . -type f -exec {sizes} {{}} + && find . -type f {hashes}; }} >"$listing" && cat "$listing"\n'
-        'status=$?; rm -f "$listing"; exit $status'
+        f"cd {quote(folder)} 2>/dev/null || {{ echo {_LISTING_END}; exit 0; }}\n"
+        f"listing={quote(facts.root)}/runs/listing-$$\n"
+        f'{{ find . -type f -exec {sizes} {{}} + && find . -type f {hashes} && echo {_LISTING_END}; }} >"$listing"\n'
+        'status=$?; cat "$listing" || status=$?; rm -f "$listing"; exit $status'
     )
-    lines = shell.check(script, "hash the results", shell.timeout).split("\n")[:-1]
+    reply = shell.run(script, shell.timeout)
+    lines = reply.text.split("\n")[:-1]
+    # Not every tool reports a failed write, so the listing's last line has to show that it is whole.
+    if reply.status or not lines or lines.pop() != _LISTING_END:
+        raise InfrastructureError(
+            f"Could not hash the results: {reply.complaint if reply.status else 'their listing was cut short'}. "
+            f"Check whether the device's work folder is full: {facts.root}."
+        )
     size_lines, name_lines = lines[: len(lines) // 2], lines[len(lines) // 2 :]
     if len(size_lines) != len(name_lines) or not all(size.strip().isdecimal() for size in size_lines):
         raise InfrastructureError(
@@ -49,10 +66,10 @@ def list_files(shell: Shell, facts: Facts, folder: str) -> list[RemoteFile]:
         return [RemoteFile(folder, file.path, file.size, digest) for file, digest in zip(files, digests, strict=True)]
     files = []
     for size, line in zip(size_lines, name_lines, strict=True):
-        if not (match := _HASH_LINE.fullmatch(line)):
+        if not (parsed := parse_hash_line(line)):
             raise InfrastructureError(f"{facts.hashers[0].command} on the device printed {line[:100]!r}.")
-        escaped, digest, path = match.groups()
-        files.append(RemoteFile(folder, path.replace("\\\\", "\\") if escaped else path, int(size), digest))
+        digest, path = parsed
+        files.append(RemoteFile(folder, path, int(size), digest))
     return files
 
 

@@ -13,13 +13,25 @@ from ..artifacts.digests import file_digest
 from ..config.cache import key_of
 from ..errors import InfrastructureError, UsageError
 from ..transports.shell import Shell, quote, words
+from .files import parse_hash_line
 from .probe import Facts
 
 Bundle = Mapping[str, Path]
 """Files that have to share a folder, by the names that they get there."""
 
-# A verified file is given this date. Any later write changes it, so one `stat` tells that a file is still good.
-_SEAL_DATE, _SEAL_EPOCH = "200101010000", 978307200
+# Inputs and small files are hashed with each use. Hashing a large binary each time would cost more than the rest of a
+# repeated check, so it is sealed instead: a note of the device's boot and of the file's inode and dates when it was
+# last hashed. A write changes those dates, and data that a power cut loses is lost with a boot.
+_INPUT_NAME = "input.raw"
+_ALWAYS_HASHED_BYTES = 4 << 20
+_SEALS = r"""
+read -r boot 2>/dev/null </proc/sys/kernel/random/boot_id
+look() { [ -n "$boot" ] && state=$(TZ=UTC0 stat -c "$boot %i %s %y %z" "$1/$2" 2>/dev/null); }
+seal() { look "$@" && mkdir -p "$1/.seals" && echo "$state" >"$1/.seals/$2"; }
+is_sealed() { look "$@" && read -r sealed 2>/dev/null <"$1/.seals/$2" && [ "$sealed" = "$state" ]; }
+"""
+# Older releases that share the store push a file again unless it has this date.
+_VERIFIED_DATE = "200101010000"
 _CHUNK = 1 << 18
 
 
@@ -34,6 +46,14 @@ class _File:
     @property
     def path(self) -> str:
         return f"{self.key}/{self.name}"
+
+    @property
+    def is_always_hashed(self) -> bool:
+        return self.name == _INPUT_NAME or self.size <= _ALWAYS_HASHED_BYTES
+
+    @property
+    def seal_arguments(self) -> str:
+        return words((self.key, self.name))
 
 
 def _chunks(path: Path) -> Iterator[bytes]:
@@ -88,7 +108,7 @@ class Store:
         self._used.clear()
 
     def remove_damaged(self) -> list[str]:
-        """Hash again what was used since the last call, whatever its date says."""
+        """Hash again what was used since the last call, whatever its seal says."""
         with self._lock:
             damaged = [file for file in self._used.values() if not self._verify(file, f"{self._folder}/{file.path}")]
             if damaged:
@@ -98,13 +118,41 @@ class Store:
         return [file.source.name for file in damaged]
 
     def _missing(self, files: list[_File]) -> list[_File]:
-        enter = f"cd {quote(self._folder)} || exit; touch -c {words({file.key for file in files})}\n"
-        if "stat" in self._facts.tools:
-            lines = self._shell.run(f"{enter}stat -c '%s %Y %n' {words(file.path for file in files)}").text.splitlines()
-            sealed = set(lines)
-            return [file for file in files if f"{file.size} {_SEAL_EPOCH} {file.path}" not in sealed]
-        self._shell.run(enter)
-        return [f for f in files if f.path not in self._hashed and not self._verify(f, f"{self._folder}/{f.path}")]
+        """The files that are absent or damaged. One command settles it, unless a large file has lost its seal."""
+        if not files:
+            return []
+        hasher = self._facts.hashers[-1] if self._facts.hashers else None
+        hashed = [file for file in files if file.is_always_hashed]
+        script = [f"cd {quote(self._folder)} || exit; touch -c {words({file.key for file in files})}{_SEALS}"]
+        for number, file in enumerate(files):
+            if not (hasher and file.is_always_hashed):
+                script.append(f"[ -f {quote(file.path)} ] && echo present {number}")
+            if not file.is_always_hashed:
+                script.append(f'is_sealed {file.seal_arguments} && echo sealed {number}; [ -n "$boot" ] && echo boot')
+        if hasher and hashed:
+            script.append(f"{hasher.command} {words(file.path for file in hashed)}")
+        reply = self._shell.run("\n".join(script), self._shell.transfer_timeout(sum(file.size for file in hashed)))
+        said = set(reply.text.split("\n"))
+        digests = {path: digest for digest, path in filter(None, map(parse_hash_line, said))}
+        can_seal = "boot" in said and "stat" in self._facts.tools
+
+        def is_intact(number: int, file: _File) -> bool:
+            if hasher and file.is_always_hashed:
+                return file.path in digests and digests[file.path] == file_digest(file.source, hasher.algorithm)
+            if f"present {number}" not in said:
+                return False
+            if f"sealed {number}" in said or (not can_seal and not file.is_always_hashed and file.path in self._hashed):
+                return True
+            is_good = self._verify(file, f"{self._folder}/{file.path}")
+            if is_good and can_seal and not file.is_always_hashed:
+                self._shell.run(self._sealing(file))
+            return is_good
+
+        return [file for number, file in enumerate(files) if not is_intact(number, file)]
+
+    def _sealing(self, file: _File) -> str:
+        """A script that cannot fail: a file without a seal is only hashed again."""
+        return f"{_SEALS}cd {quote(self._folder)} && seal {file.seal_arguments}; true"
 
     def _verify(self, file: _File, path: str) -> bool:
         """By the quickest hash, since this guards against accidents; or, with no hash tool, by reading it back."""
@@ -154,7 +202,9 @@ class Store:
             raise InfrastructureError(f"Could not push {file.source.name} to {self._folder}: {cause}.")
         self._shell.check(
             f"chmod 755 {partial} && mkdir -p {quote(f'{self._folder}/{file.key}')} || exit\n"
-            f"TZ=UTC0 touch -t {_SEAL_DATE} {partial}; mv -f {partial} {quote(f'{self._folder}/{file.path}')}",
+            f"TZ=UTC0 touch -t {_VERIFIED_DATE} {partial}\n"
+            f"mv -f {partial} {quote(f'{self._folder}/{file.path}')} || exit"
+            + ("" if file.is_always_hashed else self._sealing(file)),
             f"store {file.source.name}",
         )
         self.pushed_bytes += file.size

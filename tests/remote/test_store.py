@@ -30,10 +30,10 @@ def file_of(size):
     return path
 
 
-def push(target, path):
+def push(target, path, name="file"):
     def step():
-        with target.store.holding([{"file": path}]) as (stored,):
-            return stored["file"]
+        with target.store.holding([{name: path}]) as (stored,):
+            return stored[name]
 
     return target.retrying(step)
 
@@ -55,6 +55,63 @@ def test_a_corrupted_file_is_pushed_again(board, connect):
     target, path = connect(), file_of(1000)
     board.path(push(target, path)).write_bytes(bytes(1000))
     assert board.path(push(target, path)).read_bytes() == path.read_bytes()
+
+
+def rot(path):
+    before = path.stat()
+    path.write_bytes(bytes(before.st_size))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.mark.parametrize("kind", ["adbd", "dropbear", "qnx"])
+def test_rot_that_keeps_the_date_is_mended_before_use(boards, bench, kind):
+    board = boards(kind)
+    target = bench(board.table(workdir=f"/tmp/{secrets.token_hex(4)}")).visit.context.target
+    for name, size in (("input.raw", 5 << 20), ("context.bin", 1000)):
+        path = file_of(size)
+        rot(board.path(push(target, path, name)))
+        assert board.path(push(target, path, name)).read_bytes() == path.read_bytes()
+
+
+def test_a_large_binary_is_hashed_again_only_after_a_write_or_a_boot(board, connect, monkeypatch):
+    target, path = connect(), file_of(5 << 20)
+    stored = board.path(push(target, path))
+    scripts, start = [], target.shell.start
+    monkeypatch.setattr(target.shell, "start", lambda script, *a, **k: scripts.append(script) or start(script, *a, **k))
+
+    def hashings():
+        scripts.clear()
+        assert board.path(push(target, path)).read_bytes() == path.read_bytes()
+        return sum("md5sum" in script for script in scripts)
+
+    assert (hashings(), len(scripts)) == (0, 1)
+    seal = stored.parent / ".seals/file"
+    seal.write_text(f"an-earlier-boot {seal.read_text().partition(' ')[2]}")
+    assert (hashings(), hashings(), target.store.pushed_bytes) == (1, 0, 5 << 20)
+    rot(stored)
+    assert (hashings(), hashings(), target.store.pushed_bytes) == (2, 0, 10 << 20)
+
+
+def test_many_inputs_are_hashed_in_one_command(connect, monkeypatch):
+    target, bundles = connect(), [{"input.raw": file_of(100)} for _ in range(3)]
+    scripts, start = [], target.shell.start
+    with target.store.holding(bundles):
+        monkeypatch.setattr(target.shell, "start", lambda script: scripts.append(script) or start(script))
+        with target.store.holding(bundles):
+            assert len(scripts) == 1
+
+
+def test_a_runner_that_cannot_even_write_its_log_has_not_crashed(connect):
+    target = connect(workdir="/small")
+    folder = target.new_folder()
+    try:
+        with pytest.raises(InfrastructureError, match="work folder is full") as failure:
+            target.start(folder, "cat /dev/zero >filler 2>/dev/null; kill -ABRT $$").wait(30)
+        assert failure.type is InfrastructureError
+        with pytest.raises(InfrastructureError, match="work folder is full"):
+            list_files(target.shell, target.facts, folder)
+    finally:
+        target.shell.run(f"rm -rf {folder}")
 
 
 def test_a_full_disk_is_known_before_the_push(board, connect):

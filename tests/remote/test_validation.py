@@ -1,6 +1,5 @@
 """The real HTP backend at the far end of adb and SSH, and what goes wrong on the way."""
 
-import os
 import shutil
 import threading
 from pathlib import Path
@@ -98,17 +97,21 @@ def test_a_frozen_daemon(board, bench, digits):
         qnn.assert_bit_accurate(binary)
 
 
-def test_rot_that_keeps_the_date_does_not_get_a_build_blamed(board, bench, digits):
+def test_rot_after_the_store_was_checked_does_not_get_a_build_blamed(board, bench, digits, monkeypatch):
+    def rot_and_start(*arguments):
+        for stored in board.path(target.facts.root).glob("store/*/context.bin"):
+            if file_digest(stored) == file_digest(binary.path):
+                stored.write_bytes(bytes(stored.stat().st_size))
+        return start(*arguments)
+
     qnn = bench(board.table())
-    binary = qnn.build(digits, p=6, layers=False)
-    qnn.run(binary)
-    copies = board.path(qnn.visit.context.target.facts.root).glob("store/*/context.bin")
-    stored = next(path for path in copies if file_digest(path) == file_digest(binary.path))
-    before = stored.stat()
-    stored.write_bytes(bytes(before.st_size))
-    os.utime(stored, ns=(before.st_atime_ns, before.st_mtime_ns))
-    with pytest.raises(InfrastructureError, match="was damaged"):
-        qnn.assert_bit_accurate(binary, layers=False)
+    binary, target = qnn.build(digits, p=6, layers=False), qnn.visit.context.target
+    qnn.visit.context.executor().parallel_runs = 1
+    start = target.start
+    with monkeypatch.context() as patch:
+        patch.setattr(target, "start", rot_and_start)
+        with pytest.raises(InfrastructureError, match="was damaged"):
+            qnn.assert_bit_accurate(binary, layers=False)
     assert qnn.assert_bit_accurate(binary, layers=False)
 
 
