@@ -1,9 +1,12 @@
 """The plugin's own runner: the `native` package under the target's Python."""
 
+import io
 import json
 import sys
 import zipfile
 from pathlib import Path
+
+import msgspec
 
 from ..config.cache import Cache, key_of
 from ..errors import InfrastructureError, UsageError
@@ -15,19 +18,59 @@ from ..transports.shell import quote
 from .process import run_process
 from .protocol import Job, Launch
 
+_ARCHIVE = "native.zip"
+
+
+class _Reply(msgspec.Struct):
+    sdk_build: str
+    load_us: float
+    call_us: list[float]
+    accelerator_us: list[float]
+    op_cycles: dict[str, int]
+
 
 def _native_archive(cache: Cache) -> Path:
     sources = {f"native/{path.name}": path.read_bytes() for path in sorted((PACKAGE_PARENT / "native").glob("*.py"))}
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name, data in sources.items():
+            archive.writestr(zipfile.ZipInfo(name), data)  # with a fixed date, so that the hash is stable
 
-    def pack(folder: Path) -> bool:
-        with zipfile.ZipFile(folder / "native.zip", "w") as archive:
-            for name, data in sources.items():
-                archive.writestr(zipfile.ZipInfo(name), data)  # with a fixed date, so that the hash is stable
+    def store(folder: Path) -> bool:
+        (folder / _ARCHIVE).write_bytes(packed.getvalue())
         return True
 
-    return (
-        cache.entry("native", key_of(sources), bool, pack, lambda f, _: (f / "native.zip").exists())[0] / "native.zip"
-    )
+    def is_intact(folder: Path, _: bool) -> bool:
+        return (folder / _ARCHIVE).read_bytes() == packed.getvalue()
+
+    return cache.entry("native", key_of(sources), bool, store, is_intact)[0] / _ARCHIVE
+
+
+def _read_reply(job: Job) -> _Reply:
+    shell = job.target.shell
+    read = shell.run(f"cat {quote(job.folder)}/reply.json", shell.timeout)
+    ran = f"The runner on {job.target.config.name!r} exited with 0 but left"
+    if read.status or not read.stdout:
+        raise InfrastructureError(f"{ran} no reply. Check whether the device's work folder is full.")
+    try:
+        return msgspec.json.decode(read.stdout, type=_Reply)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise InfrastructureError(f"{ran} a reply that is cut short or damaged ({error}).") from None
+
+
+def _outputs(job: Job, names: list[str]) -> list[dict[str, RemoteFile]]:
+    """The worker numbers its files by input and by tensor."""
+    outputs: list[dict[str, RemoteFile]] = [{} for _ in job.inputs]
+    places = {f"{i}/{t}": (found, name) for i, found in enumerate(outputs) for t, name in enumerate(names)}
+    for file in list_files(job.target.shell, job.target.facts, f"{job.folder}/out"):
+        if file.path not in places:
+            raise InfrastructureError(
+                f"The runner on {job.target.config.name!r} left {file.path[:100]!r} among its outputs, which is none "
+                "of them. Does something else write there?"
+            )
+        found, name = places[file.path]
+        found[name] = file
+    return outputs
 
 
 class BuiltinRunner:
@@ -44,9 +87,7 @@ class BuiltinRunner:
         archive = None if is_local else _native_archive(self._cache)
         files = {program.path: "context.bin", **{path: "input.raw" for s in job.inputs for path in s.files.values()}}
         names = [spec.name for spec in program.graph.outputs]
-        with deployed(
-            target, job.runtime, [backend], {**files, **({archive: "native.zip"} if archive else {})}
-        ) as there:
+        with deployed(target, job.runtime, [backend], {**files, **({archive: _ARCHIVE} if archive else {})}) as there:
             request = {
                 "action": "execute",
                 "backend": there.named[backend],
@@ -64,25 +105,15 @@ class BuiltinRunner:
             python = ["python3", there.files[archive]] if archive else [sys.executable, str(PACKAGE_PARENT)]
             command = [python[0], "-I", "-S", "-c", BOOTSTRAP, python[1], "request.json", "reply.json"]
             log = run_process(job, there, command, {"request.json": json.dumps(request)})
-        try:
-            reply = json.loads(target.shell.run(f"cat {quote(job.folder)}/reply.json", target.shell.timeout).stdout)
-        except ValueError:
-            raise InfrastructureError(
-                f"The runner on {target.config.name!r} exited with 0 but left no reply."
-            ) from None
-        outputs: list[dict[str, RemoteFile]] = [{} for _ in job.inputs] if job.keep_outputs else []
-        if job.keep_outputs:
-            for file in list_files(target.shell, target.facts, f"{job.folder}/out"):
-                sample, tensor = map(int, file.path.split("/"))
-                outputs[sample][names[tensor]] = file
+        reply = _read_reply(job)
         return Launch(
-            completed=len(reply["call_us"]),
-            outputs=outputs,
-            execute_us=reply["call_us"],
-            accelerator_us=reply["accelerator_us"],
-            load_us=reply["load_us"],
-            op_cycles=reply["op_cycles"],
-            runtime_build=reply["sdk_build"],
+            completed=len(reply.call_us),
+            outputs=_outputs(job, names) if job.keep_outputs else [],
+            execute_us=reply.call_us,
+            accelerator_us=reply.accelerator_us,
+            load_us=reply.load_us,
+            op_cycles=reply.op_cycles,
+            runtime_build=reply.sdk_build,
             log=log,
         )
 
