@@ -1,6 +1,5 @@
 """Running programs on one target with one runtime, and believing only complete results."""
 
-import math
 import secrets
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -13,16 +12,19 @@ from ..artifacts.builds import Program
 from ..artifacts.inputs import Sample
 from ..compile.parallel import cores
 from ..config.sdk import release_of
-from ..errors import InfrastructureError, counted, some
+from ..errors import InfrastructureError, LinkError, QnnvalError, counted, some
 from ..native.child import error_lines
 from ..targets.deployment import Runtime
-from ..targets.files import RemoteFile, pull
+from ..targets.files import RemoteFile, hash_algorithm, pull
 from ..targets.preflight import check_program
+from ..targets.store import free_bytes
 from ..targets.target import Target
 from .protocol import Job, Launch, Runner
+from .verification import BadReturn, text, verified
 
 BATCH_BYTES = 256 << 20
 BATCH_INPUTS = 32
+_SPARE_BYTES = 1 << 20  # for a launch's scripts, log and profile
 _REMOTE_EMULATOR_RUNS = 4  # OpenSSH allows ten channels on a connection
 
 Hashes = dict[str, str]
@@ -49,6 +51,10 @@ class Executor:
     def __init__(self, target: Target, runner: Runner, runtime: Runtime, scratch: Path, logs: Path) -> None:
         self.target = target
         self.runner = runner
+        try:
+            self.runner_name = text(getattr(runner, "name", None), "its name")
+        except BadReturn as problem:
+            raise InfrastructureError(f"The runner of device {target.config.name!r} {problem}.") from None
         self.runtime = runtime
         self.runtime_build = runtime.build_id
         self.warnings: list[str] = []
@@ -71,7 +77,6 @@ class Executor:
             folders: list[str] = []
             with self._slots, self.target.cleaning(folders):
                 launch = self._launch(replace(self._job(program, batch, len(batch)), keep_outputs=True), folders)
-                _verify_outputs(program, launch, batch, self.target.config.name)
                 files = dict(enumerate(launch.outputs, start))
                 hashes = {number: {name: f.digest for name, f in found.items()} for number, found in files.items()}
                 collected.hashes += hashes.values()
@@ -87,7 +92,7 @@ class Executor:
         problem = None
         if len(launch.execute_us) != count or len(launch.accelerator_us) not in (0, count):
             problem = f"{counted(len(launch.execute_us), 'timing')} for {counted(count, 'inference')}"
-        elif not all(0 < sample < math.inf for sample in launch.execute_us):
+        elif not all(launch.execute_us):
             problem = "durations of zero, which no real inference takes"
         if problem:
             errors = f" The backend logged: {some(found, 3)}." if (found := error_lines(launch.log)) else ""
@@ -104,19 +109,19 @@ class Executor:
         return Job(self.target, self.runtime, program, inputs, "", self._logs, count)
 
     def _launch(self, job: Job, folders: list[str]) -> Launch:
+        where = f"{job.program.label} on {self.target.config.name!r}"
+
         def attempt() -> Launch:
             folders.append(folder := self.target.new_folder())
-            launch = self.runner.launch(replace(job, folder=folder))
-            self.target.confirm_lease()
-            return launch
+            try:
+                return self._call_runner(replace(job, folder=folder), where)
+            except LinkError:
+                raise
+            except InfrastructureError as error:
+                raise self._full_disk(job, error) or error from error.__cause__
 
         self.check(job.program)
         launch = self.target.retrying(attempt)
-        where = f"{job.program.label} on {self.target.config.name!r}"
-        if launch.completed < job.count or (launch.completed > job.count and not job.seconds):
-            raise InfrastructureError(
-                f"The runner of {where} exited with 0 after {launch.completed} of {job.count} inferences."
-            )
         if launch.runtime_build:
             if self.runtime.sdk and release_of(launch.runtime_build) != release_of(self.runtime.build_id):
                 raise InfrastructureError(
@@ -126,6 +131,32 @@ class Executor:
         self.warnings += [f"The backend logged an error for {where}: {line}" for line in error_lines(launch.log)[:3]]
         return launch
 
+    def _call_runner(self, job: Job, where: str) -> Launch:
+        try:
+            launch = self.runner.launch(job)
+        except QnnvalError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise InfrastructureError(f"The runner {self.runner_name!r} of {where} raised {error!r}.") from error
+        self.target.confirm_lease()
+        try:
+            return verified(launch, job, hash_algorithm(self.target.facts))
+        except BadReturn as problem:
+            raise InfrastructureError(f"The runner of {where} {problem}.") from None
+
+    def _full_disk(self, job: Job, error: InfrastructureError) -> InfrastructureError | None:
+        """A runner without room may crash, or say nothing. This asks before its files are removed, which frees it."""
+        target = self.target
+        needed = len(job.inputs) * sum(spec.nbytes for spec in job.program.graph.outputs) if job.keep_outputs else 0
+        free = free_bytes(target.shell, target.facts.root)
+        if free is None or free >= needed + _SPARE_BYTES:
+            return None
+        outputs = f", and the run's outputs take {needed / 1e6:,.2f} MB" if needed else ""
+        return InfrastructureError(
+            f"The disk of device {target.config.name!r} is full: {target.facts.root} has {free / 1e6:,.2f} MB "
+            f"free{outputs}. Free some space, or set another workdir. What the run reported: {error}"
+        )
+
     def _pull(self, wanted: dict[Key, RemoteFile]) -> dict[Key, Path]:
         """Retried by itself: running the program again could make a mismatch go away."""
         if not wanted:
@@ -134,20 +165,8 @@ class Executor:
         folder.mkdir(parents=True)
         paths = {key: folder / str(number) for number, key in enumerate(wanted)}
         target = self.target
-        target.retrying(partial(pull, target.shell, target.facts, list(wanted.values()), list(paths.values())))
+        for source in dict.fromkeys(file.folder for file in wanted.values()):
+            keys = [key for key, file in wanted.items() if file.folder == source]
+            files, destinations = [wanted[key] for key in keys], [paths[key] for key in keys]
+            target.retrying(partial(pull, target.shell, target.facts, files, destinations))
         return paths
-
-
-def _verify_outputs(program: Program, launch: Launch, batch: Sequence[Sample], device: str) -> None:
-    sizes = {spec.name: spec.nbytes for spec in program.graph.outputs}
-    ran = f"The runner of {program.label} on {device!r} exited with 0, but"
-    if len(launch.outputs) != len(batch):
-        raise InfrastructureError(f"{ran} left results for {len(launch.outputs)} of {counted(len(batch), 'input')}.")
-    for sample, files in zip(batch, launch.outputs, strict=True):
-        if missing := [name for name in sizes if name not in files]:
-            raise InfrastructureError(f"{ran} the output {some(missing)} is missing for {sample.label}.")
-        for name, file in files.items():
-            if file.size != sizes.get(name):
-                raise InfrastructureError(
-                    f"{ran} the output {name!r} for {sample.label} has {file.size:,} bytes, not {sizes.get(name, 0):,}."
-                )

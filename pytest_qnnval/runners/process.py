@@ -1,6 +1,7 @@
 """Running a runner's process to its end, and explaining it when it ends badly."""
 
 import secrets
+import signal
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +18,16 @@ from .protocol import Job
 
 _SYSTEM_LOGS = {"logcat": "logcat -d -t 500", "slog2info": "slog2info | tail -n 500", "dmesg": "dmesg | tail -n 200"}
 _CANNOT_START = (126, 127)
+_FROM_OUTSIDE = "Something else on the device ended it"
+# Signals that a faulty program does not bring on itself, with their cause and its fix.
+_NOT_A_CRASH = {
+    signal.SIGKILL: f"{_FROM_OUTSIDE}, most often the kernel for want of memory. Free some, or expose fewer layers",
+    signal.SIGTERM: f"{_FROM_OUTSIDE}, such as a shutdown or a watchdog",
+    signal.SIGINT: _FROM_OUTSIDE,
+    signal.SIGHUP: _FROM_OUTSIDE,
+    signal.SIGXCPU: "It reached the device's limit on processor time. Raise ulimit -t",
+    signal.SIGXFSZ: "The disk takes no more of a file: it is full, or limits a file's size. Check it and ulimit -f",
+}
 
 
 def run_process(
@@ -47,10 +58,15 @@ def _explain(target: Target, ended: Exit, timeout: float, what: str, logs: Path)
     # On Android the details go to logcat, but so do those of earlier runs: they may refine a cause, never move blame.
     refined = diagnose(ended.log, system_log) if own else None
     how = f"hung, and was ended after {timeout:g} s" if ended.stopped else describe_exit(ended.status)
+    see_log = f"The log{f', with {tool},' if tool else ''} is {file}"
+    if not ended.stopped and (sent := next((each for each in _NOT_A_CRASH if ended.status == 128 + each), None)):
+        return InfrastructureError(
+            f"Running {what} on {target.config.name!r} was ended by {sent.name}. {_NOT_A_CRASH[sent]}. {see_log}"
+        )
     message = f"Running {what} on {target.config.name!r} {how}"
     if errors := error_lines(ended.log) or [line for line in ended.log.splitlines()[-1:] if ended.status < 128]:
         message += f" ({errors[0].strip()[:300]})"
     if refined:
         message += f": {refined.cause}. {refined.fix}".format(skel=skel_name(target.config))
     kind = own.error if own else InfrastructureError if ended.status in _CANNOT_START else LaunchError
-    return kind(f"{message}. The log{f', with {tool},' if tool else ''} is {file}")
+    return kind(f"{message}. {see_log}")
