@@ -8,7 +8,7 @@ import numpy as np
 from ..artifacts.manifest import Op
 from ..artifacts.quantize import in_steps
 from ..artifacts.tensors import Array, TensorSpec
-from .difference import Similarity
+from .difference import SQNR_LIMIT_DB, Similarity
 
 _HARMLESS_DB = 40.0
 _LARGEST_STEPS = 1e18  # JSON has no infinity
@@ -34,6 +34,10 @@ class Thresholds(msgspec.Struct, frozen=True, omit_defaults=True):
             *([found.steps <= self.max_steps] if self.max_steps is not None and found.steps is not None else []),
         ]
         return all(held) if held else None
+
+    @property
+    def cannot_fail(self) -> bool:
+        return bool(self.met_by(Distance(-SQNR_LIMIT_DB, -1.0, _LARGEST_STEPS)))
 
 
 def distance(spec: TensorSpec, expected: Array, observed: Array) -> Distance:

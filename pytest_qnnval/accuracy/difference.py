@@ -10,7 +10,7 @@ from ..artifacts.quantize import real_values
 from ..artifacts.tensors import Array, TensorSpec, unpack
 
 _CHUNK = 1 << 20  # elements at a time, which bounds memory
-_SQNR_LIMIT_DB = 300.0  # JSON has no infinity
+SQNR_LIMIT_DB = 300.0  # JSON has no infinity
 
 
 class Difference(msgspec.Struct, frozen=True):
@@ -46,10 +46,10 @@ class Similarity:
     @property
     def sqnr_db(self) -> float:
         if self._noise == 0:
-            return _SQNR_LIMIT_DB
+            return SQNR_LIMIT_DB
         if not (0 < self._signal < math.inf and self._noise < math.inf):
-            return -_SQNR_LIMIT_DB
-        return min(_SQNR_LIMIT_DB, max(-_SQNR_LIMIT_DB, 10 * (math.log10(self._signal) - math.log10(self._noise))))
+            return -SQNR_LIMIT_DB
+        return min(SQNR_LIMIT_DB, max(-SQNR_LIMIT_DB, 10 * (math.log10(self._signal) - math.log10(self._noise))))
 
     @property
     def cosine(self) -> float:

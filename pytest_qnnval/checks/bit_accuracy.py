@@ -5,12 +5,14 @@ from typing import Any
 
 from ..artifacts.builds import Build
 from ..artifacts.inputs import Sample
+from ..config.numbers import plain
 from ..config.socs import describe_soc_model
 from ..errors import UsageError, Verdict, counted
 from ..records.results import Comparison
 from .comparison import Side, compare_builds, coverage, discard_pulled
 from .context import Context, facts_of, is_tflite
 from .findings import Findings, explain, name_of, overview
+from .hollow import graph_coverage
 from .pairs import Match
 
 
@@ -57,12 +59,17 @@ def _pairing_notes(baseline: Build, candidate: Build) -> list[str]:
     return [f"These binaries differ in more than P: {difference}."] if difference else []
 
 
+def wants_layers(written: Any) -> bool:
+    if not isinstance(layers := plain(written), bool):
+        raise UsageError("layers is True or False here. Patterns go to qnn.build, which makes the twin.")
+    return layers
+
+
 def check_bit_accuracy(
     context: Context, candidate: Any, baseline: Any, inputs: Any, layers: bool, repeats: int
 ) -> Comparison:
-    if not isinstance(layers, bool):
-        raise UsageError("layers is True or False here. Patterns go to qnn.build, which makes the twin.")
-    if not isinstance(repeats, int) or repeats < 1:
+    layers, repeats = wants_layers(layers), plain(repeats)
+    if isinstance(repeats, bool) or not isinstance(repeats, int) or repeats < 1:
         raise UsageError(f"repeats must be 1 or more, not {repeats!r}.")
     if is_tflite(candidate):
         raise UsageError("The delegate has no P points, so a TFLite model has no baseline to be bit-accurate with.")
@@ -85,7 +92,7 @@ def judge_pair(
     sides = Side(executor, old), Side(executor, new)
     result, findings, matches = compare_builds(context, *sides, samples, repeats=repeats, workers=workers)
     result.warnings += notes
-    covered = coverage(result) + (f", {repeats} runs" if repeats > 1 else "")
+    covered = coverage(result) + graph_coverage(context, new) + (f", {repeats} runs" if repeats > 1 else "")
     if new.twins and not (old.manifest and new.manifest):
         covered += ", twins as declared"
     if result:

@@ -1,6 +1,5 @@
 """Is a binary close to a reference, layer by layer?"""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,11 +10,14 @@ from ..artifacts.declarations import Model
 from ..artifacts.inputs import Sample
 from ..artifacts.tensors import TensorSpec
 from ..config.files import locate
+from ..config.numbers import finite_number
 from ..config.per_device import for_device
 from ..errors import UsageError, Verdict, counted, some
 from ..records.results import Closeness, LayerDistance
-from ..runners.executor import pull_everything
+from ..runners.executor import Outputs, pull_everything
 from .context import Context, facts_of, setup_of
+from .hashes import leave_hashes
+from .hollow import graph_coverage, hollow_reasons, warn_of_gaps
 from .references import Reference, from_device, from_onnx, real_tensor
 
 
@@ -23,10 +25,12 @@ def _thresholds(context: Context, written: dict[str, Any]) -> Thresholds:
     limits = {key: for_device(value, context.target.config, key) for key, value in written.items()}
     if all(limit is None for limit in limits.values()):
         raise UsageError("assert_close needs a threshold: min_sqnr_db, min_cosine or max_steps.")
-    for key, limit in limits.items():
-        if limit is not None and not (isinstance(limit, int | float) and math.isfinite(limit)):
-            raise UsageError(f"{key} must be a number, not {limit!r}.")
-    return Thresholds(**limits)
+    numbers = {key: finite_number(limit, key) for key, limit in limits.items() if limit is not None}
+    if abs(numbers.get("min_cosine", 0)) > 1:
+        raise UsageError(f"min_cosine must be from -1 to 1, not {numbers['min_cosine']:g}.")
+    if numbers.get("max_steps", 0) < 0:
+        raise UsageError(f"max_steps must be 0 or more, not {numbers['max_steps']:g}.")
+    return Thresholds(**numbers)
 
 
 def _file_of(model: Model, graph: str) -> Path:
@@ -56,17 +60,12 @@ def _before_dequantizing(build: Build) -> dict[str, TensorSpec]:
     return {op.outputs[0]: specs[op.inputs[0]] for op in dequantizing}
 
 
-def _distances(
-    context: Context, build: Build, program: Program, reference: Reference, samples: Sequence[Sample]
-) -> dict[str, Distance]:
+def _distances(build: Build, program: Program, reference: Reference, outputs: Outputs) -> dict[str, Distance]:
     """A layer whose shape is not the reference's is left out, and so listed as unmapped."""
-    outputs = context.run_or_blame(
-        build, program, lambda each: context.executor().outputs(each, samples, pull_everything)
-    )
     found, is_shipped, stepped = {}, program is build.shipped, _before_dequantizing(build)
     for spec in (spec for spec in program.graph.outputs if spec.name in reference.origins):
         each = []
-        for number in range(len(samples)):
+        for number in range(len(outputs.hashes)):
             expected = reference.values(number, spec.name, is_shipped)
             if expected.shape == spec.shape or expected.size == spec.size == 1:
                 each.append(
@@ -76,16 +75,14 @@ def _distances(
                         real_tensor(spec, outputs.files[number, spec.name]).ravel(),
                     )
                 )
-        if len(each) == len(samples):
+        if len(each) == len(outputs.hashes):
             found[spec.name] = worst_of(each)
-    for file in outputs.files.values():
-        file.unlink()
     return found
 
 
 def check_close(context: Context, binary: Any, reference: Any, inputs: Any, limits: dict[str, Any]) -> Closeness:
     thresholds, build = _thresholds(context, limits), context.load(binary, with_twins=True)
-    samples = context.samples(inputs, build)
+    samples, executor = context.samples(inputs, build), context.executor_for(build)
     source = _reference(context, reference, build, samples)
     result = Closeness(
         verdict=Verdict.PASS, summary="", reference=source.label, thresholds=thresholds, binary=facts_of(build)
@@ -94,7 +91,13 @@ def check_close(context: Context, binary: Any, reference: Any, inputs: Any, limi
     producers = {name: op for op in build.notes.ops for name in op.outputs}
     for program in (*build.twins, build.shipped):
         is_shipped = program is build.shipped
-        found = _distances(context, build, program, source, samples)
+        outputs = context.run_or_blame(build, program, lambda each: executor.outputs(each, samples, pull_everything))
+        found = _distances(build, program, source, outputs)
+        leave_hashes(context, result, "outputs" if is_shipped else "layers", program, outputs, positions)
+        for reason in hollow_reasons(context, program, samples, outputs) if is_shipped else ():
+            result.mark_hollow(reason)
+        for file in outputs.files.values():
+            file.unlink()
         if is_shipped and (lost := [spec.name for spec in program.graph.outputs if spec.name not in found]):
             raise UsageError(f"{source.label} has no tensor with the name and shape of the output {some(lost)}.")
         result.unmapped += [spec.name for spec in program.graph.outputs if spec.name not in found]
@@ -112,9 +115,25 @@ def check_close(context: Context, binary: Any, reference: Any, inputs: Any, limi
                 )
             )
     result.layers.sort(key=lambda layer: (layer.position, layer.pair == "outputs"))
-    result.setup = setup_of(context.executor(), samples)
+    result.setup = setup_of(executor, samples)
     _conclude(context, build, result)
+    if _misses_every_inner_layer(build, source, result):
+        result.mark_hollow(
+            f"No inner layer of the twin was judged against {source.label}. Use a reference whose tensors have the "
+            "model's names and a threshold that applies to them, or build with layers=False."
+        )
+    if thresholds.cannot_fail:
+        result.mark_hollow("Every tensor meets these thresholds, however wrong it is.")
+    warn_of_gaps(context, result, build, samples)
     return result
+
+
+def _misses_every_inner_layer(build: Build, reference: Reference, result: Closeness) -> bool:
+    """False for a model that has no layer but its inputs and outputs, in whatever layout."""
+    exposed = [layer for layer in result.layers if layer.pair == "layers"]
+    inner = [layer for layer in exposed if layer.reference not in reference.ends]
+    has_more = inner or result.unmapped or (build.layer_count or 0) > len({layer.layer for layer in exposed})
+    return bool(build.twins and has_more) and all(layer.within is None for layer in inner)
 
 
 def _figures(layer: LayerDistance) -> str:
@@ -135,7 +154,7 @@ def _conclude(context: Context, build: Build, result: Closeness) -> None:
         f"{inner:,} of {build.layer_count or inner + len(result.unmapped):,} layers" if build.twins else "no layers"
     )
     outputs = counted(sum(layer.pair == "outputs" for layer in judged), "shipped output")
-    covered = f"{layers}, {counted(result.setup.input_count, 'input')}, {outputs}"
+    covered = f"{layers}, {counted(result.setup.input_count, 'input')}, {outputs}{graph_coverage(context, build)}"
     lowest = min(judged, key=lambda layer: layer.distance.sqnr_db)
     if result.unmapped:
         result.warnings.append(

@@ -1,5 +1,6 @@
 """Two builds, compared as two pairs: shipped against shipped, and twin against twin."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from ..runners.executor import Executor
 from .context import Context, facts_of, setup_of
 from .findings import Findings
 from .hashes import leave_hashes
+from .hollow import hollow_reasons, ignores_inputs, warn_of_gaps
 from .pairs import Match, Run
 
 
@@ -92,23 +94,27 @@ def compare_builds(
     context.progress(f"running {new.shipped.label} against {old.shipped.label}, {counted(len(samples), 'input')}")
     in_parallel(run, matches, workers or candidate.executor.parallel_runs)
     findings = Findings(matches, old.notes.ops or new.notes.ops)
-    final = matches[-1].observed.hashes
+    final, compared = matches[-1].observed, {name for match in matches[:-1] for name in match.comparable}
     result = Comparison(
         verdict=Verdict.FAIL if findings.divergences else Verdict.PASS,
         summary="",
         binary=facts_of(new),
         baseline=facts_of(old),
         setup=setup_of(candidate.executor, samples),
-        layers_compared=len({name for match in matches[:-1] for name in match.comparable}),
+        layers_compared=len(compared),
         layers_total=old.layer_count or new.layer_count,
         order="recorded" if old.notes.ops or new.notes.ops else "inferred",
         divergences=findings.divergences,
-        ignores_inputs=len({sample.digest for sample in samples}) > 1 and all(h == final[0] for h in final),
+        ignores_inputs=ignores_inputs(samples, final),
     )
     for match in matches:
         leave_hashes(context, result, match.pair, match.candidate.program, match.observed, order)
-    if result.ignores_inputs:
-        result.mark_hollow(f"The outputs are the same for all {len(samples)} inputs: the model may be ignoring them.")
+    for reason in hollow_reasons(context, new.shipped, samples, final):
+        result.mark_hollow(reason)
+    shipped = matches[-1].specs.keys()
+    if new.twins and compared <= shipped and (result.layers_total or math.inf) > len(shipped):
+        result.mark_hollow("No inner layer was compared: the twins have only the final outputs in common.")
+    warn_of_gaps(context, result, new, samples)
     return result, findings, matches
 
 

@@ -119,7 +119,10 @@ class Context:
             found = self.baseline_of(build, with_twins=not is_shipped)
             if found is None:
                 return None
-            return found.shipped if is_shipped else next(iter(found.twins), None)
+            # A twin that exposes fewer layers has a lighter job, and its survival would show nothing.
+            names = {spec.name for spec in program.graph.outputs}
+            twins = (twin for twin in found.twins if names <= {spec.name for spec in twin.graph.outputs})
+            return found.shipped if is_shipped else next(twins, None)
 
         try:
             return job(program)
@@ -169,7 +172,7 @@ def facts_of(build: Build) -> BinaryFacts:
 
 def setup_of(executor: Executor, samples: Sequence[Sample]) -> Setup:
     return Setup(
-        runner=executor.runner.name,
+        runner=executor.runner_name,
         runtime_build=executor.runtime_build,
         perf_profile=executor.target.config.perf_profile,
         inputs_digest=digest_of(samples),

@@ -10,12 +10,14 @@ from ..config.per_device import for_device
 from ..errors import UsageError, Verdict, counted
 from ..records.results import BinaryFacts, Delegation
 from ..runners.benchmark_log import parse_benchmark_log
-from .context import Context, facts_of, is_tflite
+from ..runners.executor import pull_everything, pull_nothing
+from .context import Context, facts_of, is_tflite, setup_of
+from .hashes import leave_hashes
 
 
 def check_delegated(context: Context, model: Model, max_islands: Any) -> Delegation:
     allowed = for_device(max_islands, context.target.config, "max_islands")
-    if not isinstance(allowed, int) or allowed < 1:
+    if isinstance(allowed, bool) or not isinstance(allowed, int) or allowed < 1:
         raise UsageError(f"max_islands must be 1 or more, not {max_islands!r}.")
     result = _of_tflite(context, model) if is_tflite(model) else _of_onnx(context, model)
     result.max_islands = allowed
@@ -60,13 +62,17 @@ def _of_onnx(context: Context, model: Model) -> Delegation:
 
 def _of_tflite(context: Context, model: Model) -> Delegation:
     build = context.load(model)
-    samples = context.samples(None, build, default="random")
-    log = parse_benchmark_log(context.executor_for(build).launch(build.shipped, samples, 1).log)
-    return Delegation(
+    samples, executor = context.samples(None, build, default="random")[:1], context.executor_for(build)
+    outputs = executor.outputs(build.shipped, samples, pull_everything if context.keep_golden else pull_nothing)
+    log = parse_benchmark_log(executor.launch(build.shipped, samples, 1).log)
+    result = Delegation(
         verdict=Verdict.PASS,
         summary=f" {context.place}",
         islands=log.islands or 0,
         delegated=log.delegated or 0,
         nodes=log.nodes or 0,
         binary=facts_of(build),
+        setup=setup_of(executor, samples),
     )
+    leave_hashes(context, result, "outputs", build.shipped, outputs)
+    return result

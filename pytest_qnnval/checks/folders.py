@@ -2,22 +2,26 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
 from ..accuracy.difference import measure_difference
+from ..accuracy.liveness import Flatness, flatness, should_vary
 from ..artifacts.inputs import natural_order
 from ..artifacts.tensors import TensorSpec, file_name
 from ..compile.parallel import cores, in_parallel
 from ..config.files import read_text
-from ..errors import UsageError, Verdict, counted
+from ..errors import UsageError, Verdict, counted, some
 from ..records.results import Comparison, Divergence
 from ..runners import metadata
 from .findings import explain, mapped, overview, save_tensors
+from .hollow import constant_outputs
 from .outputs import DESCRIPTION
 
 _CHUNK = 1 << 17  # two of these stay in a core's cache
+_HEAD = 512  # bytes, which show that nearly any tensor is alive
 _MEASURED_LAYERS = 200
 
 
@@ -65,6 +69,19 @@ class _Folder:
             )
         return spec or TensorSpec(key[1], "uint8", (size,))
 
+    def likely_spec(self, key: tuple[str, str]) -> TensorSpec:
+        """The same, but undescribed data that could be float32 is taken for it."""
+        spec = self.spec(key)
+        is_float = key[1] not in self.specs and not spec.nbytes % 4 and not self.files[key].endswith("_native.raw")
+        return TensorSpec(key[1], "float32", (spec.nbytes // 4,)) if is_float else spec
+
+    def flatness(self, key: tuple[str, str]) -> Flatness | None:
+        spec = self.likely_spec(key)
+        with open(self.files[key], "rb", buffering=0) as file:
+            head = file.read(_HEAD)
+        start = msgspec.structs.replace(spec, shape=(min(spec.size, len(head) * 8 // spec.bits),))
+        return flatness(start, head) and flatness(spec, mapped(Path(self.files[key])))
+
 
 def _same_bytes(left: str, right: str) -> bool:
     with open(left, "rb", buffering=0) as first, open(right, "rb", buffering=0) as second:
@@ -72,6 +89,27 @@ def _same_bytes(left: str, right: str) -> bool:
             if not data:
                 return True
     return False
+
+
+def _mark_if_hollow(result: Comparison, folder: _Folder, order: Sequence[str]) -> None:
+    """A folder does not say which tensors are final, so each must be alive for some input, and the last for all."""
+    by_name: dict[str, list[tuple[str, str]]] = {name: [] for name in order}
+    for key in sorted(folder.files):
+        by_name[key[1]].append(key)
+    flat = {name: keys for name, keys in by_name.items() if all(map(folder.flatness, keys))}
+    suspects = (key for keys in {**flat, order[-1]: by_name[order[-1]]}.values() for key in keys)
+    if spoilt := {key: f"{key[1]!r} for {key[0]}" for key in suspects if folder.flatness(key) == "not finite"}:
+        result.mark_hollow(f"There is nothing but NaN or infinity in the output {some(spoilt.values())}.")
+
+    def is_unmoved(keys: Sequence[tuple[str, str]]) -> bool:
+        return all(_same_bytes(folder.files[keys[0]], folder.files[key]) for key in keys[1:])
+
+    finite = (keys for keys in flat.values() if keys[0] not in spoilt and should_vary(folder.likely_spec(keys[0])))
+    for reason in constant_outputs([keys[0][1] for keys in finite if is_unmoved(keys)]):
+        result.mark_hollow(reason)
+    if (count := max(map(len, by_name.values()))) > 1 and all(map(is_unmoved, by_name.values())):
+        result.ignores_inputs = True
+        result.mark_hollow(f"The outputs are the same for all {count} inputs: the model may be ignoring them.")
 
 
 def compare_folders(baseline: Path, candidate: Path, evidence: Path) -> Comparison:
@@ -109,6 +147,7 @@ def compare_folders(baseline: Path, candidate: Path, evidence: Path) -> Comparis
         verdict=Verdict.PASS, summary=f"{candidate} equals {baseline}: {covered}", layers_compared=len(order)
     )
     if not divergences:
+        _mark_if_hollow(result, new if new.specs else old, order)
         return result
     for divergence in (d for d in divergences[:_MEASURED_LAYERS] if not d.problem):
         key = (divergence.input or "", divergence.layer)

@@ -36,7 +36,7 @@ def hollow_reasons(context: Context, program: Program, samples: Sequence[Sample]
         return flatness_by_hash(spec, outputs.hashes[number][spec.name], algorithm)
 
     specs, labels = program.graph.outputs, [sample.label for sample in samples]
-    reasons = [*_non_finite_inputs(program, samples), *non_finite_outputs(specs, labels, flatness_of)]
+    reasons = [*_non_finite_inputs(program, samples), *_non_finite_outputs(specs, labels, flatness_of)]
     if ignores_inputs(samples, outputs):
         return [*reasons, f"The outputs are the same for all {len(samples)} inputs: the model may be ignoring them."]
     unmoved = [spec for spec in specs if should_vary(spec) and len({each[spec.name] for each in outputs.hashes}) == 1]
@@ -62,7 +62,7 @@ def _non_finite_inputs(program: Program, samples: Sequence[Sample]) -> list[str]
     return [f"{reason} Use finite inputs."] if spoilt else []
 
 
-def non_finite_outputs(
+def _non_finite_outputs(
     specs: Sequence[TensorSpec], labels: Sequence[str], flatness_of: Callable[[TensorSpec, int], Flatness | None]
 ) -> list[str]:
     dead = [

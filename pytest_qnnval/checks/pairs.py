@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
+from ..accuracy.liveness import should_vary
 from ..accuracy.locate import spec_differences
 from ..artifacts.builds import Program
 from ..artifacts.inputs import Sample, digest_of
@@ -12,9 +12,11 @@ from ..config.cache import Cache, key_of
 from ..errors import CheckFailed, LaunchError
 from ..records.results import Pair
 from ..runners.executor import Executor, Hashes, Key, Outputs, pull_everything
-from .blame import blame, require_intact_files
+from .blame import as_yardstick, blame, require_intact_files
 
 EVIDENCE_BYTES = 256 << 20
+_SMALL_OUTPUT_BYTES = 64 << 10
+_ALL_SMALL_OUTPUTS_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -26,15 +28,12 @@ class Run:
 def baseline_hashes(run: Run, samples: Sequence[Sample], scratch: Path) -> list[Hashes]:
     """A baseline runs once per device in a run, whichever test or worker gets there first."""
     executor, program = run.executor, run.program
-    where = (executor.target.config.name, executor.runner.name, executor.runtime.build_id)
+    where = (executor.target.config.name, executor.runner_name, executor.runtime.build_id)
     key = key_of(where, program.sha256, program.graph.name, digest_of(samples))
-    try:
+    with as_yardstick(executor, "baseline"):
         return Cache(scratch).entry(
             "baselines", key, list[Hashes], lambda _: executor.outputs(program, samples).hashes
         )[1]
-    except LaunchError:
-        require_intact_files(executor)
-        raise
 
 
 @dataclass
@@ -63,12 +62,14 @@ class Match:
         self.expected = baseline_hashes(self.baseline, self.samples, scratch)
 
     def run_candidate(self, repeats: int, every_difference: bool, keep_all: bool) -> None:
+        small = self._small_outputs()
+
         def choose(batch: dict[int, Hashes]) -> Iterable[Key]:
             for number, hashes in batch.items():
                 if names := [name for name in self.comparable if hashes[name] != self.expected[number][name]]:
                     self.differing[number] = names
             self._evidence = self._all_differing() if every_difference else self._earliest_differing()
-            return pull_everything(batch) if keep_all else [key for key in self._evidence if key[0] in batch]
+            return pull_everything(batch) if keep_all else [key for key in (*self._evidence, *small) if key[0] in batch]
 
         executor = self.candidate.executor
         try:
@@ -76,9 +77,23 @@ class Match:
                 self.observed = executor.outputs(self.candidate.program, self.samples, choose)
                 self.equal_runs += not self.differing
         except LaunchError as error:
-            baseline = self.baseline
-            job = partial(baseline.executor.outputs, inputs=self.samples)
-            raise blame(error, baseline.executor, lambda: baseline.program, job) from None
+            raise blame(error, self.baseline.executor, lambda: self.baseline.program, self._repeat, executor) from None
+
+    def _repeat(self, baseline: Program) -> None:
+        """The baseline really runs, whatever is cached, and as often as the candidate was started."""
+        for _ in range(self.equal_runs + 1):
+            self.baseline.executor.outputs(baseline, self.samples)
+
+    def _small_outputs(self) -> list[Key]:
+        """Shipped outputs that are cheap to pull, and whose hashes cannot tell whether they are alive."""
+        is_one_input = len({sample.digest for sample in self.samples}) == 1
+        specs = [
+            spec
+            for spec in (self.specs.values() if self.pair == "outputs" else ())
+            if spec.nbytes <= _SMALL_OUTPUT_BYTES and (spec.is_float or (is_one_input and should_vary(spec)))
+        ]
+        count = _ALL_SMALL_OUTPUTS_BYTES // max(1, sum(spec.nbytes for spec in specs))
+        return [(number, spec.name) for number in range(min(max(1, count), len(self.samples))) for spec in specs]
 
     def _all_differing(self) -> list[Key]:
         return [(number, name) for number, names in self.differing.items() for name in names]
@@ -105,9 +120,10 @@ class Match:
         executor, program = self.baseline.executor, self.baseline.program
         places = {number: place for place, number in enumerate(numbers)}
         wanted = [(places[number], name) for number, name in self._evidence]
-        again = executor.outputs(
-            program, [self.samples[n] for n in numbers], lambda batch: [key for key in wanted if key[0] in batch]
-        )
+        with as_yardstick(executor, "baseline"):
+            again = executor.outputs(
+                program, [self.samples[n] for n in numbers], lambda batch: [key for key in wanted if key[0] in batch]
+            )
         require_intact_files(executor)
         for number, hashes in zip(numbers, again.hashes, strict=True):
             if unstable := [name for name in hashes if hashes[name] != self.expected[number][name]]:

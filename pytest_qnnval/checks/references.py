@@ -15,9 +15,10 @@ from ..artifacts.onnx_files import load_onnx
 from ..artifacts.quantize import real_values
 from ..artifacts.tensors import Array, TensorSpec, converter_name, to_array, unpack
 from ..compile.conversion import WORKER, converter_versions
-from ..errors import UsageError
+from ..errors import BuildError, UsageError
 from ..native import child
 from ..runners.executor import pull_everything
+from .blame import as_yardstick
 from .context import Context
 
 
@@ -28,6 +29,8 @@ class Reference:
     """For each layer that the reference has, what it is called there."""
     values: Callable[[int, str, bool], Array]
     """Real values in the layer's own layout, by input number, layer, and whether it is the shipped binary's."""
+    ends: set[str]
+    """What it calls its inputs and final outputs. A layer that maps to one is a copy in another layout or type."""
 
 
 def real_tensor(spec: TensorSpec, file: Path) -> Array:
@@ -81,7 +84,8 @@ def from_onnx(context: Context, path: Path, build: Build, samples: Sequence[Samp
         order = sources[layer].perm
         return tensor.transpose(order) if order and len(order) == tensor.ndim else tensor
 
-    return Reference(f"{path.name} on ONNX Runtime's CPU provider", origins, values)
+    ends = {value.name for value in (*graph.input, *graph.output)}
+    return Reference(f"{path.name} on ONNX Runtime's CPU provider", origins, values, ends)
 
 
 def from_device(context: Context, name: str, build: Build, samples: Sequence[Sample]) -> Reference:
@@ -90,19 +94,24 @@ def from_device(context: Context, name: str, build: Build, samples: Sequence[Sam
         raise UsageError(f"The reference is device {name!r} itself, which would prove nothing.")
     recipe, binary = build.binary._recipe, build.binary
     with context.visiting(name) as other:
-        if recipe:
-            binary = other.build(replace(recipe, p=0, graph=binary.graph))
+        try:
+            binary = other.build(replace(recipe, p=0, graph=binary.graph)) if recipe else binary
+        except BuildError as error:
+            raise UsageError(f"Device {name!r} cannot be the reference, which does not build for it. {error}") from None
         theirs = other.load(binary, with_twins=bool(build.twins))
         if spec_differences(build.shipped.graph.inputs, theirs.shipped.graph.inputs):
             raise UsageError(f"On device {name!r} the model takes other inputs, so it cannot be the reference.")
         tensors: dict[tuple[int, str, bool], tuple[TensorSpec, Path]] = {}
         for program in (theirs.shipped, *theirs.twins):
             specs = {spec.name: spec for spec in program.graph.outputs}
-            for (number, layer), file in other.executor().outputs(program, samples, pull_everything).files.items():
+            with as_yardstick(other.executor(), "reference"):
+                outputs = other.executor().outputs(program, samples, pull_everything)
+            for (number, layer), file in outputs.files.items():
                 tensors[number, layer, program is theirs.shipped] = (specs[layer], file)
         label = f"{theirs.shipped.label} {other.place}"
 
     def values(number: int, layer: str, is_shipped: bool) -> Array:
         return real_tensor(*(tensors.get((number, layer, is_shipped)) or tensors[number, layer, not is_shipped]))
 
-    return Reference(label, {layer: layer for _, layer, _ in tensors}, values)
+    ends = {spec.name for spec in (*build.shipped.graph.inputs, *build.shipped.graph.outputs)}
+    return Reference(label, {layer: layer for _, layer, _ in tensors}, values, ends)

@@ -12,10 +12,11 @@ from ..config.sdk import Sdk, release_of, short_version
 from ..errors import UsageError, Verdict, counted, some
 from ..records.results import Comparison, Divergence, Upgrade
 from ..records.waivers import apply_waivers, read_waivers
-from .bit_accuracy import require_twins
+from .bit_accuracy import require_twins, wants_layers
 from .comparison import Side, compare_builds, coverage, discard_pulled
 from .context import Context, facts_of
 from .findings import explain, name_of, overview
+from .hollow import graph_coverage
 
 
 def old_build(context: Context, old_sdk: Sdk, recipe: Recipe, shipped: Binary | None) -> Build:
@@ -32,6 +33,7 @@ def old_build(context: Context, old_sdk: Sdk, recipe: Recipe, shipped: Binary | 
 
 def revalidate(context: Context, old_sdk: Sdk, binary: Any, inputs: Any, layers: bool) -> Upgrade:
     """For a binary that a test uses. One that was built elsewhere can only show the runtime's share."""
+    layers = wants_layers(layers)
     new = context.load(binary, layers)
     recipe = new.binary._recipe
     old = new
@@ -85,7 +87,10 @@ def check_upgrade(context: Context, old_sdk: Sdk, old: Build, new: Build, sample
     judged = [*_changed(result.total), *(_changed(result.runtime) if result.runtime is not result.total else [])]
     result.waivers = apply_waivers(waivers, new.model_name, to_sdk, judged, lambda d: measured[id(d)])
     result.setup = result.total.setup
-    _describe(result, title, judged)
+    shares = [share for share in (result.total, result.runtime, result.compiler) if share is not None]
+    result.hollow = list(dict.fromkeys(reason for share in shares for reason in share.hollow))
+    result.warnings += dict.fromkeys(warning for share in shares for warning in share.warnings)
+    _describe(result, title, coverage(result.total) + graph_coverage(context, new), judged)
     return result
 
 
@@ -97,7 +102,7 @@ def _share(changed: Sequence[Divergence]) -> str:
     return f"changes {counted(layers, 'layer')} and {counted(outputs, 'output')}, from {changed[0].layer!r} on{size}"
 
 
-def _describe(result: Upgrade, title: str, judged: Sequence[Divergence]) -> None:
+def _describe(result: Upgrade, title: str, covered: str, judged: Sequence[Divergence]) -> None:
     total, runtime, compiler = result.total, result.runtime, result.compiler
     assert total is not None
     assert runtime is not None
@@ -109,9 +114,8 @@ def _describe(result: Upgrade, title: str, judged: Sequence[Divergence]) -> None
     for side, problem in (("old", "is missing"), ("new", "exists only")):
         if names := [d.layer for d in total.divergences if _is_one_sided(d) and str(d.problem).startswith(problem)]:
             result.details.append(f"layers only in the {side} build: {some(names, 10)}")
-    result.warnings += total.warnings
     if not judged:
-        result.summary = f"{title}: unchanged, {coverage(total)}"
+        result.summary = f"{title}: unchanged, {covered}"
         return
     culprits = " and the ".join(name for name, share in shares.items() if share is not None and not share)
     result.summary = f"{title}: changed by the {culprits}, starting at {name_of(judged[0])}"
@@ -125,4 +129,4 @@ def _describe(result: Upgrade, title: str, judged: Sequence[Divergence]) -> None
         )
     else:
         result.summary += "; all of it is waived"
-    result.details.insert(2, f"covered: {coverage(total)}")
+    result.details.insert(2, f"covered: {covered}")
