@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pytest_qnnval.checks.bit_accuracy import judge_pair
-from pytest_qnnval.records.record import Recorder
+from pytest_qnnval.records.recorder import Recorder, new_record
 from tests.harness import open_bench
 
 from .synthetic import InstantRunner, build_of, layer_names
@@ -43,7 +43,7 @@ def check(layers, inputs):
         old, new = (build_of(folder / file, layers, LAYER_BYTES) for file in "ab")
         samples = context.samples(np.random.default_rng(0).random((inputs, 64)), new)
         assert qnn.visit.record(lambda: judge_pair(context, old, new, samples))
-        Recorder(folder, folder).put(qnn.visit.entry())
+        Recorder(folder, new_record(folder)).put(qnn.visit.entry())
         return time.perf_counter() - start - writing, peak
 
 

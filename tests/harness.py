@@ -13,7 +13,8 @@ from pytest_qnnval.bench.lab import Lab
 from pytest_qnnval.bench.visit import Visit
 from pytest_qnnval.config.runs import new_run_name
 from pytest_qnnval.config.settings import Settings
-from pytest_qnnval.records.record import find_record, read_record
+from pytest_qnnval.records.lookup import find_record
+from pytest_qnnval.records.record import read_record
 
 hookimpl = pluggy.HookimplMarker("pytest")
 TIMED = '[devices.timed]\ntransport = "local"\nsoc = "SA8650"\nlatency = "measured"\n'

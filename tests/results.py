@@ -5,10 +5,10 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from pytest_qnnval.errors import Verdict
+from pytest_qnnval.errors import Verdict, worst
 from pytest_qnnval.latency.steady import analyse
 from pytest_qnnval.latency.verdicts import judge
-from pytest_qnnval.records.record import DeviceFacts, Entry, Record
+from pytest_qnnval.records.record import DeviceFacts, Entry, Record, verdict_of_run
 from pytest_qnnval.records.results import BinaryFacts, Comparison, Latency, Setup
 
 PHONE = DeviceFacts(
@@ -41,10 +41,16 @@ def latency(milliseconds, limits=None, **fields):
     return Latency(**{**usual, "launches": launches, "budgets": judge(launches, limits or {}), **fields})
 
 
-def write_record(path, tests, device=PHONE):
-    entries = [Entry(test=name, device=device, verdict=check.verdict, checks=[check]) for name, check in tests.items()]
-    verdict = Verdict.FAIL if any(not check for check in tests.values()) else Verdict.PASS
-    Path(path).write_bytes(
-        msgspec.json.encode(Record(version="0", started="then", complete=True, verdict=verdict, tests=entries))
-    )
+def write_record(path, tests, device=PHONE, **fields):
+    """Each test is one result, or a list of them."""
+    entries = []
+    for name, given in tests.items():
+        results = given if isinstance(given, list) else [given]
+        checks, runs = ([each for each in results if (each.kind == "run") == wanted] for wanted in (False, True))
+        verdict = worst([Verdict.PASS, *(each.verdict for each in results if each.asserted)])
+        entries.append(Entry(test=name, device=device, verdict=verdict, checks=checks, runs=runs))
+    record = Record(**{"version": "0", "started": "then", "complete": True, "tests": entries, **fields})
+    record.verdict = verdict_of_run(record)
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_bytes(msgspec.json.encode(record))
     return path

@@ -159,11 +159,11 @@ def test_a_run_against_a_record(project):
 
 
 def test_a_run_against_a_record_that_compares_nothing_does_not_pass(project):
-    pytester = project("def test_runs(qnn): assert qnn.run(qnn.build(digits, layers=False))")
+    pytester = project("def test_nothing(qnn): assert qnn.device")
     assert pytester.runpytest_subprocess("--qnn-results=kept").ret == 0
     result = pytester.runpytest_subprocess("--qnn-against=kept")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
-    result.stdout.fnmatch_lines(["*--qnn-against was given, but no test had a result*"])
+    result.stdout.fnmatch_lines(["*no test had a result that could be compared*"])
 
 
 def test_a_killed_run_keeps_what_it_finished(project):

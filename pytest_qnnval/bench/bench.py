@@ -19,7 +19,7 @@ from ..compile.builder import layer_choice
 from ..config.files import PathLike
 from ..config.per_device import for_device
 from ..errors import UsageError
-from ..records.results import Closeness, Comparison, Delegation, Latency, Relative, Sweep
+from ..records.results import Closeness, Comparison, Delegation, Latency, Relative, Run, Sweep
 from .visit import Visit
 
 AnyBinary = Binary | PathLike
@@ -65,8 +65,14 @@ class Bench:
     def run(self, binary: AnyBinary | Model, *, inputs: Any = None) -> list[dict[str, Array]]:
         """For each input, the output tensors by name, in their native types."""
         self._visit.revalidate(binary, inputs, layers=False)
-        with self._visit.noting_errors():
-            return run_to_arrays(self._visit.context, binary, inputs)[1]
+        outputs: list[dict[str, Array]] = []
+
+        def run() -> Run:
+            result, outputs[:] = run_to_arrays(self._visit.context, binary, inputs)
+            return result
+
+        self._visit.record(run, asserted=False)
+        return outputs
 
     def compare(
         self,

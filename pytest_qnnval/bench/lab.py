@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..config.cache import Cache, key_of
 from ..config.device import DeviceConfig
 from ..config.sdk import Sdk
 from ..config.settings import Choice, Settings
@@ -52,11 +53,24 @@ class Lab:
     def hold(self, choice: Choice, purpose: str) -> Target:
         return hold_any([self.target(member) for member in choice.members], purpose, self.progress)
 
-    def admit(self, target: Target) -> None:
+    def admit(self, choice: Choice, target: Target) -> None:
         """Refuse a device that is not what the run asked for."""
         check_soc(target.config, target.facts)
         if self.settings.require_hardware and target.facts.emulated:
             raise CheckFailed(f"Hardware is required, and device {target.config.name!r} is emulated.")
+        if len(choice.members) > 1:
+            self._require_like_members(choice, target)
+
+    def _require_like_members(self, pool: Choice, target: Target) -> None:
+        """What only a probe shows must be as on the member that this run reached first, in whichever process."""
+        mine = (target.config.name, "the emulator" if target.facts.emulated else f"{target.facts.os} hardware")
+        seen = Cache(scratch_of(self.run_folder))
+        first = seen.entry("pools", key_of(pool.name), tuple[str, str], lambda _: mine)[1]
+        if first[1] != mine[1]:
+            raise UsageError(
+                f"The members of the pool {pool.name!r} are not alike: {first[0]} is {first[1]}, and {mine[0]} is "
+                f"{mine[1]}. A test's verdict would depend on which one is free, so give each its own pool."
+            )
 
     def take_events(self) -> list[str]:
         events = [event for target in self._targets.values() for event in target.events]

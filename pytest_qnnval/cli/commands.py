@@ -101,12 +101,13 @@ def build(arguments: Namespace) -> Verdict:
 def run(arguments: Namespace) -> Verdict:
     def work(visit: Visit) -> Verdict:
         context, folder = visit.context, as_path(arguments.output)
-        ran = run_to_folder(context, Binary(arguments.binary, graph=arguments.graph), arguments.inputs, folder)
+        binary = Binary(arguments.binary, graph=arguments.graph)
+        ran = visit.record(lambda: run_to_folder(context, binary, arguments.inputs, folder), asserted=False)
         assert ran.setup
         inputs, tensors = ran.setup.input_count, len(ran.hashes["outputs"])
         if not arguments.json:
             print(f"wrote {counted(tensors, 'tensor')} for {counted(inputs, 'input')} to {folder}, {context.place}")
-            print(*(f"warning: {warning}\n" for warning in context.take_warnings()), sep="", end="")
+            print(*(f"warning: {warning}\n" for warning in ran.warnings), sep="", end="")
         return Verdict.PASS
 
     return visit_devices(arguments, arguments.binary, work, just_one=True)
@@ -173,8 +174,8 @@ def upgrade(arguments: Namespace) -> Verdict:
         with suppress(BuildError), visit.noting_errors():  # a pinned P that no longer builds is a reason to sweep
             binary = context.builder().build(recipe)
             new = context.load(binary, layers)
-            result = visit.record(lambda: check_upgrade(context, old_sdk, old, new, context.samples(None, new)))
-            result.warnings += warnings
+            visit.record(lambda: check_upgrade(context, old_sdk, old, new, context.samples(None, new)))
+            visit.results[-1].warnings += warnings
             if recipe.p:
                 visit.record(lambda: check_bit_accuracy(context, binary, None, None, layers, 1))
             if timing.has_budget:

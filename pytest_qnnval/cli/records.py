@@ -1,44 +1,47 @@
 """The commands that work on records alone."""
 
+import time
 from argparse import Namespace
-from pathlib import Path
 
 from ..config.files import as_path, write_atomically
-from ..errors import UsageError, Verdict, worst
-from ..records.diff import Differ, Stored
-from ..records.record import Recorder
-from ..records.waivers import idle_waivers, read_waivers
+from ..errors import UsageError, Verdict
+from ..records.diff import Differ
+from ..records.lookup import Stored, choose_reference
+from ..records.recorder import Recorder
+from ..records.waivers import read_waivers
 from ..reports.markdown import render_markdown, write_summary
+from ..reports.terminal import tally
 from .session import new_run_folder, print_json, settings_of
 
 
 def diff(arguments: Namespace) -> Verdict:
-    """It leaves a record of its own: the new one, with the changes added."""
-    settings = settings_of(arguments)
-    old, new = Stored.at(as_path(arguments.old_record)), Stored.at(as_path(arguments.new_record))
+    """Give the new record the verdict that its run would have had with --qnn-against, in a copy."""
+    settings, old_path, new_path = settings_of(arguments), as_path(arguments.old_record), as_path(arguments.new_record)
+    new = Stored.at(new_path)
+    record = new.record
+    is_twice = old_path.exists() and old_path.samefile(new_path)
+    old = new if is_twice else choose_reference(old_path, {entry.device.name for entry in record.tests}, new)
     if old.path.samefile(new.path):
         raise UsageError(f"{old.path} is given twice, and comparing it with itself would prove nothing.")
-    waivers = read_waivers(settings.waivers)
-    differ, record = Differ(old, new, waivers), new.record
-    record.findings = differ.overall()
-    if refusals := [finding.summary for finding in record.findings if finding.verdict is Verdict.ERROR]:
-        raise UsageError(refusals[0])
-    recorder = Recorder(new_run_folder(arguments, settings), Path.cwd())
-    lines, verdicts = [], [finding.verdict for finding in record.findings]
+    differ = Differ(old, new, read_waivers(settings.waivers))
+    if reason := differ.refusal(record):
+        raise UsageError(reason)
+    lines = [f"old: {old}", f"new: {new}"]
     for entry in record.tests:
-        changes = differ.changes(entry)
-        lines += [line for change in changes for line in (entry.test, f"  {change}".replace("\n", "\n  "))]
-        verdicts += [change.verdict for change in changes if change.asserted]
-        entry.checks = [*(check for check in entry.checks if check.kind != "change"), *changes]
-        entry.verdict = worst([entry.verdict, *(change.verdict for change in changes if change.asserted)])
-    record.findings += idle_waivers(waivers, record)
-    recorder.adopt(record)
+        if notes := list(map(str, differ.apply(entry))) or [str(check) for check in entry.checks if not check]:
+            lines += [f"{entry.verdict.label}  {entry.test}", *(f"  {note}".replace("\n", "\n  ") for note in notes)]
+    differ.conclude(record)
+    record.diffed_ns = time.time_ns()
+    recorder = Recorder(new_run_folder(arguments, settings), record)
+    recorder.finish()
     write_summary(record, recorder.path)
     if arguments.json:
         print_json(record)
     else:
-        print(*lines, *record.findings, f"record: {recorder.path}", sep="\n")
-    return worst(verdicts)
+        ending = "" if record.complete else "; the new run did not finish"
+        print(*lines, *record.findings, f"{record.verdict.label}: {tally(record)}{ending}", sep="\n")
+        print(f"record: {recorder.path}")
+    return record.verdict
 
 
 def report(arguments: Namespace) -> Verdict:

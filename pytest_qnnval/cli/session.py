@@ -20,7 +20,8 @@ from ..config.files import as_path
 from ..config.runs import DEFAULT_RESULTS, new_run_name
 from ..config.settings import FILE_NAME, Choice, Settings
 from ..errors import QnnvalError, UsageError, Verdict, worst
-from ..records.record import Recorder
+from ..records.lookup import COMMAND_PREFIX
+from ..records.recorder import Recorder, new_record, valid_text
 from ..records.results import Problem
 from ..reports.markdown import write_summary
 from ..reports.progress import Progress
@@ -114,24 +115,25 @@ def visit_devices(
             choices = (
                 [only_choice(lab.settings, arguments)] if just_one else lab.settings.select(arguments.device or ())
             )
-        recorder = Recorder(lab.run_folder, Path.cwd())
+        recorder = Recorder(lab.run_folder, new_record(Path.cwd()))
+        name = valid_text(f"{COMMAND_PREFIX}{arguments.command} {Path(subject).name}")
         for choice in choices:
-            visit = Visit(lab, choice, f"qnnval {arguments.command} {Path(subject).name}", [Path.cwd()])
+            visit = Visit(lab, choice, name, [Path.cwd()])
             verdict = None
             try:
                 with suppress(QnnvalError), visit.noting_errors():
                     verdict = work(visit)
             finally:
                 visit.close()
-            recorder.put(entry := visit.entry())
-            verdicts.append(verdict or entry.verdict)
+            recorder.put(entry := visit.entry(verdict))
+            verdicts.append(entry.verdict)
             for check in entry.checks:
                 if isinstance(check, Problem):
                     print(f"qnnval: {check.verdict.label.lower()}: {check.summary}", file=sys.stderr)
                 elif not arguments.json:
                     print(check)
     recorder.record.complete = True
-    recorder.write()
+    recorder.finish()
     write_summary(recorder.record, recorder.path)
     if arguments.json:
         print_json(recorder.record)

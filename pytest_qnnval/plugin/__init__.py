@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
+from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -11,10 +12,22 @@ from ..config.runs import DEFAULT_RESULTS, new_run_name
 
 if TYPE_CHECKING:
     from ..bench.bench import Bench
+    from .recording import Recording
     from .running import Running
 
-RUN_NAME = pytest.StashKey[str]()
+_SHARED = pytest.StashKey[dict[str, str]]()
+"""What the main process decides for itself and for all xdist workers."""
 _PREFIX = "qnnval-"
+_VALUED_OPTIONS = {
+    "--qnn-config": ("FILE", "the devices file (default: devices.toml at or above the pytest configuration)"),
+    "--qnn-device": ("NAME", "a device name, tag or pool; may be repeated"),
+    "--qnn-sdk": ("SDK", "the build SDK: a folder, or a name under [sdks]"),
+    "--qnn-p": ("P[,P]", "P points to use instead of those of the qnn_p_points marker"),
+    "--qnn-results": ("DIR", f"where records and evidence go (default: {DEFAULT_RESULTS})"),
+    "--qnn-against": ("RECORD", "fail what changed or vanished since this record"),
+    "--qnn-upgrade-from": ("SDK", "also compare each binary that a test uses with this older SDK's"),
+}
+_REPEATABLE = ("--qnn-device", "--qnn-p")
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -25,22 +38,30 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("qnnval", "validation on Qualcomm NPUs").addoption
-    add("--qnn-config", metavar="FILE", help="the devices file (default: devices.toml beside the pytest configuration)")
-    add("--qnn-device", metavar="NAME", action="append", help="a device name, tag or pool; may be repeated")
-    add("--qnn-sdk", metavar="SDK", help="the build SDK: a folder, or a name under [sdks]")
-    add("--qnn-p", metavar="P[,P]", action="append", help="P points to use instead of those of the qnn_p_points marker")
-    add("--qnn-results", metavar="DIR", help=f"where records and evidence go (default: {DEFAULT_RESULTS})")
+    for name, (value, text) in _VALUED_OPTIONS.items():
+        add(name, metavar=value, action="append" if name in _REPEATABLE else "store", help=text)
     add("--qnn-keep-golden", action="store_true", help="keep every compared tensor in the results folder")
-    add("--qnn-against", metavar="RECORD", help="fail what changed or vanished since this record")
-    add("--qnn-upgrade-from", metavar="SDK", help="also compare each binary that a test uses with this older SDK's")
-    add("--qnn-require-hardware", action="store_true", help="fail whatever is emulated or not judged")
+    add("--qnn-require-hardware", action="store_true", help="fail whatever is emulated, skipped or not judged")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> Generator[None, None, None]:
+    if not _VALUED_OPTIONS.keys().isdisjoint(args):
+        from .spelling import Restart
+
+        if (restart := Restart(early_config, _VALUED_OPTIONS)).is_needed:
+            restart.take_over(early_config, parser, args)
+    return (yield)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "qnn_p_points(*p): run once for each P point as qnn_p (default: all valid)")
     worker = getattr(config, "workerinput", None)
-    config.stash[RUN_NAME] = worker.get("qnnval_run") or new_run_name() if worker else new_run_name()
-    if any(value for name, value in vars(config.option).items() if name.startswith("qnn_")):
+    config.stash[_SHARED] = (worker or {}).get("qnnval") or {"run": new_run_name()}
+    # An empty value, as from an unset shell variable, must be refused and not pass for no option.
+    if any(value not in (None, False) for name, value in vars(config.option).items() if name.startswith("qnn_")):
         _running(config).check_options()
     if worker is None:
         config.pluginmanager.register(_Watcher(config), f"{_PREFIX}watcher")
@@ -48,38 +69,81 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def _running(config: pytest.Config) -> Running:
     from .running import Running
+    from .setup import Setup
 
     if not config.pluginmanager.has_plugin(f"{_PREFIX}running"):
-        config.pluginmanager.register(Running(config, config.stash[RUN_NAME]), f"{_PREFIX}running")
+        config.pluginmanager.register(Running(Setup(config, config.stash[_SHARED])), f"{_PREFIX}running")
     found = config.pluginmanager.get_plugin(f"{_PREFIX}running")
     assert isinstance(found, Running)
     return found
 
 
+def _uses_qnn(item: pytest.Item) -> bool:
+    return "_qnn_device" in getattr(item, "fixturenames", ())
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_finish(session: pytest.Session) -> None:
+    config = session.config
+    if items := list(filter(_uses_qnn, session.items)):
+        selection = _running(config).select(items)
+        if watcher := config.pluginmanager.get_plugin(f"{_PREFIX}watcher"):
+            watcher.recording.expect(selection)
+        elif file := config.stash[_SHARED].get("selection"):
+            from .selection import hand_over
+
+            hand_over(selection, file)
+
+
 class _Watcher:
-    """In the main process, starts the record when the first of our reports arrives. Under xdist nothing else tells."""
+    """In the main process, starts the record at the first sign that this run uses the plugin."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._recording: Any = None
+        self._shared = config.stash[_SHARED]
+        self._recording: Recording | None = None
+        self._uncollected: list[pytest.CollectReport] = []
         if config.pluginmanager.has_plugin(f"{_PREFIX}running"):
-            self._start()
+            _ = self.recording
 
-    def _start(self) -> None:
+    @property
+    def recording(self) -> Recording:
         from .recording import Recording
 
-        self._recording = Recording(self._config, _running(self._config))
-        self._config.pluginmanager.register(self._recording, f"{_PREFIX}recording")
+        if self._recording is None:
+            self._recording = Recording(_running(self._config).setup, self._uncollected)
+            self._config.pluginmanager.register(self._recording, f"{_PREFIX}recording")
+        return self._recording
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            from .uncollected import may_use_qnn
+
+            self._uncollected.append(report)
+            if may_use_qnn(self._config, report):
+                _ = self.recording
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if self._recording or hasattr(report, "qnnval_entry"):
+            self.recording.take(report)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput["qnnval_run"] = self._config.stash[RUN_NAME]
+        import tempfile
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if hasattr(report, "qnnval_entry"):
-            if self._recording is None:
-                self._start()
-            self._recording.take(report)
+        self._shared.setdefault("selection", os.path.join(tempfile.gettempdir(), f"qnnval-{os.urandom(12).hex()}"))
+        node.workerinput["qnnval"] = self._shared
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self) -> None:
+        if os.path.exists(self._shared["selection"]):
+            from .selection import take_over
+
+            self.recording.expect(take_over(self._shared["selection"]))
+
+    def pytest_unconfigure(self) -> None:
+        if os.path.exists(file := self._shared.get("selection", "")):
+            os.unlink(file)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

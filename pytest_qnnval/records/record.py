@@ -1,22 +1,28 @@
-"""One run's record, and reading and writing it."""
+"""One run's record, and reading it."""
 
-import os
-import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
+from typing import Literal, TypeVar
 
 import msgspec
 
-from ..config.files import write_atomically
 from ..errors import UsageError, Verdict, worst
-from .results import AnyResult, Result
+from .results import AnyResult, Result, Run
 
+T = TypeVar("T")
 FORMAT = 1
 FILE_NAME = "record.json"
 LIMIT_MB = 2048
+TESTS_BEGIN = b'"tests":['
+"""How the first line of a record ends while its run is under way. Each further line is one entry."""
+
+Ending = Literal["ran", "skipped", "xfailed", "lost", "not reached"]
 
 
 class DeviceFacts(msgspec.Struct, frozen=True, kw_only=True):
+    """The device that a test ran on, as far as it is known."""
+
     name: str
     """What the test was run for: a device, or a pool."""
     member: str | None = None
@@ -36,14 +42,39 @@ class Entry(msgspec.Struct, kw_only=True):
     test: str
     device: DeviceFacts
     verdict: Verdict
+    verdict_before_diff: Verdict | None = None
+    """Set if the test was compared with an earlier record."""
+    ending: Ending = "ran"
     checks: list[AnyResult] = []
+    runs: list[Run] = []
+    """Kept apart from the checks, where a release that does not know this kind of result would refuse it."""
     events: list[str] = []
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.test, self.device.name
+
+    @property
+    def results(self) -> list[Result]:
+        return [*self.runs, *self.checks]
+
+    @property
+    def own_verdict(self) -> Verdict:
+        return self.verdict_before_diff or self.verdict
 
 
 class Record(msgspec.Struct, kw_only=True):
+    """All that one pytest run, or one `qnnval` command, found."""
+
     qnnval_record: int = FORMAT
     version: str
     started: str
+    started_ns: int | None = None
+    """The same moment, finely enough to put runs in order."""
+    diffed_ns: int | None = None
+    """When `qnnval diff` made this copy of a run's record."""
+    against: str | None = None
+    """The record that this one was compared with."""
     complete: bool = False
     git_commit: str | None = None
     verdict: Verdict = Verdict.NOT_JUDGED
@@ -52,85 +83,64 @@ class Record(msgspec.Struct, kw_only=True):
     tests: list[Entry] = []
 
 
-def verdict_of(results: list[AnyResult]) -> Verdict:
-    """A test is not judged only if it judged nothing else."""
-    asserted: list[Result] = [result for result in results if result.asserted]
+def utc_text(nanoseconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(nanoseconds // 10**9))
+
+
+def verdict_of(results: list[Result]) -> Verdict:
+    """A test's verdict by its results. It is not judged only if it judged nothing else."""
+    asserted = [result for result in results if result.asserted]
     verdict = worst(result.verdict for result in asserted)
     passed_something = any(result.passed_something for result in asserted)
     return Verdict.PASS if verdict is Verdict.NOT_JUDGED and passed_something else verdict
 
 
-def _git_commit(folder: Path) -> str | None:
-    try:
-        described = ["git", "describe", "--always", "--abbrev=40", "--dirty", "--exclude=*"]
-        done = subprocess.run(described, cwd=folder, capture_output=True, text=True, timeout=30)
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    return done.stdout.strip() or None
-
-
-class Recorder:
-    """Keeps the file whole after every change, so that a killed run keeps what it finished."""
-
-    def __init__(self, folder: Path, project: Path) -> None:
-        from importlib.metadata import version
-
-        self.path = folder / FILE_NAME
-        started = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-        self.record = Record(version=version("pytest-qnnval"), started=started, git_commit=_git_commit(project))
-        self._entries: dict[tuple[str, str], tuple[Entry, msgspec.Raw]] = {}
-
-    def _encode(self, entry: Entry) -> None:
-        """Once for each entry, since the file is written again after every test."""
-        self._entries[entry.test, entry.device.name] = (entry, msgspec.Raw(msgspec.json.encode(entry)))
-
-    def put(self, entry: Entry) -> None:
-        self._encode(entry)
-        self.record.tests = [entry for entry, _ in self._entries.values()]
-        self.write()
-
-    def adopt(self, record: Record) -> None:
-        self.record = record
-        for entry in record.tests:
-            self._encode(entry)
-        self.write()
-
-    def write(self) -> None:
-        record = self.record
-        verdicts = [*(entry.verdict for entry in record.tests), *(found.verdict for found in record.findings)]
-        record.verdict = worst(verdict for verdict in verdicts if verdict is not Verdict.NOT_JUDGED)
-        fields = {**msgspec.structs.asdict(record), "tests": [encoded for _, encoded in self._entries.values()]}
-        write_atomically(self.path, msgspec.json.encode(fields))
+def verdict_of_run(record: Record) -> Verdict:
+    """The worst of all that was judged. A run that did not finish has not passed."""
+    verdicts = [entry.verdict for entry in record.tests]
+    verdicts += [finding.verdict for finding in record.findings if finding.asserted]
+    verdicts += [] if record.complete else [Verdict.INCONCLUSIVE]
+    return worst(verdict for verdict in verdicts if verdict is not Verdict.NOT_JUDGED)
 
 
 class _Version(msgspec.Struct):
     qnnval_record: int
 
 
-def find_record(path: Path, ignoring: Path | None = None) -> Path:
-    """A record, the one in a run's folder, or the newest in a results folder other than the run `ignoring`."""
-    if not path.is_dir():
-        return path
-    runs = (file for file in path.glob(f"*/{FILE_NAME}") if not (ignoring and file.parent.name == ignoring.name))
-    found = [*path.glob(FILE_NAME)] or sorted(runs, key=os.path.getmtime)
-    if not found:
-        raise UsageError(f"The folder {path} holds no {FILE_NAME}.")
-    return found[-1]
+def _whole_entries(data: bytes) -> bytes:
+    """A record whose writer was killed in the middle of an entry, less that entry."""
+    head, *lines = data.split(b"\n")
+    if not head.endswith(TESTS_BEGIN):
+        return data
+    whole = []
+    with suppress(msgspec.DecodeError, UnicodeDecodeError):
+        for line in lines:
+            msgspec.json.decode(line.removeprefix(b","), type=Entry)
+            whole.append(line)
+    return b"".join([head, *whole, b'],"verdict":"inconclusive"}'])
 
 
-def read_record(path: Path) -> Record:
+def read_record_as(path: Path, kind: type[T]) -> T:
+    """A record, or only those of its fields that `kind` has."""
     try:
         if path.stat().st_size > LIMIT_MB << 20:
             raise UsageError(f"{path} is larger than the {LIMIT_MB} MB allowed for a record.")
         data = path.read_bytes()
-        version = msgspec.json.decode(data, type=_Version).qnnval_record
+        try:
+            version = msgspec.json.decode(data, type=_Version).qnnval_record
+        except msgspec.DecodeError:
+            version = msgspec.json.decode(data := _whole_entries(data), type=_Version).qnnval_record
         if version > FORMAT:
             raise UsageError(
                 f"{path} is a record of format version {version}, and this release reads up to {FORMAT}. "
                 "Upgrade pytest-qnnval."
             )
-        return msgspec.json.decode(data, type=Record)
+        return msgspec.json.decode(data, type=kind)
     except OSError as error:
         raise UsageError(f"Cannot read the record {path}: {error.strerror}.") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise UsageError(f"{path} is truncated, damaged or not a qnnval record: {error}.") from None
+
+
+def read_record(path: Path) -> Record:
+    return read_record_as(path, Record)

@@ -11,7 +11,7 @@ from ..config.sdk import release_of, short_version
 from ..config.tables import convert, read_toml, refuse_unknown_keys
 from ..errors import UsageError, Verdict, counted
 from .record import Record
-from .results import AnyResult, Change, Divergence, Waiver, WaiverUse
+from .results import Change, Divergence, Waiver, WaiverUse
 
 _RELEASE = r"v?(\d{1,4}\.\d{1,4}(?:\.\d{1,4})?)"
 _RANGE = re.compile(rf"{_RELEASE}(?:\s*(?:\.\.|-|to)\s*{_RELEASE})?", re.IGNORECASE)
@@ -81,9 +81,9 @@ def apply_waivers(
     return uses
 
 
-def idle_waivers(waivers: Sequence[Waiver], record: Record) -> list[AnyResult]:
+def idle_waivers(waivers: Sequence[Waiver], record: Record) -> list[Change]:
     """A finding about the waivers that no check so much as considered, which often means a misspelt model."""
-    considered = {use.waiver for entry in record.tests for check in entry.checks for use in check.waivers}
+    considered = {use.waiver for entry in record.tests for check in entry.results for use in check.waivers}
     idle = [
         WaiverUse(waiver, "unneeded", "no such model was compared") for waiver in waivers if waiver not in considered
     ]

@@ -25,7 +25,7 @@ class _Cell:
 
 
 def _cells(entry: Entry, anchor: int) -> Iterator[tuple[tuple[str, int], _Cell]]:
-    for check in entry.checks:
+    for check in entry.results:
         row = (check.binary.model, -1 if check.binary.p is None else check.binary.p) if check.binary else _NO_MODEL
         if isinstance(check, Sweep):
             for point in check.points:
@@ -67,10 +67,10 @@ def _provenance(check: Result) -> dict[str, object]:
 
 
 def render_html(record: Record) -> str:
-    matrix: dict[tuple[str, int], dict[str, list[_Cell]]] = {}
+    matrix: dict[tuple[str, int], dict[str, dict[_Cell, None]]] = {}
     for anchor, entry in enumerate(record.tests):
         for row, cell in _cells(entry, anchor):
-            matrix.setdefault(row, {}).setdefault(entry.device.name, []).append(cell)
+            matrix.setdefault(row, {}).setdefault(entry.device.name, {})[cell] = None
     checks = [check for entry in record.tests for check in entry.checks]
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)

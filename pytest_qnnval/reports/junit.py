@@ -12,7 +12,7 @@ def properties(entry: Entry) -> list[tuple[str, object]]:
         ("soc", device.soc),
         ("emulated", None if device.emulated is None else str(device.emulated).lower()),
     ]
-    for check in entry.checks:
+    for check in entry.results:
         found.append((check.kind, f"{check.verdict.value}: {check.summary}"))
         if check.binary:
             found += [("p", check.binary.p), ("build_sdk", check.binary.sdk_build), ("sha256", check.binary.sha256)]

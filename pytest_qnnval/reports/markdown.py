@@ -25,6 +25,8 @@ def render_markdown(record: Record) -> str:
     lines = [f"## qnnval: {record.verdict.label}", "", f"{tally(record)}. Started {_text(record.started)}."]
     if record.git_commit:
         lines[-1] += f" Commit {_text(record.git_commit)}."
+    if record.against:
+        lines[-1] += f" Compared with {_text(record.against)}."
     if not record.complete:
         lines += ["", "**The run did not finish.**"]
     if any(entry.device.emulated for entry in record.tests):
@@ -33,7 +35,7 @@ def render_markdown(record: Record) -> str:
     for entry in record.tests:
         facts = entry.device
         device = f"{facts.member or facts.name} ({facts.soc or 'no device'}{', emulated' if facts.emulated else ''})"
-        notes = [line for check in entry.checks for line in (check.summary, *check.notices)]
+        notes = dict.fromkeys(line for result in entry.results for line in (result.summary, *result.notices))
         lines.append(
             f"| {entry.verdict.label} | {_text(entry.test)} | {_text(device)} | {'<br>'.join(map(_text, notes))} |"
         )

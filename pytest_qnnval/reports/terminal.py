@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import Verdict
-from ..records.record import Record
+from ..records.record import Entry, Record
+from ..records.results import Change, Run
 
 
 def tally(record: Record) -> str:
@@ -15,16 +16,24 @@ def tally(record: Record) -> str:
     )
 
 
-def summary_lines(record: Record, path: Path) -> Iterator[tuple[Verdict | None, str]]:
+def _result_lines(entry: Entry) -> Iterator[tuple[Verdict | None, str]]:
+    for result in entry.results:
+        own = "" if result.verdict is entry.verdict else f"{result.verdict.label.lower()}: "
+        lead = own if result.asserted else "" if isinstance(result, Run | Change) else "not asserted: "
+        yield None, f"    {lead}{result.summary}"
+        yield from ((Verdict.NOT_JUDGED, f"    {notice}") for notice in result.notices)
+
+
+def summary_lines(record: Record, path: Path | None) -> Iterator[tuple[Verdict | None, str]]:
+    """Each line with the verdict that colours it. `path` is None if the record could not be written."""
     for entry in record.tests:
         yield entry.verdict, f"{entry.verdict.label}  {entry.test}"
-        for check in entry.checks:
-            own = "" if check.verdict is entry.verdict and check.asserted else f"{check.verdict.label.lower()}: "
-            yield None, f"    {own if check.asserted else 'not asserted: '}{check.summary}"
-            yield from ((Verdict.NOT_JUDGED, f"    {notice}") for notice in check.notices)
+        for (verdict, line), count in Counter(_result_lines(entry)).items():
+            yield verdict, line + (f" ({count:,} times)" if count > 1 else "")
         yield from ((None, f"    event: {event}") for event in entry.events)
     for finding in record.findings:
         yield finding.verdict, str(finding)
     if any(entry.device.emulated for entry in record.tests):
         yield Verdict.NOT_JUDGED, "Results marked as emulated come from the x86 HTP emulator, not from hardware."
-    yield None, f"{tally(record)}; record: {path}"
+    ending = "" if record.complete else "; the run did not finish"
+    yield record.verdict, f"run {record.verdict.label}: {tally(record)}{ending}; record: {path or 'not written'}"

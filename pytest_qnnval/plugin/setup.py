@@ -1,0 +1,143 @@
+"""What pytest's options and the project's files say a run is to use: devices, SDK, folders and reference."""
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import pytest
+
+from ..compile.options import parse_p_list
+from ..config import project
+from ..config.files import as_path
+from ..config.runs import DEFAULT_RESULTS
+from ..config.sdk import short_version
+from ..config.settings import Choice, Settings
+from ..errors import QnnvalError, UsageError
+from ..records.diff import Differ
+from ..records.lookup import Stored, choose_reference
+from ..records.record import FILE_NAME, Record
+from ..records.recorder import valid_text
+from ..records.results import Waiver
+from ..records.waivers import read_waivers
+
+_OUR_SETTINGS = r"--qnn-|\bqnn_(config|device|results)\b"
+
+
+def _folder_of_tests(config: pytest.Config) -> Path:
+    here = config.invocation_params.dir
+    paths = [os.path.abspath(here / argument.partition("::")[0]) for argument in config.args]
+    folders = [path if os.path.isdir(path) else os.path.dirname(path) for path in paths if os.path.exists(path)]
+    return Path(os.path.commonpath(folders or [str(here)]))
+
+
+class Setup:
+    """Nothing here goes by pytest's root folder alone, which moves with the arguments and the working folder."""
+
+    def __init__(self, config: pytest.Config, shared: dict[str, str]) -> None:
+        self.config = config
+        self.option = config.option
+        self._shared = shared
+        tests = _folder_of_tests(config)
+        beside_pytest = config.inipath.parent if config.inipath else config.rootpath
+        has_devices = (beside_pytest / project.DEVICES_FILE).exists()
+        is_named = bool(self.option.inifilename or self.option.rootdir)
+        if has_devices and is_named and not project.pytest_file(tests):
+            self.root = beside_pytest
+        else:
+            self.root = project.project_root(tests) or self._unmarked_root(tests)
+        self._devices_folder = beside_pytest if has_devices else project.devices_folder(tests) or self.root
+        self.run_folder = (self.path_option("qnn_results") or self.root / DEFAULT_RESULTS) / shared["run"]
+        self._checked_folders: set[Path] = set()
+
+    def _unmarked_root(self, tests: Path) -> Path:
+        common = Path(os.path.commonpath([tests, self.config.invocation_params.dir]))
+        return tests if common == common.parent else common
+
+    def path_option(self, name: str) -> Path | None:
+        written = getattr(self.option, name)
+        return self.config.invocation_params.dir / as_path(written) if written else None
+
+    def test_id(self, item: pytest.Item) -> str:
+        """pytest's id, but from the project's root, and without the group that xdist may append."""
+        names = [
+            node.name
+            for node in item.listchain()
+            if not isinstance(node, pytest.Session | pytest.Directory | pytest.File)
+        ]
+        return str(valid_text("::".join([Path(os.path.relpath(item.path, self.root)).as_posix(), *names])))
+
+    @cached_property
+    def settings(self) -> Settings:
+        option = self.option
+        return Settings(
+            self.path_option("qnn_config"), self._devices_folder, option.qnn_sdk, option.qnn_require_hardware
+        )
+
+    @cached_property
+    def choices(self) -> dict[str, Choice]:
+        return {choice.name: choice for choice in self.settings.select(self.option.qnn_device or ())}
+
+    @cached_property
+    def p_option(self) -> list[int] | None:
+        written = self.option.qnn_p
+        return parse_p_list(",".join(written), self.settings.p_points) if written else None
+
+    @cached_property
+    def waivers(self) -> list[Waiver]:
+        return read_waivers(self.settings.waivers) if self.reference or self.option.qnn_upgrade_from else []
+
+    @cached_property
+    def reference(self) -> Stored | None:
+        """The record of --qnn-against. The main process chooses it, so that every worker has the same."""
+        if (path := self.path_option("qnn_against")) is None:
+            return None
+        found = choose_reference(Path(self._shared.get("reference", path)), self.choices)
+        self._shared["reference"] = str(found.path)
+        return found
+
+    @cached_property
+    def differ(self) -> Differ | None:
+        this_run = Stored(Record(version="", started=""), self.run_folder / FILE_NAME)
+        return Differ(self.reference, this_run, self.waivers) if self.reference else None
+
+    def check_options(self) -> None:
+        if empty := [name for name, value in vars(self.option).items() if name.startswith("qnn_") and value == ""]:
+            raise UsageError(f"--{empty[0].replace('_', '-')} was given an empty value. Is a variable not set?")
+        _ = self.choices, self.p_option, self.waivers, self.differ
+        if self.option.qnn_sdk:
+            self.settings.build_sdk()
+
+    def check_applies_to(self, folder: Path) -> None:
+        """Refuse tests whose own configuration this run has missed, by where it was started or by an argument."""
+        if folder in self._checked_folders:
+            return
+        theirs = project.pytest_file(folder)
+        is_missed = theirs != self.config.inipath and not self.option.inifilename
+        if theirs and is_missed and project.mentions(theirs, _OUR_SETTINGS):
+            raise UsageError(
+                f"pytest did not read {theirs}, which has settings for these tests. Start it in that folder, "
+                "and write options that take a path as --option=PATH; or name a file with -c."
+            )
+        if not self.settings.path.exists() and (devices := project.devices_folder(folder)):
+            raise UsageError(
+                f"These tests belong to {devices / project.DEVICES_FILE}, and this run has no devices file. "
+                "Start pytest in that folder, or name the file with --qnn-config."
+            )
+        self._checked_folders.add(folder)
+
+    def header(self) -> Iterator[str]:
+        try:
+            settings = self.settings
+            file = settings.path if settings.path.exists() else f"no {project.DEVICES_FILE} in {settings.folder}"
+            devices = ", ".join(f"{name} ({each.members[0].chip.name})" for name, each in self.choices.items())
+        except QnnvalError:
+            return  # it is reported where it stops a test
+        yield f"qnnval: {file}; devices: {devices}" + ("; hardware is required" if settings.require_hardware else "")
+        try:
+            sdk = settings.build_sdk()
+            yield f"qnnval: SDK {short_version(sdk.build_id(settings.cache))} at {sdk.root}"
+        except QnnvalError as error:
+            yield f"qnnval: {error}"
+        if self.reference:
+            yield f"qnnval: against {self.reference}"

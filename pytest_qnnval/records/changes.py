@@ -1,0 +1,249 @@
+"""What changed between one result and the same result in an earlier record."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..accuracy.difference import Difference, measure_difference
+from ..errors import Verdict, counted, is_failure, some, worst
+from ..latency.bounds import bounds
+from .lookup import Stored
+from .results import (
+    BinaryFacts,
+    Change,
+    Delegation,
+    Divergence,
+    Hashed,
+    Latency,
+    Relative,
+    Result,
+    Sweep,
+    Upgrade,
+    Waiver,
+)
+from .waivers import apply_waivers
+
+SLOWDOWN_MARGIN = 0.10
+"""Wider than that of the relative check, because two records are not measured in turns."""
+_USABLE = ("bit-accurate", "same as baseline")
+_BUILD_FACTS = {
+    "p": "P",
+    "o": "O",
+    "vtcm_mb": "VTCM MB",
+    "hvx_threads": "HVX threads",
+    "soc_model": "soc_model",
+    "graph": "graph",
+    "sdk_build": "SDK",
+    "compiler": "compiler",
+}
+
+
+def refused(reason: str) -> Change:
+    return Change(verdict=Verdict.ERROR, summary=f"these records cannot be compared: {reason}")
+
+
+def _not_comparable(reason: str, is_loss: bool = True) -> Change:
+    """`is_loss` is false where nothing was run, so that there is nothing to warn of."""
+    warnings = [f"Tensors were not compared with the old record: {reason}."] if is_loss else []
+    return Change(verdict=Verdict.NOT_JUDGED, summary=f"not comparable: {reason}", warnings=warnings)
+
+
+def _other_binary(old: BinaryFacts | None, new: BinaryFacts | None) -> str | None:
+    """What sets two binaries apart, if they are not the same."""
+    if old is None or new is None or (old.sha256, old.graph) == (new.sha256, new.graph):
+        return None
+    facts = ((label, getattr(old, name), getattr(new, name)) for name, label in _BUILD_FACTS.items())
+    differences = [
+        f"{label}={'unknown' if was is None else was} before, {label}={'unknown' if now is None else now} now"
+        for label, was, now in facts
+        if was != now
+    ]
+    if old.model_sha256 and new.model_sha256 and old.model_sha256 != new.model_sha256:
+        differences.append("another model file")
+    return "; ".join(differences) or f"{old.sha256[:12]} before, {new.sha256[:12]} now"
+
+
+def _together(first: Change, second: Change) -> Change:
+    """`first`, with the verdict and words of `second` added. What was not judged gives way to what was."""
+    first.verdict = worst(each.verdict for each in (first, second) if each.verdict is not Verdict.NOT_JUDGED)
+    first.summary = f"{second.summary}; {first.summary}"
+    first.slowdown, first.lower, first.upper = second.slowdown, second.lower, second.upper
+    return first
+
+
+class ResultDiffer:
+    """Compares results of two records, whose golden tensors tell the size of a change."""
+
+    def __init__(self, old: Stored, new: Stored, waivers: Sequence[Waiver]) -> None:
+        self._old, self._new, self._waivers = old, new, waivers
+
+    def compare(self, old: Result, new: Result, is_emulated: bool) -> Change:
+        change = self._by_kind(old, new, is_emulated)
+        if old and not new and change.verdict is not Verdict.ERROR:
+            if old.asserted or new.asserted:
+                change.verdict = worst([change.verdict, new.verdict if is_failure(new.verdict) else Verdict.FAIL])
+            change.details.append(f"it passed before, and now: {new.verdict.label.lower()}: {new.summary}")
+            change.summary = f"no longer passes; {change.summary}"
+        if other := _other_binary(old.binary, new.binary):
+            # "Unchanged" must never be read without this. A failure shows its details anyway.
+            if is_failure(change.verdict):
+                change.details.append(f"the binary is another: {other}")
+            else:
+                change.summary += f"; the binary is another: {other}"
+        elif other := _other_binary(getattr(old, "baseline", None), getattr(new, "baseline", None)):
+            change.warnings.append(f"The baseline is not that of the old record: {other}.")
+        # What there is nothing to say about, such as two estimates, is shown and does not weigh on the test.
+        change.asserted = change.verdict is not Verdict.NOT_JUDGED
+        return change
+
+    def _by_kind(self, old: Result, new: Result, is_emulated: bool) -> Change:
+        if old.setup and new.setup and old.setup.inputs_digest != new.setup.inputs_digest:
+            return refused("they were run on other inputs")
+        if isinstance(old, Sweep) and isinstance(new, Sweep):
+            return self._points(old, new)
+        if isinstance(old, Upgrade) and isinstance(new, Upgrade):
+            if old.total is None or new.total is None:
+                return _not_comparable("one of the runs compared nothing", is_loss=False)
+            return self._tensors(old.total, new.total)
+        if isinstance(old, Delegation) and isinstance(new, Delegation):
+            shares = [
+                f"{side.delegated:,} of {side.nodes:,} nodes in {counted(side.islands, 'island')}"
+                for side in (old, new)
+            ]
+            return Change(verdict=Verdict.PASS, summary=f"{shares[0]} before, {shares[1]} now")
+        assert isinstance(old, Hashed)
+        assert isinstance(new, Hashed)
+        if isinstance(new, Latency | Relative) and old.hashes and not new.hashes:
+            tensors = _not_comparable("this run's runner gave timings only")
+        else:
+            tensors = self._tensors(old, new)
+        if isinstance(old, Latency) and isinstance(new, Latency):
+            timing = _latency(old, new, is_emulated)
+            return _together(tensors, timing) if old.hashes or new.hashes else timing
+        return tensors
+
+    def _tensors(self, old: Hashed, new: Hashed) -> Change:
+        if not old.hashes:
+            return _not_comparable("the old record has no hashes of its tensors", is_loss=bool(new.hashes))
+        if old.hash_algorithm != new.hash_algorithm and new.hashes:
+            return refused(f"the device hashed with {old.hash_algorithm} before, and with {new.hash_algorithm} now")
+        change = Change(verdict=Verdict.PASS, summary="")
+        compared = 0
+        for pair in ("layers", "outputs"):
+            before, after = old.hashes.get(pair, {}), new.hashes.get(pair, {})
+            shared = before.keys() & after.keys()
+            compared += len(shared)
+            if before and not (shared if pair == "layers" else before.keys() == after.keys()):
+                lost = some(name for name in before if name not in after) or "they are different ones"
+                return Change(verdict=Verdict.FAIL, summary=f"its {pair} can no longer be compared: {lost}")
+            change.only_before += [name for name in before if name not in after]
+            change.only_after += [name for name in after if name not in before]
+            for position, name in enumerate(after, 1):
+                if name in shared and before[name] != after[name]:
+                    change.divergences.append(Divergence(layer=name, pair=pair, position=position))
+        measured = {(d.pair, d.layer): self._measure(old, new, d) for d in change.divergences}
+        assert new.binary
+        sdk = new.setup.runtime_build if new.setup and new.setup.runtime_build else new.binary.sdk_build
+        change.waivers = apply_waivers(
+            self._waivers, new.binary.model, sdk, change.divergences, lambda d: measured[d.pair, d.layer]
+        )
+        _describe_layers(change, compared)
+        return change
+
+    def _measure(self, old: Hashed, new: Hashed, divergence: Divergence) -> list[Difference]:
+        """Empty unless both runs kept their golden tensors."""
+        before, after = (side.golden.get(divergence.pair, {}).get(divergence.layer) for side in (old, new))
+        if not (before and after):
+            return []
+        if disagreement := before.spec.disagreement(after.spec):
+            divergence.problem = f"has {disagreement}"
+            return []
+        files = [
+            (self._old.golden_file(a), self._new.golden_file(b))
+            for a, b in zip(before.sha256, after.sha256, strict=True)
+            if a != b
+        ]
+        pairs = [(a, b) for a, b in files if a and b]
+        if len(pairs) < len(files):
+            return []
+        found = list(
+            filter(
+                None, (measure_difference(after.spec, np.memmap(a, mode="r"), np.memmap(b, mode="r")) for a, b in pairs)
+            )
+        )
+        divergence.difference, divergence.inputs_affected = (
+            max(found, key=lambda d: d.largest, default=None),
+            len(found),
+        )
+        return found
+
+    def _points(self, old: Sweep, new: Sweep) -> Change:
+        if old.accuracy and new.accuracy:
+            change = self._tensors(old.accuracy, new.accuracy)
+        else:
+            change = _not_comparable("one of the sweeps found no bit-accurate point")
+        now = {point.p: point.status for point in new.points}
+        lost = [
+            f"P={x.p} {now.get(x.p, 'is no longer tried')}"
+            for x in old.points
+            if x.status in _USABLE and now.get(x.p) not in _USABLE
+        ]
+        if lost and change.verdict is not Verdict.ERROR:
+            change.verdict, change.summary = Verdict.FAIL, f"{some(lost, 16)}; {change.summary}"
+        if old.best != new.best:
+            change.details.append(f"the best point was P={old.best or 0} and is P={new.best or 0}")
+        return change
+
+
+def _describe_layers(change: Change, compared: int) -> None:
+    unwaived = [divergence for divergence in change.divergences if not divergence.waiver]
+    change.summary = f"unchanged in {counted(compared, 'tensor')}"
+    if change.divergences:
+        waived = len(change.divergences) - len(unwaived)
+        change.summary = (
+            f"{len(change.divergences):,} of {compared:,} tensors changed, first {change.divergences[0].layer!r}"
+        )
+        change.summary += f"; {waived:,} waived" if waived else ""
+        change.details.append(f"changed: {some(dict.fromkeys(d.layer for d in change.divergences), 10)}")
+    if unwaived:
+        change.verdict, lead = Verdict.FAIL, unwaived[0]
+        if found := lead.difference:
+            change.details.append(
+                f"{lead.layer!r}: {found.count:,} of {found.size:,} elements, "
+                f"by at most {counted(found.largest, found.unit)}"
+            )
+        elif lead.problem:
+            change.details.append(f"{lead.layer!r} {lead.problem}")
+        else:
+            change.details.append(
+                "the size of the change, which a waiver needs, is known only if both runs kept golden tensors"
+            )
+    for side, names in (("old", change.only_before), ("new", change.only_after)):
+        if names:
+            change.details.append(f"only in the {side} record: {some(names, 10)}")
+
+
+def _latency(old: Latency, new: Latency, is_emulated: bool) -> Change:
+    if reason := old.unlike(new):
+        return refused(reason)
+    change = Change(verdict=Verdict.NOT_JUDGED, summary="there is no estimate to compare")
+    if not (old.launches and new.launches):
+        before, after = (
+            side.binary.estimate.cycles if side.binary and side.binary.estimate else None for side in (old, new)
+        )
+        if before and after:
+            change.summary = f"estimated cycles went from {before:,} to {after:,} ({after / before - 1:+.1%})"
+        return change
+    was, now = (bounds([launch.median_us for launch in side.launches], 0.5) for side in (old, new))
+    change.slowdown = now.estimate / was.estimate - 1
+    change.summary = (
+        f"the median went from {was.estimate / 1e3:.4g} to {now.estimate / 1e3:.4g} ms, {change.slowdown:+.1%}"
+    )
+    if now.lower and now.upper and was.lower and was.upper:
+        change.lower, change.upper = now.lower / was.upper - 1, now.upper / was.lower - 1
+        change.summary += f" ({change.lower:+.1%} to {change.upper:+.1%})"
+        change.verdict = Verdict.FAIL if change.lower > SLOWDOWN_MARGIN else Verdict.PASS
+    if is_emulated:
+        change.verdict = Verdict.NOT_JUDGED
+        change.summary += "; emulator time from two runs says more about the host than about the model"
+    return change
