@@ -49,7 +49,7 @@ def test_the_relative_check_takes_turns(bench, digits):
 
     qnn = bench(TIMED, plugin=(spy := Intercept(scripted)))
     assert qnn.assert_not_slower(qnn.build(digits, p=6), plan=QUICK).slowdown == pytest.approx(0.02)
-    assert "".join("AB"["P=" in job.program.label] for job in spy.jobs) == "ABBA" * 3
+    assert "".join("AB"["P=" in job.program.label] for job in spy.jobs) == "ABBA" * 3 + "B"
     with pytest.raises(CheckFailed, match=r"\+10\.0%.*margin 5\.0%"):
         qnn.assert_not_slower(qnn.build(digits, p=13), plan=QUICK)
     with pytest.raises(UsageError, match="same bytes"):
@@ -181,3 +181,23 @@ def test_a_launch_that_times_out_has_hung_only_if_it_had_ample_time(bench, digit
     qnn = bench(TIMED + "timeout = 1", plugin=scripted(lambda j: is_candidate(j) and j.count == 20, inference_us, 1))
     with pytest.raises(error, match="does not fit the timeout" if error is UsageError else "the candidate does not"):
         qnn.measure(qnn.build(digits, p=6), plan=QUICK)
+
+
+def test_timing_checks_leave_hashes_after_their_last_timed_launch(bench, digits):
+    def change(job, launch):
+        return launch() if job.keep_outputs else Launch(job.count, execute_us=[1000.0] * job.count)
+
+    qnn = bench(TIMED, plugin=(spy := Intercept(change)), keep_golden=True)
+    binary = qnn.build(digits, p=6)
+    results = [qnn.measure(binary, plan=QUICK), qnn.assert_not_slower(binary, plan=QUICK)]
+    assert [job.keep_outputs for job in spy.jobs] == [False] * 6 + [True] + [False] * 12 + [True]
+    assert not any(path.is_file() for path in (qnn.visit.context.scratch / "pulled").rglob("*"))
+    expected = qnn.compare(binary, layers=False)
+    assert [(each.hashes, each.golden) for each in results] == [(expected.hashes, expected.golden)] * 2
+
+
+def test_a_runner_that_gives_timings_only_leaves_a_warning_and_no_hashes(bench, digits):
+    qnn = bench(TIMED, plugin=scripted())
+    result = qnn.assert_latency(qnn.build(digits, p=6), median_ms=2, plan=QUICK)
+    assert (result.verdict, result.hashes, result.hollow) == (Verdict.PASS, {}, [])
+    assert "no hashes are kept" in result.warnings[-1]

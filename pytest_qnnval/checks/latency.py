@@ -16,6 +16,7 @@ from .context import Context, facts_of, is_tflite, setup_of
 from .delegate_latency import measure_delegate
 from .latency_text import describe, why_no_estimate
 from .sitting import Sitting
+from .timed_jobs import hash_outputs
 from .timing_arguments import positive, read_background, read_soak, read_timer
 
 _ARGUMENTS = {"median": "median_ms", "p99": "p99_ms", "first": "first_ms", "load": "load_ms", "ddr": "max_ddr_mb"}
@@ -68,6 +69,8 @@ def check_latency(context: Context, binary: Any, timing: Timing) -> Latency:
     describe(context, build, result)
     if result.launches and any(b.verdict is Verdict.FAIL and b.name in ("median", "p99") for b in result.budgets):
         _profile(context, build, samples, result)
+    if result.source == "measured":
+        hash_outputs(context, executor, build.shipped, samples, result)
     return result
 
 

@@ -17,6 +17,7 @@ from .context import Context, facts_of, setup_of
 from .hollow import graph_coverage
 from .latency_text import warmup_share, warmup_warnings, why_no_estimate
 from .sitting import MEDIAN_SAMPLES, Sitting
+from .timed_jobs import hash_outputs
 from .timing_arguments import positive
 
 
@@ -52,6 +53,8 @@ def check_not_slower(
     )
     result.baseline, result.setup = facts_of(old), setup_of(executor, samples)
     result.summary = f"{new.shipped.label} against {old.shipped.label} {place}: {figures}, margin {allowed:.1%}"
+    if result.launches:
+        hash_outputs(context, executor, new.shipped, samples, result)
     return result
 
 

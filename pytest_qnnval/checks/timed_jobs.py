@@ -1,14 +1,18 @@
-"""Single jobs of a timing check: how long they may take, and whose fault their failure is."""
+"""Single jobs of a timing check: how long they may take, whose fault their failure is, and the hashes at the end."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from ..artifacts.builds import Program
+from ..artifacts.inputs import Sample
 from ..errors import LaunchError, UsageError, counted
-from ..runners.executor import Executor
+from ..records.results import Hashed
+from ..runners.executor import Executor, pull_everything, pull_nothing
 from .blame import blame
+from .context import Context
+from .hashes import leave_hashes
 
 T = TypeVar("T")
 _PLANNED_SHARE = 1 / 3
@@ -77,3 +81,20 @@ class TimedJobs:
             return attempt(program)
         except LaunchError as error:
             raise blame(error, self._executor, other_baseline, attempt) from None
+
+
+def hash_outputs(
+    context: Context, executor: Executor, program: Program, samples: Sequence[Sample], result: Hashed
+) -> None:
+    """Run a timed program once more, for the hashes of its outputs. The verdict stands whatever comes of it."""
+    try:
+        outputs = executor.outputs(program, samples, pull_everything if context.keep_golden else pull_nothing)
+    except Exception as error:  # a third-party runner that only gives timings may refuse in any way
+        cause = str(error) or type(error).__name__
+        result.warnings.append(f"{program.label} gave no outputs after its timing, so no hashes are kept: {cause}")
+        return
+    try:
+        leave_hashes(context, result, "outputs", program, outputs)
+    finally:
+        for path in outputs.files.values():
+            path.unlink(missing_ok=True)
