@@ -37,8 +37,8 @@ def test_a_sustained_run_under_load_records_its_conditions(hot_board, bench, dig
         plugin=(spy := Intercept(while_loaded)),
     )
     result = qnn.assert_latency(qnn.build(digits), median_ms=5000, soak_s=0.5, background="sleep 300; true", plan=PLAN)
-    assert [job.seconds for job in spy.jobs] == [0.5] + [0] * 6
-    assert all(loaded[1:])
+    assert [job.seconds for job in spy.jobs] == [0.5] + [0] * 7
+    assert all(loaded[1:-1])
     assert [(r.before_launch, r.celsius, r.android_status) for r in result.thermal] == [
         (n, {"nsphvx-0": 61.5}, 2) for n in range(7)
     ]
