@@ -1,4 +1,4 @@
-"""The commands of the how-to pages, run as written."""
+"""The commands of the manual, run as written, and the output and links that it shows."""
 
 import os
 import re
@@ -11,7 +11,7 @@ import yaml
 
 from pytest_qnnval.config.settings import Settings
 
-from .environment import ROOT, older_sdk, require_emulator
+from .environment import DIGIT_INPUTS, DIGITS, ROOT, older_sdk, require_emulator
 from .harness import last_record
 from .standin.sdk import PYTHON_FOLDER, local_phone
 
@@ -21,17 +21,65 @@ def blocks(page, language):
 
 
 def run(scripts):
+    """Gives what the scripts printed. Each must succeed, unless it ends in a comment such as `# exits with 1`."""
     assert scripts
     environment = {**os.environ, "PATH": f"{PYTHON_FOLDER}:{os.environ['PATH']}", "GITHUB_STEP_SUMMARY": "step.md"}
+    printed = ""
     for script in scripts:
         done = subprocess.run(["bash", "-ec", script], env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, f"{script}\n{done.stdout}\n{done.stderr}"
+        stated = re.search(r"# exits with (\d+)$", script)
+        assert done.returncode == (int(stated[1]) if stated else 0), f"{script}\n{done.stdout}\n{done.stderr}"
+        printed += done.stdout
+    return printed
+
+
+def assert_shown(shown, printed):
+    """The lines that a page shows were printed, one after the other. `...` stands for a part of a line."""
+    pattern = ".*".join(re.escape(part) for part in shown.split("..."))
+    assert re.search(f"(?m)^{pattern}", printed), f"{shown}\nis not in\n{printed}"
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 @pytest.fixture
 def example(tmp_path):
     require_emulator()
     shutil.copytree(ROOT / "examples/digits", tmp_path, dirs_exist_ok=True)
+
+
+def test_readme(example):
+    Path("test_digits.py").write_text(blocks("README.md", "python")[0])
+    assert_shown(blocks("README.md", "text")[0], run(["pytest"]))
+
+
+def test_tutorial(tmp_path, monkeypatch):
+    require_emulator()
+    shutil.copy(DIGITS, "model.onnx")
+    shutil.copy(DIGIT_INPUTS, "inputs.npy")
+    page = "docs/tutorial.md"
+    for file in blocks(page, "python") + blocks(page, "toml"):
+        Path(file.splitlines()[0].removeprefix("# ")).write_text(file)
+    assert [choice.name for choice in Settings(None, tmp_path).select(["phone"])] == ["phone"]
+    devices = Path("devices.toml").read_text()
+    Path("devices.toml").unlink()
+    first_pass, first_failure, report, board, refused, gate = blocks(page, "sh")
+    passed, failed, refusal = blocks(page, "text")
+
+    assert_shown(passed, run([first_pass]))
+    assert_shown(failed, run([first_failure]))
+    run([report])
+    assert "first at layer 8" in Path("report.html").read_text()
+
+    Path("devices.toml").write_text(devices.partition("[devices.phone]")[0] + local_phone(tmp_path))
+    assert_shown(refusal, run([refused]))
+    # The stand-in is as slow as the emulator, so it cannot meet a chip's budgets.
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-k P13")
+    assert "PASS  test_model.py::test_bit_accurate[phone-P13]" in run([board])
+    assert "run PASS: 1 pass" in run([gate])
+    assert len(list(Path("release").glob("*/record.json"))) == 1
 
 
 def test_local_emulation(example):
@@ -60,3 +108,14 @@ def test_hardware_ci(example, tmp_path, monkeypatch):
         + [step["run"] for step in steps if step.get("name") in ("Validate", "Report")]
     )
     assert "qnnval: PASS" in Path("step.md").read_text()
+
+
+def test_links_lead_somewhere():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text())]
+    assert links
+    for page, link in links:
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        assert target.exists(), f"{page.name}: {link}"
+        assert not anchor or anchor in anchors(target), f"{page.name}: {link}"
