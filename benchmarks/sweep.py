@@ -5,8 +5,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 from pytest_qnnval import Model
-from pytest_qnnval.compile.parallel import cores
-from pytest_qnnval.native import child
+from pytest_qnnval.host import child
+from pytest_qnnval.host.parallel import cores
 from tests.environment import ROOT
 from tests.harness import Intercept, open_bench
 

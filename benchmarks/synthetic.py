@@ -2,9 +2,9 @@
 
 from pytest_qnnval import Binary
 from pytest_qnnval.artifacts.builds import Build, Program
-from pytest_qnnval.artifacts.digests import file_digest
 from pytest_qnnval.artifacts.info import BinaryInfo, GraphInfo
 from pytest_qnnval.artifacts.tensors import TensorSpec
+from pytest_qnnval.host.digests import file_digest
 from pytest_qnnval.runners import Launch
 from pytest_qnnval.targets.files import list_files
 from tests.harness import hookimpl

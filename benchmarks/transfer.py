@@ -9,8 +9,8 @@ from statistics import median
 
 import numpy as np
 
-from pytest_qnnval.artifacts.digests import _digest
 from pytest_qnnval.checks.bit_accuracy import judge_pair
+from pytest_qnnval.host.digests import _digest
 from pytest_qnnval.targets.store import _chunks
 from tests.harness import open_bench
 from tests.rigs.boards import PREFIX, SERIAL, command_line, table

@@ -63,24 +63,3 @@ class CheckFailed(QnnvalError, AssertionError):
     def __init__(self, message: str, verdict: Verdict = Verdict.FAIL) -> None:
         super().__init__(message)
         self.verdict = verdict
-
-
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest choice, or else lists the first few."""
-    import difflib
-
-    by_folded = {choice.casefold(): choice for choice in choices}
-    if near := difflib.get_close_matches(word.casefold()[:200], by_folded, n=1):
-        return f"Did you mean {by_folded[near[0]]!r}?"
-    return f"Known: {some(by_folded.values(), 12) or 'none'}."
-
-
-def some(names: Iterable[str], limit: int = 5) -> str:
-    """The first few names, and how many were left out."""
-    listed = list(names)
-    rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
-    return ", ".join(listed[:limit]) + rest
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}{'es' if noun.endswith('ch') else 's'}"

@@ -10,8 +10,8 @@ from pytest_qnnval.artifacts.info import BinaryInfo, GraphInfo
 from pytest_qnnval.artifacts.manifest import BuildOptions, read_manifest
 from pytest_qnnval.compile.conversion import whole_dlc
 from pytest_qnnval.compile.options import confirm_options
-from pytest_qnnval.config.cache import Cache
 from pytest_qnnval.errors import BuildError, UsageError
+from pytest_qnnval.host.cache import Cache
 
 from . import models
 from .environment import DIGITS

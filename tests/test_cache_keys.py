@@ -8,16 +8,16 @@ import onnx
 import pytest
 
 from pytest_qnnval.artifacts import info, tool_digests
-from pytest_qnnval.artifacts.digests import file_digest
 from pytest_qnnval.artifacts.onnx_files import model_digest
 from pytest_qnnval.compile import conversion
 from pytest_qnnval.compile.compiler import BuiltinCompiler
 from pytest_qnnval.compile.generator import Generator
-from pytest_qnnval.config import cache as cache_module
-from pytest_qnnval.config.cache import Cache
 from pytest_qnnval.config.sdk import Sdk
 from pytest_qnnval.errors import UsageError
-from pytest_qnnval.native import child
+from pytest_qnnval.host import cache as cache_module
+from pytest_qnnval.host import child
+from pytest_qnnval.host.cache import Cache
+from pytest_qnnval.host.digests import file_digest
 
 from .environment import DIGITS, require_emulator
 

@@ -21,7 +21,7 @@ from pytest_qnnval.artifacts.tensors import Quantization, TensorSpec
 from pytest_qnnval.compile.compiler import BuiltinCompiler
 from pytest_qnnval.config.sdk import Sdk
 from pytest_qnnval.errors import BuildError, CheckFailed, InfrastructureError, UsageError
-from pytest_qnnval.native.child import ChildError
+from pytest_qnnval.host.child import ChildError
 from pytest_qnnval.records.results import Divergence, Waiver
 from pytest_qnnval.records.waivers import apply_waivers
 from pytest_qnnval.runners import Launch

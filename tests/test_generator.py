@@ -11,8 +11,8 @@ from pytest_qnnval import Model
 from pytest_qnnval.artifacts.manifest import Traffic, read_manifest
 from pytest_qnnval.compile.conversion import whole_dlc
 from pytest_qnnval.compile.estimate_text import parse_estimates
-from pytest_qnnval.config.cache import Cache
 from pytest_qnnval.errors import UsageError
+from pytest_qnnval.host.cache import Cache
 
 from . import models
 from .environment import DIGIT_INPUTS, DIGITS

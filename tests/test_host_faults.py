@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from pytest_qnnval.artifacts.digests import file_digest
 from pytest_qnnval.compile import compiler
-from pytest_qnnval.config.cache import Cache
-from pytest_qnnval.config.files import read_text, write_atomically
 from pytest_qnnval.errors import InfrastructureError, UsageError
-from pytest_qnnval.native import child
+from pytest_qnnval.host import child
+from pytest_qnnval.host.cache import Cache
+from pytest_qnnval.host.digests import file_digest
+from pytest_qnnval.host.files import read_text, write_atomically
 
 from .environment import DIGITS
 

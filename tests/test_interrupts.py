@@ -11,8 +11,8 @@ import pytest
 
 from pytest_qnnval import Model
 from pytest_qnnval.compile.compiler import BuiltinCompiler
-from pytest_qnnval.compile.parallel import in_parallel
-from pytest_qnnval.native import child
+from pytest_qnnval.host import child
+from pytest_qnnval.host.parallel import in_parallel
 
 from .harness import eventually
 

@@ -12,7 +12,8 @@ import pytest
 from pytest_qnnval import Binary
 from pytest_qnnval.compile.compiler import Source, compose_message
 from pytest_qnnval.config.sdk import Sdk
-from pytest_qnnval.native import abi, child
+from pytest_qnnval.host import child
+from pytest_qnnval.native import abi
 from pytest_qnnval.native.describe import data_type
 
 from . import models

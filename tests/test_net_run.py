@@ -12,13 +12,13 @@ import numpy as np
 import pytest
 
 from pytest_qnnval import Model
-from pytest_qnnval.artifacts.digests import file_digest
 from pytest_qnnval.artifacts.info import BinaryInfo, GraphInfo
 from pytest_qnnval.artifacts.tensors import TensorSpec
 from pytest_qnnval.compile.estimate_text import parse_estimates
 from pytest_qnnval.config.device import DeviceConfig
 from pytest_qnnval.config.sdk import Sdk
 from pytest_qnnval.errors import CheckFailed, InfrastructureError, UsageError
+from pytest_qnnval.host.digests import file_digest
 from pytest_qnnval.runners import net_run
 from pytest_qnnval.runners.metadata import parse_metadata
 from pytest_qnnval.runners.profile_csv import parse_profile

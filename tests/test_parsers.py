@@ -15,7 +15,7 @@ from pytest_qnnval.artifacts.manifest import BuildOptions, read_manifest
 from pytest_qnnval.artifacts.tensors import TensorSpec
 from pytest_qnnval.compile.estimate_text import parse_estimates
 from pytest_qnnval.compile.htp_config import read_htp_config
-from pytest_qnnval.compile.options import parse_p_list
+from pytest_qnnval.config.p_points import parse_p_list
 from pytest_qnnval.config.settings import Settings
 from pytest_qnnval.config.socs import find_soc
 from pytest_qnnval.errors import InfrastructureError, QnnvalError, UsageError

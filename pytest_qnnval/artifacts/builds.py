@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..config.cache import Cache
-from ..config.files import locate
 from ..config.sdk import Sdk
-from ..errors import UsageError, did_you_mean, some
+from ..errors import UsageError
+from ..host.cache import Cache
+from ..host.digests import file_digest
+from ..host.files import locate
 from ..native.abi import HTP_BACKEND
+from ..wording import did_you_mean, some
 from .declarations import Binary
-from .digests import file_digest
 from .info import BinaryInfo, GraphInfo, read_info
 from .manifest import GraphNotes, Manifest, manifest_of_twin, manifest_path, read_manifest
 from .onnx_files import ep_contexts

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..config.files import PathLike
 from ..errors import UsageError
+from ..host.files import PathLike
 
 
 def _path(value: object, what: str) -> Path:

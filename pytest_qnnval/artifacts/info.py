@@ -4,11 +4,11 @@ from pathlib import Path
 
 import msgspec
 
-from ..config.cache import Cache, key_of
 from ..config.sdk import INSTALL_HINT, Sdk
 from ..errors import UsageError
-from ..native import child
-from .digests import file_digest
+from ..host import child
+from ..host.cache import Cache, key_of
+from ..host.digests import file_digest
 from .tensors import TensorSpec
 from .tool_digests import tools_digest
 

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..config.files import read_text
 from ..errors import UsageError
+from ..host.files import read_text
 
 LIMIT_MB = 64
 

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from ..config.cache import key_of
-from ..config.files import as_path, file_error, locate, write_atomically
-from ..errors import UsageError, counted, did_you_mean, some
-from ..native.host_faults import HOST_ERRNOS
+from ..errors import UsageError
+from ..host.cache import key_of
+from ..host.faults import HOST_ERRNOS
+from ..host.files import as_path, file_error, locate, write_atomically
+from ..wording import counted, did_you_mean, some
 from .encoding import encode_array, encode_raw, random_bytes, split_stack
 from .input_list import read_input_list
 from .tensors import TensorSpec, converter_name

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import msgspec
 
-from ..config.files import read_text
 from ..errors import UsageError
+from ..host.files import read_text
 
 FORMAT = 1
 LIMIT_MB = 256

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..config.cache import Cache, key_of
-from ..config.files import file_error
 from ..config.sdk import INSTALL_HINT
 from ..errors import UsageError
-from .digests import file_digest
+from ..host.cache import Cache, key_of
+from ..host.digests import file_digest
+from ..host.files import file_error
 
 
 @functools.cache

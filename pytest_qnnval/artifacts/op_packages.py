@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..config.files import locate
 from ..errors import UsageError
+from ..host.files import locate
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError
+from ..host.digests import file_digest
 from .builds import Program
-from .digests import file_digest
 from .info import BinaryInfo, GraphInfo
 from .tensors import Quantization, TensorSpec
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ..config.cache import Cache, key_of
 from ..config.sdk import Sdk
-from .digests import file_digest, file_identity
+from ..host.cache import Cache, key_of
+from ..host.digests import file_digest, file_identity
 
 HTP_LIBRARIES = ("libQnnHtp.so", "libHtpPrepare.so", "libQnnHtpPrepare.so", "libQnnSystem.so")
 _WORTH_REMEMBERING_BYTES = 1 << 20

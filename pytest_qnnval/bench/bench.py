@@ -16,9 +16,9 @@ from ..checks.outputs import run_to_arrays
 from ..checks.relative import check_not_slower
 from ..checks.sweep import run_sweep
 from ..compile.builder import layer_choice
-from ..config.files import PathLike
 from ..config.per_device import for_device
 from ..errors import UsageError
+from ..host.files import PathLike
 from ..records.results import Closeness, Comparison, Delegation, Latency, Relative, Run, Sweep
 from .visit import Visit
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..config.cache import Cache, key_of
 from ..config.device import DeviceConfig
 from ..config.sdk import Sdk
 from ..config.settings import Choice, Settings
 from ..errors import CheckFailed, UsageError
+from ..host.cache import Cache, key_of
 from ..targets.pool import hold_any
 from ..targets.preflight import check_soc
 from ..targets.target import Site, Target

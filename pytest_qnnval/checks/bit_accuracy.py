@@ -5,10 +5,11 @@ from typing import Any
 
 from ..artifacts.builds import Build
 from ..artifacts.inputs import Sample
-from ..config.numbers import plain
 from ..config.socs import describe_soc_model
-from ..errors import UsageError, Verdict, counted
+from ..errors import UsageError, Verdict
 from ..records.results import Comparison
+from ..scalars import plain
+from ..wording import counted
 from .comparison import Side, compare_builds, coverage, discard_pulled
 from .context import Context, facts_of, is_tflite
 from .findings import Findings, explain, name_of, overview

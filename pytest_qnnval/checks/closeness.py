@@ -9,12 +9,13 @@ from ..artifacts.builds import Build, Program
 from ..artifacts.declarations import Model
 from ..artifacts.inputs import Sample
 from ..artifacts.tensors import TensorSpec
-from ..config.files import locate
-from ..config.numbers import finite_number
 from ..config.per_device import for_device
-from ..errors import UsageError, Verdict, counted, some
+from ..errors import UsageError, Verdict
+from ..host.files import locate
 from ..records.results import Closeness, LayerDistance
 from ..runners.executor import Outputs, pull_everything
+from ..scalars import finite_number
+from ..wording import counted, some
 from .context import Context, facts_of, setup_of
 from .hashes import leave_hashes
 from .hollow import graph_coverage, hollow_reasons, warn_of_gaps

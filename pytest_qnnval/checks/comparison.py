@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from ..accuracy.locate import spec_differences
 from ..artifacts.builds import Build, Program
 from ..artifacts.inputs import Sample
-from ..compile.parallel import in_parallel
-from ..errors import CheckFailed, UsageError, Verdict, counted
+from ..errors import CheckFailed, UsageError, Verdict
+from ..host.parallel import in_parallel
 from ..records.results import Comparison, Pair
 from ..runners.executor import Executor
+from ..wording import counted
 from .context import Context, facts_of, setup_of
 from .findings import Findings
 from .hashes import leave_hashes

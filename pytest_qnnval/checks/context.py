@@ -13,10 +13,10 @@ from ..artifacts.inputs import Sample, digest_of, prepare_inputs
 from ..artifacts.tflite_files import read_tflite
 from ..compile.builder import Builder
 from ..compile.cpu import build_for_cpu, load_for_cpu
-from ..config.files import locate
 from ..config.sdk import Sdk
 from ..config.settings import Settings
 from ..errors import LaunchError, UsageError
+from ..host.files import locate
 from ..records.results import BinaryFacts, Setup
 from ..runners.choice import choose_runner, choose_runtime, runtime_of
 from ..runners.delegate import DelegateRunner

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 
 from ..artifacts.builds import Build
 from ..artifacts.inputs import Sample
-from ..errors import InfrastructureError, UsageError, Verdict, counted
+from ..errors import InfrastructureError, UsageError, Verdict
 from ..latency.plan import Plan
 from ..latency.verdicts import Budget, judge_figures, overall
 from ..records.results import Latency
 from ..runners.benchmark_log import BenchmarkLog, parse_benchmark_log
+from ..wording import counted
 from .context import Context
 from .sitting import MEDIAN_SAMPLES, Sitting
 from .timed_jobs import Pace

@@ -5,12 +5,13 @@ from typing import Any
 from ..artifacts.declarations import Model, only_file
 from ..artifacts.onnx_files import model_digest
 from ..compile.conversion import convert
-from ..config.files import locate
 from ..config.per_device import for_device
-from ..errors import UsageError, Verdict, counted
+from ..errors import UsageError, Verdict
+from ..host.files import locate
 from ..records.results import BinaryFacts, Delegation
 from ..runners.benchmark_log import parse_benchmark_log
 from ..runners.executor import pull_everything, pull_nothing
+from ..wording import counted
 from .context import Context, facts_of, is_tflite, setup_of
 from .hashes import leave_hashes
 

@@ -9,10 +9,11 @@ import numpy as np
 from ..artifacts.declarations import Model, Recipe
 from ..config.sdk import INSTALL_HINT, Sdk, short_version
 from ..config.socs import socs_named_in
-from ..errors import InfrastructureError, QnnvalError, UsageError, Verdict, some
+from ..errors import InfrastructureError, QnnvalError, UsageError, Verdict
 from ..runners.net_run import TOOL
 from ..targets.deployment import extra_bundle, sdk_bundles
 from ..targets.store import free_bytes
+from ..wording import some
 from .context import Context
 from .outputs import run_to_arrays
 

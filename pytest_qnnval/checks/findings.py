@@ -11,8 +11,8 @@ from ..accuracy.difference import Difference, measure_difference
 from ..accuracy.locate import origins
 from ..artifacts.manifest import Op
 from ..artifacts.tensors import TensorSpec, file_name, to_array
-from ..errors import counted, some
 from ..records.results import Divergence
+from ..wording import counted, some
 from .pairs import Match
 
 _WORST = 5

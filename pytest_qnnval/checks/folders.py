@@ -11,11 +11,12 @@ from ..accuracy.difference import measure_difference
 from ..accuracy.liveness import Flatness, flatness, should_vary
 from ..artifacts.inputs import natural_order
 from ..artifacts.tensors import TensorSpec, file_name
-from ..compile.parallel import cores, in_parallel
-from ..config.files import read_text
-from ..errors import UsageError, Verdict, counted, some
+from ..errors import UsageError, Verdict
+from ..host.files import read_text
+from ..host.parallel import cores, in_parallel
 from ..records.results import Comparison, Divergence
 from ..runners import metadata
+from ..wording import counted, some
 from .findings import explain, mapped, overview, save_tensors
 from .hollow import constant_outputs
 from .outputs import DESCRIPTION

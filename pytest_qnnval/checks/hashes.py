@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from ..artifacts.builds import Program
-from ..config.cache import key_of
+from ..host.cache import key_of
 from ..records import golden
 from ..records.results import Golden, Hashed, Pair
 from ..runners.executor import Outputs

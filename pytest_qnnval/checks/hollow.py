@@ -10,11 +10,11 @@ from ..accuracy.liveness import Flatness, flatness, flatness_by_hash, has_non_fi
 from ..artifacts.builds import Build, Program
 from ..artifacts.inputs import Sample
 from ..artifacts.tensors import TensorSpec
-from ..config.files import locate
-from ..errors import counted, some
+from ..host.files import locate
 from ..records.results import Result
 from ..runners.executor import Outputs
 from ..targets.files import hash_algorithm
+from ..wording import counted, some
 from .context import Context
 
 

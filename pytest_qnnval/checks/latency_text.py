@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ..artifacts.builds import Build
-from ..errors import Verdict, counted
+from ..errors import Verdict
 from ..latency.steady import Series
 from ..latency.verdicts import Budget
 from ..records.results import Latency
+from ..wording import counted
 from .context import Context
 from .hollow import graph_coverage
 

@@ -9,10 +9,11 @@ import msgspec
 from ..artifacts.builds import Build
 from ..artifacts.manifest import manifest_of_twin
 from ..artifacts.tensors import Array, TensorSpec, file_name, to_array
-from ..config.files import write_atomically
-from ..errors import UsageError, Verdict, counted
+from ..errors import UsageError, Verdict
+from ..host.files import write_atomically
 from ..records.results import Run
 from ..runners.executor import Outputs, pull_everything
+from ..wording import counted
 from .context import Context, facts_of, setup_of
 from .hashes import leave_hashes
 from .hollow import graph_coverage, hollow_reasons

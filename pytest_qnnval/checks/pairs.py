@@ -8,8 +8,8 @@ from ..accuracy.liveness import should_vary
 from ..accuracy.locate import spec_differences
 from ..artifacts.builds import Program
 from ..artifacts.inputs import Sample, digest_of
-from ..config.cache import Cache, key_of
 from ..errors import CheckFailed, LaunchError
+from ..host.cache import Cache, key_of
 from ..records.results import Pair
 from ..runners.executor import Executor, Hashes, Key, Outputs, pull_everything
 from .blame import as_yardstick, blame, require_intact_files

@@ -16,7 +16,7 @@ from ..artifacts.quantize import real_values
 from ..artifacts.tensors import Array, TensorSpec, converter_name, to_array, unpack
 from ..compile.conversion import WORKER, converter_versions
 from ..errors import BuildError, UsageError
-from ..native import child
+from ..host import child
 from ..runners.executor import pull_everything
 from .blame import as_yardstick
 from .context import Context

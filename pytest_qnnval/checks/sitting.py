@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from statistics import fmean, median
 
-from .. import interrupts
 from ..artifacts.builds import Program
 from ..artifacts.inputs import Sample
 from ..errors import InfrastructureError, UsageError
+from ..host import interrupts
 from ..latency.plan import FEWEST_SAMPLES, LAUNCHES, P99_SAMPLES, SAMPLES, Plan, fit
 from ..latency.steady import Series, analyse
 from ..records.results import Reading

@@ -9,9 +9,9 @@ import msgspec
 from ..artifacts.builds import Build, Program
 from ..artifacts.declarations import Model, Recipe
 from ..artifacts.inputs import Sample, digest_of
-from ..compile.parallel import cores, in_parallel
-from ..config.cache import key_of
 from ..errors import BuildError, CheckFailed, LaunchError, UsageError, Verdict
+from ..host.cache import key_of
+from ..host.parallel import cores, in_parallel
 from ..latency.plan import Plan, read_plan
 from ..latency.ranking import CONFIRMING_ROUNDS, SCREENING_ROUNDS, race
 from ..latency.steady import Series

@@ -12,10 +12,10 @@ import msgspec
 from filelock import FileLock
 
 from ..artifacts.builds import Build
-from ..artifacts.digests import file_digest
-from ..config.cache import key_of
-from ..config.files import write_atomically
 from ..errors import InfrastructureError, QnnvalError
+from ..host.cache import key_of
+from ..host.digests import file_digest
+from ..host.files import write_atomically
 from ..records.results import Comparison, Point
 from ..runners.executor import Executor
 from ..targets.deployment import extra_bundle, sdk_bundles

@@ -2,9 +2,10 @@
 
 from ..artifacts.builds import Build
 from ..artifacts.manifest import Estimate
-from ..errors import Verdict, some
+from ..errors import Verdict
 from ..latency.ranking import pareto
 from ..records.results import Point, Sweep
+from ..wording import some
 from .comparison import coverage
 from .context import Context
 from .hollow import graph_coverage

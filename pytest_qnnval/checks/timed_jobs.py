@@ -7,9 +7,10 @@ from typing import TypeVar
 
 from ..artifacts.builds import Program
 from ..artifacts.inputs import Sample
-from ..errors import LaunchError, UsageError, counted
+from ..errors import LaunchError, UsageError
 from ..records.results import Hashed
 from ..runners.executor import Executor, pull_everything, pull_nothing
+from ..wording import counted
 from .blame import blame
 from .context import Context
 from .hashes import leave_hashes

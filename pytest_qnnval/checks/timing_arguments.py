@@ -3,10 +3,11 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from ..compile.options import check_p
-from ..config.numbers import finite_number, plain
+from ..config.p_points import check_p
 from ..config.per_device import for_device
-from ..errors import UsageError, did_you_mean
+from ..errors import UsageError
+from ..scalars import finite_number, plain
+from ..wording import did_you_mean
 from .context import Context
 
 TIMERS = ("execute", "accelerator")

@@ -9,9 +9,10 @@ from ..artifacts.builds import Build
 from ..artifacts.declarations import Binary, Recipe
 from ..artifacts.inputs import Sample
 from ..config.sdk import Sdk, release_of, short_version
-from ..errors import UsageError, Verdict, counted, some
+from ..errors import UsageError, Verdict
 from ..records.results import Comparison, Divergence, Upgrade
 from ..records.waivers import apply_waivers, read_waivers
+from ..wording import counted, some
 from .bit_accuracy import require_twins, wants_layers
 from .comparison import Side, compare_builds, coverage, discard_pulled
 from .context import Context, facts_of

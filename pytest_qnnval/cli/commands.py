@@ -10,7 +10,6 @@ import msgspec
 
 from ..artifacts.builds import Loader
 from ..artifacts.declarations import Binary, Model, Recipe
-from ..artifacts.digests import file_digest
 from ..artifacts.manifest import read_manifest
 from ..bench.lab import Lab
 from ..bench.visit import Visit
@@ -23,13 +22,15 @@ from ..checks.sweep import run_sweep
 from ..checks.upgrade import check_upgrade, old_build
 from ..compile.builder import Builder
 from ..compile.export import export
-from ..compile.options import parse_p_list
 from ..compile.shipped import recipe_like
-from ..config.files import as_path, locate
+from ..config.p_points import parse_p_list
 from ..config.settings import Choice
 from ..config.socs import find_soc
-from ..errors import BuildError, CheckFailed, UsageError, Verdict, counted, did_you_mean, worst
+from ..errors import BuildError, CheckFailed, UsageError, Verdict, worst
+from ..host.digests import file_digest
+from ..host.files import as_path, locate
 from ..reports.binary import binary_lines, estimate_lines
+from ..wording import counted, did_you_mean
 from .session import only_choice, open_lab, print_json, progress, settings_of, visit_devices
 
 

@@ -3,8 +3,8 @@
 import time
 from argparse import Namespace
 
-from ..config.files import as_path, write_atomically
 from ..errors import UsageError, Verdict
+from ..host.files import as_path, write_atomically
 from ..records.diff import Differ
 from ..records.lookup import Stored, choose_reference
 from ..records.recorder import Recorder

@@ -16,10 +16,10 @@ import pluggy
 from .. import hooks
 from ..bench.lab import Lab, remove_scratch
 from ..bench.visit import Visit
-from ..config.files import as_path
 from ..config.runs import DEFAULT_RESULTS, new_run_name
 from ..config.settings import FILE_NAME, Choice, Settings
 from ..errors import QnnvalError, UsageError, Verdict, worst
+from ..host.files import as_path
 from ..records.lookup import COMMAND_PREFIX
 from ..records.recorder import Recorder, new_record, valid_text
 from ..records.results import Problem

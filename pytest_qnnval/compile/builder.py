@@ -12,23 +12,24 @@ from typing import Any
 import msgspec
 
 from ..artifacts.declarations import Binary, Model, Recipe
-from ..artifacts.digests import file_digest
 from ..artifacts.info import remember_info
 from ..artifacts.manifest import Manifest, Op, Twin, manifest_path, twin_path
 from ..artifacts.onnx_files import model_digest
 from ..artifacts.tensors import file_name
-from ..config.cache import key_of
 from ..config.sdk import Sdk, short_version
 from ..config.settings import Settings
 from ..config.socs import Soc
-from ..errors import BuildError, InfrastructureError, UsageError, did_you_mean
-from ..native.child import ChildError
+from ..errors import BuildError, InfrastructureError, UsageError
+from ..host.cache import key_of
+from ..host.child import ChildError
+from ..host.digests import file_digest
+from ..host.parallel import cores, in_parallel
+from ..wording import did_you_mean
 from .compiler import BuiltinCompiler, Compiled, Compiler, Request
 from .conversion import converter_digest
 from .generator import TOOL as GENERATOR
 from .generator import Generator
 from .options import confirm_options
-from .parallel import cores, in_parallel
 from .requests import model_files, request_for
 from .source_map import annotate
 

@@ -10,11 +10,12 @@ from ..artifacts.info import BinaryInfo
 from ..artifacts.manifest import BuildOptions, GraphNotes
 from ..artifacts.op_packages import OpPackage
 from ..artifacts.tool_digests import HTP_LIBRARIES, sdk_digest
-from ..config.cache import Cache
 from ..config.sdk import Sdk
 from ..config.socs import Soc
-from ..errors import UsageError, some
-from ..native import child
+from ..errors import UsageError
+from ..host import child
+from ..host.cache import Cache
+from ..wording import some
 from .conversion import Conversion
 from .htp_config import HtpConfig
 

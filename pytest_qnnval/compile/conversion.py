@@ -7,15 +7,16 @@ from pathlib import Path
 
 import msgspec
 
-from ..artifacts.digests import file_digest
 from ..artifacts.manifest import Op
 from ..artifacts.onnx_files import model_digest
 from ..artifacts.tool_digests import HTP_LIBRARIES, sdk_digest, tools_digest
-from ..config.cache import Cache, key_of
 from ..config.sdk import INSTALL_HINT, Sdk
-from ..errors import UsageError, counted, some
-from ..native import child
-from ..native.host_faults import require_room
+from ..errors import UsageError
+from ..host import child
+from ..host.cache import Cache, key_of
+from ..host.digests import file_digest
+from ..host.faults import require_room
+from ..wording import counted, some
 
 WORKER = "pytest_qnnval.compile.onnx_worker"
 _LIBRARIES = (*HTP_LIBRARIES, "libQnnIr.so", "libonnxruntime_providers_qnn.so")

@@ -7,14 +7,14 @@ import msgspec
 
 from ..artifacts.builds import Build, Loader, Program, pick_graph
 from ..artifacts.declarations import Binary, Recipe, only_file
-from ..artifacts.digests import file_digest
 from ..artifacts.op_packages import read_op_packages
 from ..artifacts.tool_digests import sdk_digest
-from ..config.cache import key_of
 from ..config.sdk import Sdk
 from ..errors import BuildError, UsageError
+from ..host.cache import key_of
+from ..host.child import ChildError
+from ..host.digests import file_digest
 from ..native.abi import CPU_BACKEND
-from ..native.child import ChildError
 from .builder import Builder
 from .compiler import Compiled, Source, outline
 from .requests import sources_of

@@ -9,8 +9,8 @@ import msgspec
 
 from ..artifacts.declarations import Binary
 from ..artifacts.manifest import Twin, manifest_path, read_manifest, twin_path
-from ..config.files import replacing
 from ..errors import UsageError
+from ..host.files import replacing
 
 
 def export(binary: Binary, output: Path) -> list[Path]:

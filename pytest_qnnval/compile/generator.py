@@ -10,11 +10,11 @@ from pathlib import Path
 from ..artifacts.info import BinaryInfo, read_info
 from ..artifacts.manifest import Estimate, GraphNotes
 from ..artifacts.tool_digests import HTP_LIBRARIES, sdk_digest, tools_digest
-from ..config.cache import Cache, key_of
 from ..config.sdk import Sdk
 from ..errors import InfrastructureError, UsageError
-from ..native import child
-from ..native.host_faults import require_room
+from ..host import child
+from ..host.cache import Cache, key_of
+from ..host.faults import require_room
 from .compiler import Compiled, Request, Source, outline
 from .estimate_text import parse_estimates
 from .htp_config import wrapper_for

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from ..artifacts.manifest import BuildOptions
-from ..config.files import locate, read_text
 from ..config.limits import DEPTH, check_key, check_parsed, over_the_limit, too_deep
 from ..config.socs import Soc, describe_soc_model
-from ..errors import UsageError, did_you_mean, some
+from ..errors import UsageError
+from ..host.files import locate, read_text
+from ..wording import did_you_mean, some
 
 LIMIT_CHARACTERS = 1 << 18
 # A string, a comment, a word or a mark.

@@ -6,14 +6,15 @@ from pathlib import Path
 from ..artifacts.declarations import Model, Recipe
 from ..artifacts.manifest import BuildOptions
 from ..artifacts.op_packages import read_op_packages
-from ..config.files import locate
+from ..config.p_points import check_p
 from ..config.settings import Settings
 from ..config.socs import Soc
 from ..errors import UsageError
+from ..host.files import locate
 from .compiler import Request, Source
 from .conversion import whole_dlc
 from .htp_config import HtpConfig, read_htp_config
-from .options import check_options, check_p
+from .options import check_options
 
 _SUFFIXES = (".onnx", ".dlc", ".so")
 

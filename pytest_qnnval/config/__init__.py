@@ -1,1 +1,1 @@
-"""devices.toml, the SoC table, SDK layouts and the cache folder."""
+"""What a project's files say: devices.toml, the SoC table and SDK layouts."""

@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from ..errors import UsageError, did_you_mean
-from .files import as_path
+from ..errors import UsageError
+from ..host.files import as_path
+from ..wording import did_you_mean
 from .socs import Soc, find_soc
 from .tables import convert, expand, refuse_unknown_keys
 

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import UsageError, some
+from ..errors import UsageError
+from ..scalars import plain
+from ..wording import some
 from .device import DeviceConfig, Member
-from .numbers import plain
 from .socs import find_soc, soc_by_name
 
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import InfrastructureError, UsageError
-from ..native import child
-from .cache import Cache, key_of
-from .files import read_text
+from ..host import child
+from ..host.cache import Cache, key_of
+from ..host.files import read_text
 
 INSTALL_COMMAND = 'pip install ".[emulator]"'
 INSTALL_HINT = f"Install the emulator extra: {INSTALL_COMMAND} in a clone of pytest-qnnval"

@@ -11,10 +11,11 @@ from typing import Annotated, Any
 import msgspec
 import platformdirs
 
-from ..errors import UsageError, did_you_mean
-from .cache import Cache
+from ..errors import UsageError
+from ..host.cache import Cache
+from ..host.files import as_path
+from ..wording import did_you_mean
 from .device import DeviceConfig, Member, Seconds, check_keys, read_device
-from .files import as_path
 from .limits import over_the_limit
 from .pools import ALIKE_KEYS, UnlikePoolError, require_alike
 from .sdk import INSTALL_HINT, Sdk

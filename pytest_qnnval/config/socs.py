@@ -3,7 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from ..errors import UsageError, did_you_mean
+from ..errors import UsageError
+from ..wording import did_you_mean
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from ..errors import UsageError, did_you_mean
-from .files import read_text
+from ..errors import UsageError
+from ..host.files import read_text
+from ..wording import did_you_mean
 from .limits import check_dotted_keys, check_parsed, too_deep
 
 T = TypeVar("T")

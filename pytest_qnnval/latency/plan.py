@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from ..config.numbers import plain
 from ..config.tables import convert, refuse_unknown_keys
 from ..errors import UsageError
+from ..scalars import plain
 from .bounds import fewest_samples
 from .steady import least_warmup
 

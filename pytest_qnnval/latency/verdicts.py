@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 
-from ..errors import Verdict, counted, worst
+from ..errors import Verdict, worst
+from ..wording import counted
 from .bounds import Bounds, bounds
 from .steady import Series
 

@@ -8,13 +8,14 @@ import msgspec
 import pytest
 
 from ..bench.lab import remove_scratch
-from ..errors import QnnvalError, Verdict, counted, is_failure, some, worst
+from ..errors import QnnvalError, Verdict, is_failure, worst
 from ..records.record import Ending, Entry, verdict_of_run
 from ..records.recorder import Recorder, new_record, valid_text
 from ..records.results import AnyResult, Problem, Upgrade
 from ..records.waivers import idle_waivers
 from ..reports.markdown import write_summary
 from ..reports.terminal import summary_lines
+from ..wording import counted, some
 from . import telling
 from .selection import Selection
 from .setup import Setup

@@ -13,7 +13,7 @@ import pytest
 from ..bench.bench import Bench
 from ..bench.lab import Lab
 from ..bench.visit import Visit
-from ..compile.options import check_p
+from ..config.p_points import check_p
 from ..config.per_device import for_device
 from ..config.settings import Choice
 from ..errors import QnnvalError, UsageError, Verdict

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import msgspec
 
-from ..config.files import write_atomically
 from ..errors import QnnvalError
+from ..host.files import write_atomically
 from ..records.record import Entry
 
 Selection = list[tuple[str, Entry]]

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from ..compile.options import parse_p_list
 from ..config import project
-from ..config.files import as_path
+from ..config.p_points import parse_p_list
 from ..config.runs import DEFAULT_RESULTS
 from ..config.sdk import short_version
 from ..config.settings import Choice, Settings
 from ..errors import QnnvalError, UsageError
+from ..host.files import as_path
 from ..records.diff import Differ
 from ..records.lookup import Stored, choose_reference
 from ..records.record import FILE_NAME, Record

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..accuracy.difference import Difference, measure_difference
-from ..errors import Verdict, counted, is_failure, some, worst
+from ..errors import Verdict, is_failure, worst
 from ..latency.bounds import bounds
+from ..wording import counted, some
 from .lookup import Stored
 from .results import (
     BinaryFacts,

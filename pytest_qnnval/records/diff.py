@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ..errors import UsageError, Verdict, counted, is_failure, some, worst
+from ..errors import UsageError, Verdict, is_failure, worst
+from ..wording import counted, some
 from .changes import ResultDiffer, refused
 from .lookup import Stored
 from .record import DeviceFacts, Entry, Record

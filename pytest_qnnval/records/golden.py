@@ -4,7 +4,7 @@ import secrets
 import shutil
 from pathlib import Path
 
-from ..artifacts.digests import file_digest
+from ..host.digests import file_digest
 
 FOLDER = "golden"
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from ..errors import UsageError, Verdict, is_failure, some
+from ..errors import UsageError, Verdict, is_failure
+from ..wording import some
 from . import golden
 from .record import FILE_NAME, Record, read_record, read_record_as, utc_text
 from .results import Hashed

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from ..config.files import write_atomically
-from ..config.numbers import plain
 from ..errors import InfrastructureError, QnnvalError, Verdict, worst
+from ..host.files import write_atomically
+from ..scalars import plain
 from .record import FILE_NAME, TESTS_BEGIN, Entry, Record, utc_text, verdict_of_run
 from .results import Result
 

@@ -9,7 +9,8 @@ from ..accuracy.closeness import Distance, Thresholds
 from ..accuracy.difference import Difference
 from ..config.sdk import release_of, short_version
 from ..config.tables import convert, read_toml, refuse_unknown_keys
-from ..errors import UsageError, Verdict, counted
+from ..errors import UsageError, Verdict
+from ..wording import counted
 from .record import Record
 from .results import Change, Divergence, Waiver, WaiverUse
 

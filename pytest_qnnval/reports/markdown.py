@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from ..config.files import write_atomically
 from ..errors import is_failure
+from ..host.files import write_atomically
 from ..records.record import Record
 from .terminal import tally
 

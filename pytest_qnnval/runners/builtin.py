@@ -8,10 +8,10 @@ from pathlib import Path
 
 import msgspec
 
-from ..config.cache import Cache, key_of
 from ..errors import InfrastructureError, UsageError
+from ..host.cache import Cache, key_of
+from ..host.child import BOOTSTRAP, PACKAGE_PARENT
 from ..native.abi import HTP_BACKEND
-from ..native.child import BOOTSTRAP, PACKAGE_PARENT
 from ..targets.deployment import deployed
 from ..targets.files import RemoteFile, list_files
 from ..transports.shell import quote

@@ -5,10 +5,11 @@ from typing import Any
 
 from ..config.sdk import Sdk
 from ..config.settings import Settings
-from ..errors import UsageError, did_you_mean
+from ..errors import UsageError
 from ..targets.connection import call_hook
 from ..targets.deployment import Runtime, exports
 from ..targets.target import Target
+from ..wording import did_you_mean
 from .builtin import BuiltinRunner
 from .net_run import NetRunRunner
 from .protocol import Runner

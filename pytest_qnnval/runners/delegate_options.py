@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from ..errors import UsageError, did_you_mean
+from ..errors import UsageError
+from ..wording import did_you_mean
 
 _SWITCH = ("off", "on")
 _NUMBERED = {

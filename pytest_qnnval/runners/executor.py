@@ -10,15 +10,16 @@ from typing import Literal
 
 from ..artifacts.builds import Program
 from ..artifacts.inputs import Sample
-from ..compile.parallel import cores
 from ..config.sdk import release_of
-from ..errors import InfrastructureError, LinkError, QnnvalError, counted, some
-from ..native.child import error_lines
+from ..errors import InfrastructureError, LinkError, QnnvalError
+from ..host.child import error_lines
+from ..host.parallel import cores
 from ..targets.deployment import Runtime
 from ..targets.files import RemoteFile, hash_algorithm, pull
 from ..targets.preflight import check_program
 from ..targets.store import free_bytes
 from ..targets.target import Target
+from ..wording import counted, some
 from .protocol import Job, Launch, Runner
 from .verification import BadReturn, text, verified
 

@@ -11,7 +11,7 @@ from ..artifacts.builds import Program
 from ..compile.htp_config import wrapper_for
 from ..config.device import DeviceConfig
 from ..errors import InfrastructureError, UsageError
-from ..native import child
+from ..host import child
 from ..native.abi import HTP_BACKEND
 from ..targets.deployment import Deployment, deployed, target_folder
 from ..targets.files import RemoteFile, list_files

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..config.files import write_atomically
 from ..errors import InfrastructureError, LaunchError, LinkError, QnnvalError
-from ..native.child import describe_exit, error_lines
+from ..host.child import describe_exit, error_lines
+from ..host.files import write_atomically
 from ..targets.deployment import Deployment, skel_name
 from ..targets.diagnosis import diagnose
 from ..targets.guard import Exit

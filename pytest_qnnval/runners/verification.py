@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..config.numbers import plain
-from ..errors import counted, some
+from ..scalars import plain
 from ..targets.files import RemoteFile
+from ..wording import counted, some
 from .protocol import Job, Launch
 
 _LARGEST = 1e18  # far beyond any duration or count, and far from overflowing a sum or a square

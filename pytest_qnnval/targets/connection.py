@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ..config.device import DeviceConfig
-from ..errors import InfrastructureError, QnnvalError, UsageError, did_you_mean
+from ..errors import InfrastructureError, QnnvalError, UsageError
 from ..transports.protocol import Transport
 from ..transports.shell import QUICK_SECONDS, Shell
+from ..wording import did_you_mean
 from .labgrid import Place
 from .lease import Lease
 from .probe import Facts, probe

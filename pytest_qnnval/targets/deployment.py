@@ -8,8 +8,9 @@ from pathlib import Path
 
 from ..config.device import DeviceConfig
 from ..config.sdk import EMULATOR_TARGET, Sdk
-from ..errors import UsageError, some
+from ..errors import UsageError
 from ..transports.shell import quote
+from ..wording import some
 from .probe import Facts
 from .store import Bundle
 from .target import Target

@@ -5,8 +5,8 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .. import interrupts
 from ..errors import InfrastructureError, LinkError
+from ..host import interrupts
 from ..transports.shell import Shell, quote
 
 LOG_LIMIT = 200_000

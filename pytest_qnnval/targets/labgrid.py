@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from .. import interrupts
 from ..config.device import DeviceConfig
 from ..errors import InfrastructureError, UsageError
+from ..host import interrupts
 
 _TIMEOUT = 60
 

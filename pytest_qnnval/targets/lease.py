@@ -13,8 +13,8 @@ import threading
 import time
 from collections.abc import Iterator
 
-from .. import interrupts
 from ..errors import InfrastructureError, LinkError
+from ..host import interrupts
 from ..transports.shell import Shell, quote
 
 HEARTBEAT_SECONDS = 2.0

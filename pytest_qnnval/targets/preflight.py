@@ -1,11 +1,11 @@
 """What can be known to go wrong before anything is pushed."""
 
 from ..artifacts.builds import Program
-from ..artifacts.digests import file_digest
 from ..config.device import DeviceConfig
 from ..config.sdk import release_of, short_version
 from ..config.socs import describe_soc_model, socs_named_in
 from ..errors import UsageError
+from ..host.digests import file_digest
 from .deployment import Runtime
 from .probe import Facts
 

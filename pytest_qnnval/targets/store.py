@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..artifacts.digests import file_digest
-from ..config.cache import key_of
 from ..errors import InfrastructureError, UsageError
+from ..host.cache import key_of
+from ..host.digests import file_digest
 from ..transports.shell import Shell, quote, words
 from .files import parse_hash_line
 from .probe import Facts

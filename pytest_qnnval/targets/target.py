@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from .. import interrupts
 from ..config.device import DeviceConfig
-from ..config.files import write_atomically
 from ..errors import InfrastructureError, LinkError
+from ..host import interrupts
+from ..host.files import write_atomically
 from ..transports.shell import Shell, quote
 from .connection import Connection
 from .guard import Guarded

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from .. import interrupts
 from ..errors import InfrastructureError, LinkError, UsageError
+from ..host import interrupts
 from .framing import Frame
 from .protocol import Channel, Transport
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from pytest_qnnval.config.cache import Cache
 from pytest_qnnval.errors import InfrastructureError
+from pytest_qnnval.host.cache import Cache
 from pytest_qnnval.runners import builtin
 
 

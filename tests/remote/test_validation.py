@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from pytest_qnnval import Model
-from pytest_qnnval.artifacts.digests import file_digest
 from pytest_qnnval.errors import CheckFailed, InfrastructureError, UsageError
+from pytest_qnnval.host.digests import file_digest
 
 from .. import models
 from ..environment import DIGITS, ROOT, older_sdk

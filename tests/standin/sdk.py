@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 
 from pytest_qnnval.config.sdk import Sdk
-from pytest_qnnval.native.child import PACKAGE_PARENT
+from pytest_qnnval.host.child import PACKAGE_PARENT
 
 from ..environment import require_emulator
 from ..rigs.boards import table

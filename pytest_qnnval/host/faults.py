@@ -1,7 +1,5 @@
 """Telling a failure of this machine from a failure of what it was asked to do."""
 
-from __future__ import annotations
-
 import errno
 import os
 import signal

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..errors import UsageError
+from .errors import UsageError
 
 _LARGEST = 1e300
 
@@ -17,3 +17,7 @@ def finite_number(value: Any, what: str) -> float:
     if isinstance(number, int | float) and not isinstance(number, bool) and abs(number) < _LARGEST:
         return float(number)
     raise UsageError(f"{what} must be a number, not {value!r}.")
+
+
+def is_integer(value: object) -> bool:
+    return hasattr(value, "__index__") and not isinstance(value, bool) and not hasattr(value, "__len__")

@@ -3,8 +3,6 @@
 That process only loads the library and never calls it, so every worker still starts from a clean state.
 """
 
-from __future__ import annotations
-
 import atexit
 import os
 import subprocess
@@ -12,7 +10,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from .. import interrupts
+from . import interrupts
 
 _BOOTSTRAP = "import sys; sys.path.append(sys.argv[1]); from native.worker import fork_for_each; fork_for_each()"
 _idle: dict[str, list[subprocess.Popen[bytes]]] = {}

@@ -14,7 +14,7 @@ from ..errors import InfrastructureError
 
 T = TypeVar("T")
 _LAYOUT = "v1"
-_PRODUCERS = ("native", "config", "artifacts", "compile")
+_PRODUCERS = ("native", "host", "config", "artifacts", "compile")
 
 
 def key_of(*parts: Any) -> str:

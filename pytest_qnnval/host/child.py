@@ -1,19 +1,18 @@
 """Starting a worker on this machine, so that a crash or hang in a vendor library is only ever an error."""
 
-from __future__ import annotations
-
 import json
 import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any
 
-from .. import interrupts
 from ..errors import InfrastructureError
+from . import interrupts
+from .faults import require_no_fault_in, require_not_killed, require_room
 from .forking import run_forked
-from .host_faults import require_no_fault_in, require_not_killed, require_room
 
 # Takes the folder or zip file that holds the `native` package, then the request and reply files.
 BOOTSTRAP = "import sys; sys.path.append(sys.argv[1]); from native.worker import main; main()"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
-from .. import interrupts
+from . import interrupts
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..errors import InfrastructureError, QnnvalError, UsageError
-from ..native.host_faults import HOST_ERRNOS
+from .faults import HOST_ERRNOS
 
 PathLike = str | os.PathLike[str]
 CONFIG_LIMIT_MB = 1

@@ -5,7 +5,7 @@ import hashlib
 from pathlib import Path
 from typing import NamedTuple
 
-from ..config.files import file_error
+from .files import file_error
 
 
 class FileIdentity(NamedTuple):
