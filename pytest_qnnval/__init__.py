@@ -2,16 +2,43 @@
 
 from typing import TYPE_CHECKING
 
+__all__ = [
+    "Bench",
+    "Binary",
+    "CheckFailed",
+    "Closeness",
+    "Comparison",
+    "Delegation",
+    "Device",
+    "InfrastructureError",
+    "Inputs",
+    "Latency",
+    "Metric",
+    "Model",
+    "QnnvalError",
+    "Relative",
+    "Sweep",
+    "UsageError",
+    "Verdict",
+]
+
 if TYPE_CHECKING:
-    from .artifacts.declarations import Binary, Model
+    from .artifacts.declarations import Binary, Inputs, Model
+    from .errors import CheckFailed, InfrastructureError, QnnvalError, UsageError, Verdict
+    from .records.results import Closeness, Comparison, Delegation, Latency, Metric, Relative, Sweep
+    from .session.bench import Bench, Device
+else:
+    # Hidden from type checkers, which would otherwise accept any name.
+    def __getattr__(name: str) -> object:
+        """pytest imports this package in every project, so nothing loads until it is asked for."""
+        import importlib
 
-__all__ = ["Binary", "Model"]
+        for module in (
+            ("errors", "artifacts.declarations", "records.results", "session.bench") if name in __all__ else ()
+        ):
+            if found := vars(importlib.import_module(f"{__name__}.{module}")).get(name):
+                return found
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
-
-def __getattr__(name: str) -> object:
-    # pytest imports this package in every project, so nothing loads until it is asked for.
-    if name in __all__:
-        from .artifacts import declarations
-
-        return getattr(declarations, name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

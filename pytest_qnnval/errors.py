@@ -30,6 +30,8 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
 
 
 class QnnvalError(Exception):
+    """The base of this plugin's errors. `verdict` is what the error makes of a test."""
+
     verdict = Verdict.ERROR
 
 

@@ -3,6 +3,10 @@
 from collections.abc import Iterable
 
 
+class Waiting(str):
+    """A line of progress that says what the run is waiting for, and so is shown at once."""
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or else lists the first few."""
     import difflib

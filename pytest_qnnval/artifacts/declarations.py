@@ -4,10 +4,16 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
+
+from numpy.typing import ArrayLike, NDArray
 
 from ..errors import UsageError
 from ..host.files import PathLike
+from ..scalars import plain
+
+Inputs: TypeAlias = PathLike | NDArray[Any] | Mapping[str, ArrayLike | PathLike] | Sequence["Inputs"]
+"""What a binary is run on: `"random"`, a file or folder, an array, arrays by tensor name, or a list of these."""
 
 
 def _path(value: object, what: str) -> Path:
@@ -31,7 +37,7 @@ class Model:
         self,
         path: PathLike | Sequence[PathLike],
         *,
-        inputs: Any = None,
+        inputs: Inputs | None = None,
         name: str | None = None,
         vtcm_mb: int | None = None,
         hvx_threads: int | None = None,
@@ -55,13 +61,29 @@ class Model:
 
 @dataclass(frozen=True)
 class Recipe:
-    """How `qnn.build` made a binary, so that its baseline can be made the same way."""
+    """What to build: a model and its options. A binary keeps its recipe, so that its baseline can be made alike."""
 
     model: Model
     p: int
     o: int | None
     layers: bool | tuple[str, ...]
     graph: str | None = None
+
+
+def layer_choice(layers: object) -> bool | tuple[str, ...]:
+    """The layers that a twin is to expose: all, none, or those that match patterns."""
+    if isinstance(layers := plain(layers), bool):
+        return layers
+    patterns = [layers] if isinstance(layers, str) else layers
+    if not (isinstance(patterns, list | tuple) and patterns and all(isinstance(p, str) for p in patterns)):
+        raise UsageError(f"layers must be True, False or name patterns, not {layers!r}.")
+    return tuple(patterns)
+
+
+def as_model(model: Model | PathLike) -> Model:
+    if isinstance(model, Binary):
+        raise UsageError(f"{model} is already compiled, and this needs a Model.")
+    return model if isinstance(model, Model) else Model(model)
 
 
 def only_file(model: Model, what: str) -> Path:
@@ -78,7 +100,7 @@ class Binary:
         path: PathLike,
         *,
         layers: PathLike | Sequence[PathLike] | None = None,
-        inputs: Any = None,
+        inputs: Inputs | None = None,
         graph: str | None = None,
     ) -> None:
         if isinstance(path, Model):
@@ -87,7 +109,15 @@ class Binary:
         self.layers = _paths(layers, "A Binary's layers")
         self.inputs = inputs
         self.graph = graph
-        self._recipe: Recipe | None = None
 
     def __repr__(self) -> str:
         return f"Binary({str(self.path)!r})"
+
+
+class BuiltBinary(Binary):
+    """A binary that this plugin built, with its recipe and the name of the backend that it is for."""
+
+    def __init__(self, path: Path, recipe: Recipe, backend: str, layers: Sequence[Path] = ()) -> None:
+        super().__init__(path, layers=list(layers), inputs=recipe.model.inputs, graph=recipe.graph)
+        self.recipe = recipe
+        self.backend = backend

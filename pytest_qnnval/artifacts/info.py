@@ -63,7 +63,7 @@ def read_info(path: Path, sdk: Sdk, cache: Cache) -> BinaryInfo:
                 return msgspec.convert(reply, BinaryInfo)
             except child.ChildError as error:
                 failure = error
-        if "Unable to load" in str(failure):
+        if failure.step == "load":
             raise UsageError(f"Cannot read {path}: {failure}.")
         raise UsageError(f"{path} is not a usable QNN context binary ({failure}). {_likely_cause(path)}")
 

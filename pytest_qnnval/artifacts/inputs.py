@@ -25,7 +25,7 @@ _Encoded = Iterator[tuple[str, dict[str, bytes]]]
 
 
 @dataclass(frozen=True)
-class Sample:
+class InputSet:
     """One inference's inputs: for each tensor a native raw file, named by its SHA-256."""
 
     label: str
@@ -36,25 +36,25 @@ class Sample:
         return key_of([path.name for path in self.files.values()])
 
 
-def digest_of(samples: Sequence[Sample]) -> str:
-    return key_of([sample.digest for sample in samples])
+def digest_of(input_sets: Sequence[InputSet]) -> str:
+    return key_of([input_set.digest for input_set in input_sets])
 
 
 def natural_order(name: str) -> list[tuple[int, str]]:
     return [(int(part), part) if part.isdecimal() else (-1, part) for part in re.split(r"(\d{1,18})", name)]
 
 
-def prepare_inputs(source: Any, specs: Sequence[TensorSpec], folders: Sequence[Path], scratch: Path) -> list[Sample]:
-    samples = []
+def prepare_inputs(source: Any, specs: Sequence[TensorSpec], folders: Sequence[Path], scratch: Path) -> list[InputSet]:
+    input_sets = []
     for label, tensors in _Reader(specs, folders).read(source, "inputs"):
         files = {name: scratch / hashlib.sha256(data).hexdigest() for name, data in tensors.items()}
         for name, path in files.items():
             if not path.exists():
                 write_atomically(path, tensors[name])
-        samples.append(Sample(label, files))
-    if not samples:
+        input_sets.append(InputSet(label, files))
+    if not input_sets:
         raise UsageError("inputs is empty, so there is nothing to run.")
-    return samples
+    return input_sets
 
 
 def _load_numpy(path: Path) -> Any:

@@ -5,8 +5,8 @@ from typing import Any
 
 from ..errors import UsageError
 from ..host.digests import file_digest
-from .builds import Program
 from .info import BinaryInfo, GraphInfo
+from .programs import Program
 from .tensors import Quantization, TensorSpec
 
 _NO_QNN_BACKEND = 0
@@ -47,4 +47,13 @@ def read_tflite(path: Path, name: str) -> Program:
     except Exception as error:  # the reader does not validate, and fails in whatever way the bytes lead it to
         raise UsageError(f"{path} is a truncated or damaged TFLite model ({error}).") from None
     graph = GraphInfo(name, inputs, outputs)
-    return Program(path, file_digest(path), BinaryInfo(_NO_QNN_BACKEND, (graph,)), graph, name, model=name)
+    return Program(
+        path,
+        file_digest(path),
+        BinaryInfo(_NO_QNN_BACKEND, (graph,)),
+        graph,
+        name,
+        library=None,
+        is_context=False,
+        model=name,
+    )

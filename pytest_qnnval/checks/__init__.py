@@ -1,1 +1,1 @@
-"""One module per question. Each decides what to run, and what to run again."""
+"""One module for each question. A check asks a backend for builds and an executor for outputs and timings."""

@@ -5,20 +5,19 @@ A full disk and a kill from outside never get here: the executor reports them as
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
-from ..artifacts.builds import Program
+from ..artifacts.programs import Program
+from ..backends.protocol import Build
 from ..errors import CheckFailed, InfrastructureError, LaunchError, QnnvalError
 from ..runners.executor import Executor
+from .context import Context
+
+T = TypeVar("T")
 
 
-def require_intact_files(executor: Executor) -> None:
-    """A file that rotted on the device without changing its date must not get a build blamed."""
-    target = executor.target
-    if damaged := target.retrying(target.store.remove_damaged):
-        raise InfrastructureError(
-            f"The stored copy of {damaged[0]} on device {target.config.name!r} was damaged, so the result is void. "
-            "It has been removed: run the test again."
-        )
+class BuildCrashed(CheckFailed):
+    """A build crashed or hung in a job that its baseline survived."""
 
 
 @contextmanager
@@ -27,7 +26,7 @@ def as_yardstick(executor: Executor, role: str) -> Iterator[None]:
     try:
         yield
     except LaunchError as error:
-        require_intact_files(executor)
+        executor.require_intact_files()
         raise LaunchError(f"The {role} does not run, so nothing is known about the candidate. {error}") from None
 
 
@@ -42,7 +41,7 @@ def blame(
 
     `executor` is the baseline's, and the candidate's too unless that has another runtime.
     """
-    require_intact_files(executor)
+    executor.require_intact_files()
     try:
         if (program := baseline()) is None:
             return error
@@ -53,8 +52,26 @@ def blame(
             f"The baseline: {second}"
         )
     if candidates_executor and candidates_executor is not executor:
-        return CheckFailed(
+        return BuildCrashed(
             f"{program.label} runs on runtime {executor.runtime_build}, and the candidate does not on "
             f"{candidates_executor.runtime_build}. {error}"
         )
-    return CheckFailed(f"{program.label} runs, and the candidate does not. {error}")
+    return BuildCrashed(f"{program.label} runs, and the candidate does not. {error}")
+
+
+def run_or_blame(context: Context, build: Build, program: Program, job: Callable[[Program], T]) -> T:
+    """Do `job` with one of a build's programs. A crash is the model's only if the baseline's survives the job."""
+
+    def counterpart() -> Program | None:
+        is_shipped = program is build.shipped
+        if (baseline := build.baseline(with_twins=not is_shipped)) is None:
+            return None
+        # A twin that exposes fewer layers has a lighter job, and its survival would show nothing.
+        names = {spec.name for spec in program.graph.outputs}
+        twins = (twin for twin in baseline.twins if names <= {spec.name for spec in twin.graph.outputs})
+        return baseline.shipped if is_shipped else next(twins, None)
+
+    try:
+        return job(program)
+    except LaunchError as error:
+        raise blame(error, context.executor(build), counterpart, job) from None

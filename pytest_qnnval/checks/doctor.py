@@ -2,17 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from ..artifacts.declarations import Model, Recipe
+from ..backends.protocol import Build
 from ..config.sdk import INSTALL_HINT, Sdk, short_version
 from ..config.socs import socs_named_in
 from ..errors import InfrastructureError, QnnvalError, UsageError, Verdict
+from ..runners.handle import DeviceHandle
 from ..runners.net_run import TOOL
+from ..runners.shell_device import ShellDevice
 from ..targets.deployment import extra_bundle, sdk_bundles
 from ..targets.store import free_bytes
+from ..targets.target import Target
 from ..wording import some
 from .context import Context
 from .outputs import run_to_arrays
@@ -23,6 +28,8 @@ _WITHOUT = {"setsid": "a runner's grandchildren may outlive it", "stat": "stored
 
 @dataclass(frozen=True)
 class Step:
+    """One thing that was checked, and what was found."""
+
     name: str
     verdict: Verdict
     text: str
@@ -50,28 +57,27 @@ def _write_tiny_model(path: Path) -> Path:
     return path
 
 
-def _system(context: Context) -> str:
-    facts = context.target.facts
+def _system(target: Target) -> str:
+    facts = target.facts
     return f"{facts.os} {facts.build or facts.release} on {facts.machine}{', emulated' if facts.emulated else ''}"
 
 
-def _soc(context: Context) -> str:
-    chip, facts = context.target.config.chip, context.target.facts
+def _soc(target: Target) -> str:
+    chip, facts = target.config.chip, target.facts
     is_confirmed = not facts.emulated and socs_named_in(facts.reported_soc)
     return f"{chip.name}, v{chip.arch}, " + (
         "as the device reports" if is_confirmed else "which the device does not confirm"
     )
 
 
-def _tools(context: Context) -> str:
-    facts = context.target.facts
+def _tools(target: Target) -> str:
+    facts = target.facts
     notes = [f"no {tool}, so {effect}" for tool, effect in _WITHOUT.items() if tool not in facts.tools]
     hashing = f"hashes with {facts.hashers[0].command}" if facts.hashers else "no hash tool, so every result is pulled"
     return "; ".join([hashing, *notes])
 
 
-def _work_folder(context: Context) -> str:
-    target = context.target
+def _work_folder(target: Target) -> str:
     folders = [target.new_folder()]
     with target.cleaning(folders):
         script = "chmod 755 program && exec ./program"
@@ -83,19 +89,27 @@ def _work_folder(context: Context) -> str:
     return target.facts.root
 
 
-def _free_space(context: Context) -> str:
-    target = context.target
+def _free_space(target: Target) -> str:
     free = target.retrying(lambda: free_bytes(target.shell, target.facts.root))
     if free is not None and free < _LOW_SPACE:
         raise InfrastructureError(f"Only {free / 1e6:,.0f} MB is free. Free some space, or set another workdir.")
     return "df does not say" if free is None else f"{free / 1e6:,.0f} MB"
 
 
-def _sdk_files(context: Context) -> str:
-    executor, target = context.executor(), context.target
-    is_htp = target.config.backend == "htp"
-    tools = [TOOL, "libQnnHtpNetRunExtensions.so" if is_htp else "libQnnModelDlc.so"]
-    names = ["libQnnHtp.so" if is_htp else "libQnnCpu.so", *(tools if executor.runner.name == "net-run" else [])]
+def _tiny_build(context: Context) -> Build:
+    model = Model(_write_tiny_model(context.folders.scratch / "tiny.onnx"))
+    backend = context.backend(model)
+    runtime = context.executor_of(backend, None).runtime.sdk
+    # A runtime that is older than the build SDK is fit for older binaries, so it gets one of its own release.
+    if backend.compiles and runtime and runtime.find_for_host("libQnnHtp.so"):
+        backend = backend.with_sdk(runtime)
+    return backend.load(backend.build(Recipe(model, 0, None, False)))
+
+
+def _sdk_files(context: Context, target: Target) -> str:
+    backend = context.backend(Model("any.onnx"))
+    executor = context.executor_of(backend, None)
+    names = [*backend.libraries[:1], *([TOOL, *backend.libraries[1:]] if executor.runner_name == "net-run" else [])]
     if sdk := executor.runtime.sdk:
         bundles = [*sdk_bundles(sdk, target.config, target.facts, names), extra_bundle(target.config)]
         found = some((name for bundle in bundles for name in bundle if name.startswith(("libQnn", "qnn"))), 9)
@@ -103,35 +117,36 @@ def _sdk_files(context: Context) -> str:
         raise UsageError(f"The board has no {TOOL} on its PATH. Add its folder to PATH in the device's env.")
     else:
         found = "the board's own"
-    return f"runner {executor.runner.name}, runtime {short_version(executor.runtime.build_id)}: {found}"
+    return f"runner {executor.runner_name}, runtime {short_version(executor.runtime.build_id)}: {found}"
 
 
 def _inference(context: Context) -> str:
-    model = Model(_write_tiny_model(context.scratch / "tiny.onnx"))
-    runtime = context.executor().runtime.sdk
-    recipe = Recipe(model, 0, None, False)
-    # A runtime that is older than the build SDK is fit for older binaries, so it gets one of its own release.
-    can_compile = runtime and runtime.find_for_host("libQnnHtp.so") and context.target.config.backend == "htp"
-    binary = context.builder(runtime).build(recipe) if can_compile else context.build(recipe)
-    _, (outputs,) = run_to_arrays(context, binary, np.array([[1.0, 2, 30, 100]]))
+    _, (outputs,) = run_to_arrays(context, _tiny_build(context).binary, np.array([[1.0, 2, 30, 100]]))
     if outputs["y"].tolist() != [[2, 4, 60, 200]]:
         raise InfrastructureError(f"Doubling [1, 2, 30, 100] gave {outputs['y'].tolist()}. Do not trust this device.")
     return "a tiny model was compiled, ran, and gave the right answer"
 
 
-def examine(connect: Callable[[], Context]) -> Iterator[Step]:
-    try:
-        context = connect()
-    except QnnvalError as error:
-        yield Step("connection", error.verdict, str(error))
-        return
-    yield Step("connection", Verdict.PASS, f"{context.target.config.transport}, and the lease was taken")
-    steps = {"system": _system, "SoC": _soc, "tools": _tools, "work folder": _work_folder, "free space": _free_space}
-    for name, step in {**steps, "SDK and DSP files": _sdk_files, "inference": _inference}.items():
+def examine(context: Context, handle: DeviceHandle) -> Iterator[Step]:
+    """The steps for a device that is held. Those that look into a target are for devices with a shell."""
+    yield Step("connection", Verdict.PASS, f"{context.device.transport}, and the lease was taken")
+    steps: dict[str, Callable[[], str]] = {}
+    if isinstance(handle, ShellDevice):
+        looks = {
+            "system": _system,
+            "SoC": _soc,
+            "tools": _tools,
+            "work folder": _work_folder,
+            "free space": _free_space,
+        }
+        steps = {name: partial(look, handle.target) for name, look in looks.items()}
+        steps["SDK and DSP files"] = partial(_sdk_files, context, handle.target)
+    if has_converter := Sdk.of_wheel() is not None:
+        steps["inference"] = partial(_inference, context)
+    for name, step in steps.items():
         try:
-            if step is _inference and Sdk.of_wheel() is None:
-                yield Step(name, Verdict.NOT_JUDGED, f"There is nothing to convert a tiny model with. {INSTALL_HINT}.")
-            else:
-                yield Step(name, Verdict.PASS, step(context))
+            yield Step(name, Verdict.PASS, step())
         except QnnvalError as error:
             yield Step(name, error.verdict, str(error))
+    if not has_converter:
+        yield Step("inference", Verdict.NOT_JUDGED, f"There is nothing to convert a tiny model with. {INSTALL_HINT}.")

@@ -6,17 +6,19 @@ from typing import Any
 
 import msgspec
 
-from ..artifacts.builds import Build
 from ..artifacts.manifest import manifest_of_twin
 from ..artifacts.tensors import Array, TensorSpec, file_name, to_array
+from ..backends.protocol import Build
 from ..errors import UsageError, Verdict
 from ..host.files import write_atomically
 from ..records.results import Run
 from ..runners.executor import Outputs, pull_everything
-from ..wording import counted
-from .context import Context, facts_of, setup_of
+from .blame import run_or_blame
+from .context import Context
 from .hashes import leave_hashes
-from .hollow import graph_coverage, hollow_reasons
+from .hollow import hollow_reasons
+from .inputs import read_inputs
+from .provenance import caption_of, facts_of, setup_of
 
 DESCRIPTION = "tensors.json"
 
@@ -33,19 +35,21 @@ def _in_graph_order(build: Build) -> list[TensorSpec]:
 
 def _run(context: Context, binary: Any, inputs: Any) -> tuple[Run, list[TensorSpec], Outputs]:
     build = context.load(binary)
-    samples, executor = context.samples(inputs, build), context.executor_for(build)
+    input_sets, executor = read_inputs(context, inputs, build), context.executor(build)
     context.progress(f"running {build.shipped.label}")
-    outputs = context.run_or_blame(build, build.shipped, lambda each: executor.outputs(each, samples, pull_everything))
-    covered = f"{counted(len(samples), 'input')}, {counted(len(build.shipped.graph.outputs), 'output')}"
+    outputs = run_or_blame(
+        context, build, build.shipped, lambda each: executor.outputs(each, input_sets, pull_everything)
+    )
     result = Run(
         verdict=Verdict.PASS,
-        summary=f"{build.shipped.label} ran: {covered}{graph_coverage(context, build)}, {context.place}",
-        warnings=hollow_reasons(context, build.shipped, samples, outputs),
+        summary="",
+        warnings=hollow_reasons(build.shipped, input_sets, outputs),
         binary=facts_of(build),
-        setup=setup_of(executor, samples),
+        setup=setup_of(executor, input_sets),
     )
     specs = _in_graph_order(build)
     leave_hashes(context, result, "outputs", build.shipped, outputs, {spec.name: spec.id for spec in specs})
+    result.describe(caption_of(context, build))
     return result, specs, outputs
 
 

@@ -1,60 +1,62 @@
 """What does a new SDK change, where does it start, and was it the runtime or the compiler?"""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
 
 from ..accuracy.difference import Difference
-from ..artifacts.builds import Build
-from ..artifacts.declarations import Binary, Recipe
-from ..artifacts.inputs import Sample
+from ..artifacts.declarations import Binary, Inputs
+from ..artifacts.inputs import InputSet
+from ..backends.protocol import Build, Subject
 from ..config.sdk import Sdk, release_of, short_version
-from ..errors import UsageError, Verdict
-from ..records.results import Comparison, Divergence, Upgrade
+from ..errors import BuildError, UsageError, Verdict
+from ..records.kinds.upgrade import changes_in, share_of
+from ..records.results import Comparison, Upgrade
 from ..records.waivers import apply_waivers, read_waivers
-from ..wording import counted, some
-from .bit_accuracy import require_twins, wants_layers
-from .comparison import Side, compare_builds, coverage, discard_pulled
-from .context import Context, facts_of
-from .findings import explain, name_of, overview
-from .hollow import graph_coverage
+from .accuracy.bit_accuracy import require_twins, wants_layers
+from .accuracy.comparison import Side, compare_builds, discard_pulled
+from .context import Context
+from .inputs import read_inputs
+from .provenance import caption_of, facts_of
 
 
-def old_build(context: Context, old_sdk: Sdk, recipe: Recipe, shipped: Binary | None) -> Build:
+def _old_build(old_sdk: Sdk, new: Build, shipped: Build | None, with_twins: bool) -> Build:
     """The shipped binary if there is one, which may borrow the twin of a rebuild that gives the very same bytes."""
-    with_twins = bool(recipe.layers)
-    given = context.load(shipped, with_twins) if shipped else None
-    if given and (given.twins or not with_twins):
-        return given
-    rebuilt = context.load(context.builder(old_sdk).build(recipe), with_twins)
-    if given and given.shipped.sha256 != rebuilt.shipped.sha256:
-        require_twins(given)
+    if shipped and (shipped.twins or not with_twins):
+        return shipped
+    if new.recipe is None:
+        return new
+    rebuilt = new.rebuilt(new.backend.with_sdk(old_sdk), with_twins)
+    if shipped and shipped.shipped.sha256 != rebuilt.shipped.sha256:
+        require_twins(shipped)
     return rebuilt
 
 
-def revalidate(context: Context, old_sdk: Sdk, binary: Any, inputs: Any, layers: bool) -> Upgrade:
-    """For a binary that a test uses. One that was built elsewhere can only show the runtime's share."""
+def check_upgrade(
+    context: Context,
+    old_sdk: Sdk,
+    binary: Subject,
+    inputs: Inputs | None,
+    layers: bool,
+    shipped: Binary | None = None,
+    default_inputs: str | None = None,
+) -> Upgrade:
+    """Compare a binary with the old SDK's build of its recipe, or with the one that was `shipped`.
+
+    One that was built elsewhere has no recipe, and can only show the runtime's share.
+    """
     layers = wants_layers(layers)
     new = context.load(binary, layers)
-    recipe = new.binary._recipe
-    old = new
-    if recipe:
-        same = replace(recipe, layers=layers and recipe.layers, graph=new.binary.graph)
-        old = context.load(context.builder(old_sdk).build(same), layers)
-    return check_upgrade(context, old_sdk, old, new, context.samples(inputs, new, default="random"))
+    if not new.backend.compiles:
+        summary = f"{new.shipped.label} is left out of the upgrade: the SDK compiles nothing for {new.backend.title}"
+        return Upgrade(verdict=Verdict.NOT_JUDGED, summary=summary, from_sdk=None, to_sdk=None, asserted=False)
+    try:
+        old = _old_build(old_sdk, new, context.load(shipped, layers) if shipped else None, layers)
+    except BuildError as error:
+        raise UsageError(f"The old SDK cannot build the model, so there is nothing to compare with. {error}") from None
+    return _compare_sdks(context, old_sdk, old, new, read_inputs(context, inputs, new, default=default_inputs))
 
 
-def _changed(comparison: Comparison) -> list[Divergence]:
-    """A compiler is free to add or drop an intermediate tensor, so those are listed and not judged."""
-    return [d for d in comparison.divergences if not _is_one_sided(d)]
-
-
-def _is_one_sided(divergence: Divergence) -> bool:
-    return divergence.pair == "layers" and (divergence.problem or "").startswith(("is missing", "exists only"))
-
-
-def check_upgrade(context: Context, old_sdk: Sdk, old: Build, new: Build, samples: Sequence[Sample]) -> Upgrade:
-    before, after = context.executor(old_sdk), context.executor(context.settings.build_sdk())
+def _compare_sdks(context: Context, old_sdk: Sdk, old: Build, new: Build, input_sets: Sequence[InputSet]) -> Upgrade:
+    before, after = context.executor(old, old_sdk), context.executor(new, context.settings.build_sdk())
     from_sdk, to_sdk = before.runtime.build_id, after.runtime.build_id
     if from_sdk == to_sdk:
         raise UsageError(f"The old and the new SDK are both {to_sdk}, so there is no upgrade to check.")
@@ -68,15 +70,15 @@ def check_upgrade(context: Context, old_sdk: Sdk, old: Build, new: Build, sample
     measured: dict[int, Sequence[Difference]] = {}
 
     def compare(baseline: Side, candidate: Side) -> Comparison:
-        comparison, findings, matches = compare_builds(
-            context, baseline, candidate, samples, every_difference=bool(waivers)
+        comparison, findings, pairs = compare_builds(
+            context, baseline, candidate, input_sets, every_difference=bool(waivers)
         )
         measured.update({id(d): findings.measured.get((d.pair, d.layer), ()) for d in comparison.divergences})
-        changed = _changed(comparison)
+        changed = changes_in(comparison)
         comparison.verdict = Verdict.FAIL if changed else Verdict.PASS
-        comparison.files = findings.save(changed[0], context.evidence) if changed else []
-        comparison.summary = _share(changed)
-        discard_pulled(matches)
+        comparison.files = findings.save(changed[0], context.folders.evidence) if changed else []
+        comparison.summary = share_of(changed)
+        discard_pulled(pairs)
         return comparison
 
     result.runtime = result.total = compare(Side(before, old), Side(after, old))
@@ -85,49 +87,12 @@ def check_upgrade(context: Context, old_sdk: Sdk, old: Build, new: Build, sample
         if not result.runtime:
             result.total = compare(Side(before, old), Side(after, new))
     # Binaries in the field meet the new runtime too, so its share counts even where the new compiler undoes it.
-    judged = [*_changed(result.total), *(_changed(result.runtime) if result.runtime is not result.total else [])]
+    judged = [*changes_in(result.total), *(changes_in(result.runtime) if result.runtime is not result.total else [])]
     result.waivers = apply_waivers(waivers, new.model_name, to_sdk, judged, lambda d: measured[id(d)])
     result.setup = result.total.setup
     shares = [share for share in (result.total, result.runtime, result.compiler) if share is not None]
     result.hollow = list(dict.fromkeys(reason for share in shares for reason in share.hollow))
     result.warnings += dict.fromkeys(warning for share in shares for warning in share.warnings)
-    _describe(result, title, coverage(result.total) + graph_coverage(context, new), judged)
+    result.verdict = Verdict.PASS if all(divergence.waiver for divergence in judged) else Verdict.FAIL
+    result.describe(title, result.total.coverage + caption_of(context, new).graphs, judged)
     return result
-
-
-def _share(changed: Sequence[Divergence]) -> str:
-    if not changed:
-        return "no change"
-    layers, outputs = (sum(d.pair == pair for d in changed) for pair in ("layers", "outputs"))
-    size = f", by up to {counted(found.largest, found.unit)} there" if (found := changed[0].difference) else ""
-    return f"changes {counted(layers, 'layer')} and {counted(outputs, 'output')}, from {changed[0].layer!r} on{size}"
-
-
-def _describe(result: Upgrade, title: str, covered: str, judged: Sequence[Divergence]) -> None:
-    total, runtime, compiler = result.total, result.runtime, result.compiler
-    assert total is not None
-    assert runtime is not None
-    shares = {"runtime": runtime, "compiler": compiler}
-    result.details = [
-        f"runtime (old binary, old against new runtime): {runtime.summary}",
-        "compiler (old against new binary, new runtime): " + ("not rebuilt" if compiler is None else compiler.summary),
-    ]
-    for side, problem in (("old", "is missing"), ("new", "exists only")):
-        if names := [d.layer for d in total.divergences if _is_one_sided(d) and str(d.problem).startswith(problem)]:
-            result.details.append(f"layers only in the {side} build: {some(names, 10)}")
-    if not judged:
-        result.summary = f"{title}: unchanged, {covered}"
-        return
-    culprits = " and the ".join(name for name, share in shares.items() if share is not None and not share)
-    result.summary = f"{title}: changed by the {culprits}, starting at {name_of(judged[0])}"
-    if unwaived := [d for d in judged if not d.waiver]:
-        result.verdict = Verdict.FAIL
-        first = [] if unwaived[0] is judged[0] else [f"the first that no waiver accepts is {name_of(unwaived[0])}"]
-        result.details += [*first, *explain(unwaived[0]), *overview(_changed(total))]
-        result.details += [f"tensor: {path}" for path in total.files]
-        result.details.append(
-            "next: if the model's accuracy still holds, accept this with a waiver (docs/sdk-upgrade.md)"
-        )
-    else:
-        result.summary += "; all of it is waived"
-    result.details.insert(2, f"covered: {covered}")

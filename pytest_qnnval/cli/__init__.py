@@ -20,7 +20,7 @@ EXIT_CODES = {
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
     from . import commands, records
-    from .session import print_json
+    from .running import print_json
 
     try:
         return EXIT_CODES[

@@ -64,7 +64,20 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--outputs-only", action="store_true", help="compare final outputs alone, without twins")
     sub.add_argument("--repeats", type=int, default=1, metavar="N", help="how often the candidate runs")
 
-    sub = command("measure", "measure latency, and hold it to budgets", _ON_DEVICE, "binary")
+    summary = "check that a binary is close to a reference, layer by layer"
+    sub = command("accuracy", summary, f"{_ON_DEVICE} keep-golden", "binary")
+    sub.add_argument("--reference", required=True, metavar="MODEL.onnx", help="an ONNX model, or a device's name")
+    sub.add_argument("--min-sqnr-db", type=float, metavar="N", help="the lowest signal-to-noise ratio of any tensor")
+    sub.add_argument("--min-cosine", type=float, metavar="N", help="the lowest cosine similarity of any tensor")
+    sub.add_argument("--max-steps", type=float, metavar="N", help="the largest error, in quantization steps")
+
+    shared = "config device sdk results json inputs require-hardware name"
+    sub = command("partitions", "check how much of an ONNX or TFLite model the HTP takes", shared, "model")
+    sub.add_argument("--max-islands", type=int, default=1, metavar="N", help="default: 1, which is the whole model")
+
+    sub = command("measure", "measure latency, and hold it to budgets or to a baseline", _ON_DEVICE, "binary")
+    sub.add_argument("--baseline", metavar="BINARY", help="measure this in turns with it, and fail if it is faster")
+    sub.add_argument("--margin", type=float, metavar="F", help="the slowdown that is allowed (default: 0.05)")
     _add_budgets(sub)
 
     sub = command("sweep", "build, check and rank P points", f"{_ON_DEVICE.replace('graph', '')} {_MODEL}", "model")

@@ -7,11 +7,11 @@ from ..errors import UsageError, Verdict
 from ..host.files import as_path, write_atomically
 from ..records.diff import Differ
 from ..records.lookup import Stored, choose_reference
-from ..records.recorder import Recorder
 from ..records.waivers import read_waivers
-from ..reports.markdown import render_markdown, write_summary
+from ..reports.markdown import render_markdown
 from ..reports.terminal import tally
-from .session import new_run_folder, print_json, settings_of
+from ..session.account import RunAccount
+from .running import new_run_folder, print_json, settings_of
 
 
 def diff(arguments: Namespace) -> Verdict:
@@ -32,15 +32,14 @@ def diff(arguments: Namespace) -> Verdict:
             lines += [f"{entry.verdict.label}  {entry.test}", *(f"  {note}".replace("\n", "\n  ") for note in notes)]
     differ.conclude(record)
     record.diffed_ns = time.time_ns()
-    recorder = Recorder(new_run_folder(arguments, settings), record)
-    recorder.finish()
-    write_summary(record, recorder.path)
+    account = RunAccount(new_run_folder(arguments, settings), record)
+    account.finish()
     if arguments.json:
         print_json(record)
     else:
         ending = "" if record.complete else "; the new run did not finish"
         print(*lines, *record.findings, f"{record.verdict.label}: {tally(record)}{ending}", sep="\n")
-        print(f"record: {recorder.path}")
+        print(f"record: {account.path}")
     return record.verdict
 
 

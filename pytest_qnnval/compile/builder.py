@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from ..artifacts.declarations import Binary, Model, Recipe
+from ..artifacts.declarations import BuiltBinary, Model, Recipe
 from ..artifacts.info import remember_info
 from ..artifacts.manifest import Manifest, Op, Twin, manifest_path, twin_path
 from ..artifacts.onnx_files import model_digest
@@ -21,7 +21,7 @@ from ..config.settings import Settings
 from ..config.socs import Soc
 from ..errors import BuildError, InfrastructureError, UsageError
 from ..host.cache import key_of
-from ..host.child import ChildError
+from ..host.child import ChildError, ChildTimeout
 from ..host.digests import file_digest
 from ..host.parallel import cores, in_parallel
 from ..wording import did_you_mean
@@ -37,15 +37,6 @@ from .source_map import annotate
 class _Entry(msgspec.Struct):
     sha256: str
     compiled: Compiled
-
-
-def layer_choice(layers: object) -> bool | tuple[str, ...]:
-    if isinstance(layers, bool):
-        return layers
-    patterns = [layers] if isinstance(layers, str) else layers
-    if not (isinstance(patterns, list | tuple) and patterns and all(isinstance(p, str) for p in patterns)):
-        raise UsageError(f"layers must be True, False or name patterns, not {layers!r}.")
-    return tuple(patterns)
 
 
 def _matching_layers(patterns: Sequence[str], ops: Sequence[Op]) -> tuple[str, ...]:
@@ -80,13 +71,15 @@ def _holds(path: Path, sha256: str) -> bool:
 
 @dataclass(frozen=True)
 class Builder:
+    """Compiles recipes into context binaries for one SoC with one SDK."""
+
     settings: Settings
     sdk: Sdk
     soc: Soc
     folders: Sequence[Path]
     progress: Callable[[str], None]
 
-    def build(self, recipe: Recipe, workers: int | None = None) -> Binary:
+    def build(self, recipe: Recipe, workers: int | None = None) -> BuiltBinary:
         model, cache = recipe.model, self.settings.cache
         request = request_for(recipe, self.soc, self.settings, self.folders)
         compiler = Generator(self.sdk, cache) if self.sdk.find_for_host(GENERATOR) else BuiltinCompiler(self.sdk)
@@ -122,11 +115,7 @@ class Builder:
         twins = [Twin(twin_path(name).name, entry.sha256) for _, entry in files[1:]]
         fields = {**identity, "sha256": files[0][1].sha256, "twins": twins, "graphs": graphs}
         folder = self._assemble(msgspec.convert(fields, Manifest), name, [file for file, _ in files])
-        binary = Binary(
-            folder / name, layers=[folder / twin.file for twin in twins], inputs=model.inputs, graph=recipe.graph
-        )
-        binary._recipe = recipe
-        return binary
+        return BuiltBinary(folder / name, recipe, "htp", [folder / twin.file for twin in twins])
 
     def model_sha256(self, model: Model, request: Request) -> str:
         digests = [model_digest(path, self.settings.cache) for path in model_files(model, self.folders)]
@@ -149,11 +138,11 @@ class Builder:
                 compiled = compiler.compile(request, folder / "context.bin")
             except ChildError as error:
                 (folder / "compiler.log").write_text(error.log, encoding="utf-8")
-                if "dlcCreateFromFile" in str(error):
+                if error.step == "dlcCreateFromFile":
                     raise UsageError(f"{request.sources[0].path} is not a readable DLC: {error.with_log()}.") from None
-                if "Unable to load" in str(error):
+                if error.step == "load":
                     raise InfrastructureError(f"The SDK at {self.sdk.root} does not work here: {error}.") from None
-                hint = " To allow more time, raise build_timeout." if "within" in str(error) else ""
+                hint = " To allow more time, raise build_timeout." if isinstance(error, ChildTimeout) else ""
                 raise BuildError(
                     f"Compiling {what} with SDK {release} failed: {error.with_log()}.{hint} "
                     f"The log is {folder / 'compiler.log'}"

@@ -94,6 +94,15 @@ class Sdk:
         return _ask_backend(library, key_of(str(library), status.st_size, status.st_ctime_ns), cache)
 
 
+@dataclass(frozen=True)
+class Runtime:
+    """The libraries that run a binary on a device."""
+
+    sdk: Sdk | None
+    """None for the runtime that is installed on the board."""
+    build_id: str | None
+
+
 @functools.cache
 def _ask_backend(library: Path, key: str, cache: Cache) -> str:
     def ask(folder: Path) -> str:

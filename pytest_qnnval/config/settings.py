@@ -40,7 +40,7 @@ class _File(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Choice:
+class DeviceGroup:
     """What a test runs on once: a device, or any one member of a pool."""
 
     name: str
@@ -122,7 +122,7 @@ class Settings:
             written = expand(written, self._where(name))
         return [str(label).strip() for label in (written if isinstance(written, list) else [written])]
 
-    def select(self, wanted: Sequence[str] = ()) -> list[Choice]:
+    def select(self, wanted: Sequence[str] = ()) -> list[DeviceGroup]:
         """Devices by name, tag or pool; else the default; else all of them."""
         default = self._file.default or self.device_names
         called: dict[str, list[str]] = {}
@@ -140,7 +140,7 @@ class Settings:
         groups: dict[str, dict[str, DeviceConfig]] = {}
         for device in starmap(self._selected, by_group.items()):
             groups.setdefault(device.pool or device.name, {})[device.name] = device
-        choices = [Choice(name, tuple(members.values())) for name, members in groups.items()]
+        choices = [DeviceGroup(name, tuple(members.values())) for name, members in groups.items()]
         for choice in choices:
             if len({(member.chip.model, member.pool) for member in choice.members}) > 1:
                 names = [f"{member.name} ({member.chip.name})" for member in choice.members]

@@ -21,16 +21,20 @@ _HARMLESS = ("LIBNATIVE:", "unexpected GraphHtpSettings option 66")
 
 
 class ChildError(Exception):
-    """`log` is what the child printed, and `status` the QNN status if a call returned one."""
+    """A child that failed. `log` is what it printed, and `step` the QNN call that failed, or "load"."""
 
-    def __init__(self, message: str, log: str, status: int | None = None) -> None:
+    def __init__(self, message: str, log: str, step: str | None = None) -> None:
         super().__init__(message)
         self.log = log
-        self.status = status
+        self.step = step
 
     def with_log(self) -> str:
         lines = [line for line in error_lines(self.log) if str(self) not in line]
         return f"{self} (log: {'; '.join(lines[:3])})" if lines else str(self)
+
+
+class ChildTimeout(ChildError):
+    """A child that was ended at its deadline."""
 
 
 def error_lines(log: str) -> list[str]:
@@ -71,7 +75,7 @@ def run_program(
 def _own_end(status: int | None, timeout: float, log: str, program: str) -> int:
     """The status of a child that ended by itself, and not by its deadline (None), by Ctrl-C or by a kill."""
     if status is None:
-        raise ChildError(f"did not finish within {timeout:g} s", log)
+        raise ChildTimeout(f"did not finish within {timeout:g} s", log)
     if status == -signal.SIGINT:  # a terminal sends it to children too, and that must not be taken for a crash
         raise KeyboardInterrupt
     require_not_killed(status, program)
@@ -114,5 +118,5 @@ def _ask(request: dict[str, Any], timeout: float, module: str | None, folder: Pa
     except (FileNotFoundError, ValueError):
         raise ChildError(describe_exit(status), log) from None
     if "error" in reply:
-        raise ChildError(reply["error"], log, reply["status"])
+        raise ChildError(reply["error"], log, reply["step"])
     return {**reply, "log": log}

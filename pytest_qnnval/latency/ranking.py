@@ -7,6 +7,7 @@ from statistics import median
 
 from ..errors import Verdict
 from .bounds import Bounds, bounds
+from .looks import in_two_looks
 from .steady import Series
 from .verdicts import against
 
@@ -32,18 +33,19 @@ def slowdown_in_looks(launch: Callable[[bool], Series], count: int, margin: floa
 
     `launch(is_candidate)` makes one launch. The order is ABBA, so that drift falls on both alike.
     """
-    rounds: list[Round] = []
-    for _ in range(2):
-        for _ in range(count):
-            sides = {side: launch(side) for side in ((True, False) if len(rounds) % 2 else (False, True))}
-            rounds.append((sides[True], sides[False]))
+
+    def take(earlier: list[Round]) -> Round:
+        sides = {side: launch(side) for side in ((True, False) if len(earlier) % 2 else (False, True))}
+        return sides[True], sides[False]
+
+    def judge(rounds: list[Round], is_second: bool) -> tuple[Verdict, tuple[Bounds, Bounds]]:
         steady, untrimmed = bounds(_slowdowns(rounds), 0.5), bounds(_untrimmed_slowdowns(rounds), 0.5)
         verdict = against(margin, steady)
-        if verdict is Verdict.PASS and against(margin, untrimmed) is not Verdict.PASS:
-            verdict = Verdict.INCONCLUSIVE
-        if verdict is not Verdict.INCONCLUSIVE:
-            break
-    return verdict, steady, untrimmed
+        is_threatened = verdict is Verdict.PASS and against(margin, untrimmed) is not Verdict.PASS
+        return Verdict.INCONCLUSIVE if is_threatened else verdict, (steady, untrimmed)
+
+    _, verdict, slowdowns = in_two_looks(take, count, judge)
+    return verdict, *slowdowns
 
 
 @dataclass(frozen=True)

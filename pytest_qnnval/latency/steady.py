@@ -38,7 +38,7 @@ class Series(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def long_warmup(self) -> int:
-        return self.warmup - least_warmup(len(self.samples_us))
+        return max(0, self.warmup - least_warmup(len(self.samples_us)))
 
     @property
     def untrimmed_median_us(self) -> float:
@@ -71,7 +71,7 @@ def _rises(values: Sequence[float]) -> bool:
 
 
 def analyse(samples: Sequence[float], earlier: Sequence[Series] = (), load_us: float | None = None) -> Series:
-    """`earlier` are the launches before this one in the same sitting, since a chip also heats up across them."""
+    """`earlier` are the launches before this one in the same check, since a chip also heats up across them."""
     warmup = _warmup(samples)
     steady = samples[warmup:]
     stretches = _medians(steady, max(_BATCH, len(steady) // _STRETCHES))

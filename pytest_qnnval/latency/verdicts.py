@@ -7,6 +7,7 @@ import msgspec
 from ..errors import Verdict, worst
 from ..wording import counted
 from .bounds import Bounds, bounds
+from .looks import in_two_looks
 from .steady import Series
 
 
@@ -125,12 +126,11 @@ def overall(budgets: Sequence[Budget]) -> Verdict:
 def measure_in_looks(
     launch: Callable[[Sequence[Series]], Series], count: int, limits: Mapping[str, float]
 ) -> tuple[list[Series], list[Budget]]:
-    """One look at `count` launches and, only if that is inconclusive, one more at twice as many. Never a third."""
-    launches: list[Series] = []
-    for look in (0, 1):
-        for _ in range(count):
-            launches.append(launch(launches))
-        budgets = judge(launches, limits, forgiven=look)
-        if overall(budgets) is not Verdict.INCONCLUSIVE:
-            break
+    """Launches and their budgets. In the second look, one disturbed launch is forgiven."""
+
+    def judge_look(launches: list[Series], is_second: bool) -> tuple[Verdict, list[Budget]]:
+        budgets = judge(launches, limits, forgiven=int(is_second))
+        return overall(budgets), budgets
+
+    launches, _, budgets = in_two_looks(launch, count, judge_look)
     return launches, budgets

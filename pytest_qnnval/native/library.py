@@ -17,9 +17,11 @@ if TYPE_CHECKING:
 
 
 class NativeError(Exception):
-    def __init__(self, message: str, status: int | None = None) -> None:
+    """`step` is the API function that failed, or "load" for a library that could not be loaded."""
+
+    def __init__(self, message: str, step: str | None = None) -> None:
         super().__init__(message)
-        self.status = status
+        self.step = step
 
 
 class Library:
@@ -29,10 +31,10 @@ class Library:
         try:
             get_providers = getattr(ctypes.CDLL(path), providers)
         except (OSError, AttributeError) as error:
-            raise NativeError(f"Unable to load backend library {path}: {error}") from None
+            raise NativeError(f"Unable to load backend library {path}: {error}", "load") from None
         found, count = POINTER(c_void_p)(), c_uint32()
         if get_providers(byref(found), byref(count)) or not count.value:
-            raise NativeError(f"Unable to load backend library {path}: it offers no QNN interface")
+            raise NativeError(f"Unable to load backend library {path}: it offers no QNN interface", "load")
         self.interface: int = found[0]
         self._table = ctypes.cast(self.interface + table_offset, POINTER(c_void_p))
         self._slots = slots
@@ -55,7 +57,7 @@ class Library:
         self.seconds[name] = self.seconds.get(name, 0.0) + elapsed
         if status:
             code = status & 0xFFFF  # the upper bits are the backend's own
-            raise NativeError(f"{name} failed with status {code}", code)
+            raise NativeError(f"{name} failed with status {code}", name)
         return elapsed
 
     def create(self, stack: ExitStack, create: str, free: str, *arguments: Any) -> c_void_p:

@@ -36,7 +36,7 @@ def serve(action: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
         reply = action(request)
     except (NativeError, OSError) as error:
         print(f"[ ERROR ] {error}", file=sys.stderr, flush=True)
-        reply = {"error": str(error), "status": getattr(error, "status", None)}
+        reply = {"error": str(error), "step": getattr(error, "step", None)}
     with open(reply_path, "w", encoding="utf-8") as file:
         json.dump(reply, file)
     os._exit(1 if "error" in reply else 0)  # everything is freed; unloading the libraries only costs time

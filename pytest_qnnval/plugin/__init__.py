@@ -11,7 +11,7 @@ import pytest
 from ..config.runs import DEFAULT_RESULTS, new_run_name
 
 if TYPE_CHECKING:
-    from ..bench.bench import Bench
+    from ..session.bench import Bench
     from .recording import Recording
     from .running import Running
 
@@ -147,7 +147,7 @@ class _Watcher:
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if {"qnn", "qnn_p"} & set(metafunc.fixturenames) or metafunc.definition.get_closest_marker("qnn_p_points"):
+    if {"_qnn_device", "qnn_p"} & set(metafunc.fixturenames) or metafunc.definition.get_closest_marker("qnn_p_points"):
         _running(metafunc.config).parametrize(metafunc)
 
 

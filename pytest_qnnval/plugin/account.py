@@ -2,11 +2,11 @@
 
 import pytest
 
-from ..bench.visit import Visit
 from ..errors import QnnvalError, Verdict, is_failure, worst
 from ..records.diff import Differ
 from ..records.record import Ending, Entry, verdict_of
 from ..records.results import Change, Problem, Result
+from ..session.test_run import TestRun
 
 
 def _innermost_test_line(item: pytest.Item, error: pytest.ExceptionInfo[BaseException]) -> str:
@@ -27,13 +27,13 @@ def _verdict_of_error(error: BaseException, phase: str) -> Verdict:
 class Account:
     """Takes pytest's report of each phase and subtest of one test, in the process that runs it."""
 
-    def __init__(self, item: pytest.Item, visit: Visit, differ: Differ | None) -> None:
-        self.visit = visit
+    def __init__(self, item: pytest.Item, test_run: TestRun, differ: Differ | None) -> None:
+        self.test_run = test_run
         self.is_in_phase = False
         """While this is set, a report is that of a subtest."""
         self._item = item
         self._differ = differ
-        self._is_gate = visit.lab.settings.require_hardware
+        self._is_gate = test_run.session.settings.require_hardware
         self._failures: list[Result] = []
         self._ending: Ending = "ran"
         self._has_run = self._has_passed_subtest = self._was_shown_skipped = False
@@ -46,13 +46,13 @@ class Account:
             self._has_passed_subtest |= report.passed
             return None
         if call.when == "setup" and report.passed:
-            return self.visit.entry(Verdict.NOT_JUDGED)
+            return self.test_run.entry(Verdict.NOT_JUDGED)
         if call.when == "teardown" and not self._has_run:
             self._skip("the test was set up, and not run", "skipped")
         self._has_run = True
         self._fail_what_was_caught()
         if report.failed and call.excinfo is None and self._verdict() is Verdict.PASS:
-            self._failures.append(self.visit.note(Verdict.FAIL, f"the test failed: {report.longreprtext[:300]}"))
+            self._failures.append(self.test_run.note(Verdict.FAIL, f"the test failed: {report.longreprtext[:300]}"))
             self._shown.add(str(self._failures[-1]))
         entry = self._entry(is_final=call.when == "teardown")
         if not is_failure(entry.verdict) and not self._warn(entry):
@@ -65,7 +65,7 @@ class Account:
             return
         is_expected = hasattr(report, "wasxfail")
         if isinstance(error.value, pytest.xfail.Exception) and is_expected:
-            if any(result.asserted and result.verdict is Verdict.FAIL for result in self.visit.own_results):
+            if any(result.asserted and result.verdict is Verdict.FAIL for result in self.test_run.own_results):
                 self._excuse(report)
             else:
                 self._skip(f"the test was ended as an expected failure: {report.wasxfail}", "xfailed")
@@ -75,11 +75,11 @@ class Account:
             verdict = _verdict_of_error(error.value, call.when)
             words = "the test failed" if call.when == "call" else f"the test's {call.when} failed"
             if not isinstance(error.value, QnnvalError):
-                result = self.visit.note(verdict, f"{words}: {error.exconly()[:300]}")
+                result = self.test_run.note(verdict, f"{words}: {error.exconly()[:300]}")
             else:
-                result = self.visit.note_error(error.value)
+                result = self.test_run.note_error(error.value)
                 report.longrepr = f"{result}\n\n{_innermost_test_line(self._item, error)}"
-            if is_expected and verdict is Verdict.FAIL and not self.visit.is_binding(result):
+            if is_expected and verdict is Verdict.FAIL and not self.test_run.is_binding(result):
                 self._excuse(report)
             else:
                 self._failures.append(result)
@@ -89,23 +89,23 @@ class Account:
     def _excuse(self, report: pytest.TestReport) -> None:
         """An expected failure of the model neither fails the run nor counts as a pass."""
         self._ending = "xfailed"
-        self.visit.note(
+        self.test_run.note(
             Verdict.NOT_JUDGED, f"this failure was expected (xfail): {report.wasxfail or 'no reason given'}"
         )
 
     def _skip(self, words: str, ending: Ending) -> None:
         if self._is_gate:
-            self._failures.append(self.visit.note(Verdict.FAIL, f"require_hardware is set, and {words}"))
+            self._failures.append(self.test_run.note(Verdict.FAIL, f"require_hardware is set, and {words}"))
         else:
-            self.visit.note(Verdict.NOT_JUDGED, words)
+            self.test_run.note(Verdict.NOT_JUDGED, words)
         if not self.is_in_phase:
             self._ending = ending
 
     def _fail_what_was_caught(self) -> None:
         """A test may expect a check to fail, and catch that. It cannot catch away a check that was not made."""
         unmade = {Verdict.INFRASTRUCTURE, *([Verdict.ERROR, Verdict.INCONCLUSIVE] if self._is_gate else [])}
-        for result in self.visit.results:
-            is_lasting = self.visit.is_binding(result) or (result.asserted and result.verdict in unmade)
+        for result in self.test_run.results:
+            is_lasting = self.test_run.is_binding(result) or (result.asserted and result.verdict in unmade)
             if is_lasting and is_failure(result.verdict) and not any(result is each for each in self._failures):
                 self._failures.append(result)
 
@@ -114,7 +114,7 @@ class Account:
             return worst(result.verdict for result in self._failures)
         if self._ending != "ran" or self._was_shown_skipped:
             return Verdict.NOT_JUDGED
-        asserted = [result for result in self.visit.own_results if result.asserted]
+        asserted = [result for result in self.test_run.own_results if result.asserted]
         is_unjudged = asserted and verdict_of(asserted) is Verdict.NOT_JUDGED and not self._passed_unrecorded(asserted)
         return Verdict.NOT_JUDGED if is_unjudged else Verdict.PASS
 
@@ -123,7 +123,7 @@ class Account:
         return self._has_passed_subtest and all(isinstance(result, Problem) for result in asserted)
 
     def _entry(self, is_final: bool) -> Entry:
-        entry = self.visit.entry(self._verdict())
+        entry = self.test_run.entry(self._verdict())
         entry.ending = self._ending
         if self._differ:
             self._differ.apply(entry, is_final)
@@ -139,7 +139,7 @@ class Account:
                     try:
                         self._item.warn(pytest.PytestWarning(text))
                     except pytest.PytestWarning:
-                        self._failures.append(self.visit.note(Verdict.FAIL, f"warnings are errors here: {text}"))
+                        self._failures.append(self.test_run.note(Verdict.FAIL, f"warnings are errors here: {text}"))
                         return False
         return True
 

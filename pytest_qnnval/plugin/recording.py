@@ -7,14 +7,14 @@ from typing import Any
 import msgspec
 import pytest
 
-from ..bench.lab import remove_scratch
 from ..errors import QnnvalError, Verdict, is_failure, worst
 from ..records.record import Ending, Entry, verdict_of_run
-from ..records.recorder import Recorder, new_record, valid_text
+from ..records.recorder import new_record, valid_text
 from ..records.results import AnyResult, Problem, Upgrade
 from ..records.waivers import idle_waivers
-from ..reports.markdown import write_summary
 from ..reports.terminal import summary_lines
+from ..session.account import RunAccount
+from ..session.session import remove_scratch
 from ..wording import counted, some
 from . import telling
 from .selection import Selection
@@ -59,8 +59,8 @@ class Recording:
         self._write_error: QnnvalError | None = None
 
     @cached_property
-    def _recorder(self) -> Recorder:
-        return Recorder(self._setup.run_folder, new_record(self._setup.root))
+    def _account(self) -> RunAccount:
+        return RunAccount(self._setup.run_folder, new_record(self._setup.root))
 
     def _write(self, step: Callable[[], None]) -> None:
         """A run that cannot be recorded proves nothing, so it is ended."""
@@ -91,7 +91,7 @@ class Recording:
 
     def _note_under_way(self, nodeid: str, entry: Entry) -> None:
         self._under_way[nodeid] = entry
-        self._write(partial(self._recorder.begin, _lost(entry)))
+        self._write(partial(self._account.begin, _lost(entry)))
 
     def take(self, report: pytest.TestReport) -> None:
         nodeid, encoded = report.nodeid, vars(report).pop("qnnval_entry", None)
@@ -112,7 +112,7 @@ class Recording:
     def _finish(self, nodeid: str, entry: Entry) -> None:
         self._under_way.pop(nodeid, None)
         self._selected[nodeid] = msgspec.structs.replace(entry, checks=[], runs=[])
-        self._write(partial(self._recorder.put, entry))
+        self._write(partial(self._account.put, entry))
 
     def _finish_lost(self, nodeid: str, entry: Entry) -> Entry:
         if self._setup.differ:
@@ -137,10 +137,10 @@ class Recording:
         unreached = {
             nodeid: _ended(entry, "not reached", Verdict.NOT_JUDGED, "the run ended before this test")
             for nodeid, entry in self._selected.items()
-            if not self._recorder.has(entry.key)
+            if not self._account.has(entry.key)
         }
         if unreached:
-            self._write(partial(self._recorder.put, *unreached.values()))
+            self._write(partial(self._account.put, *unreached.values()))
         for nodeid, entry in (lost | unreached).items():
             telling.close_in_junit(self._config, nodeid, entry)
         return bool(lost or unreached)
@@ -163,7 +163,7 @@ class Recording:
                 )
 
     def _unused_option(self) -> str | None:
-        option, tests = self._config.option, self._recorder.record.tests
+        option, tests = self._config.option, self._account.record.tests
         if option.qnn_p and not self._used_p:
             return "--qnn-p was given, but no test that uses the qnn_p fixture ran"
         checks = [check for entry in tests for check in entry.checks]
@@ -177,7 +177,7 @@ class Recording:
         return None
 
     def _conclude(self, session: pytest.Session) -> None:
-        record, is_cut_short = self._recorder.record, self._account_for_the_rest()
+        record, is_cut_short = self._account.record, self._account_for_the_rest()
         record.complete = session.exitstatus in _ENDED_NORMALLY and not (is_cut_short or self._was_interrupted)
         record.findings += self._uncollected_findings()
         if self._setup.differ:
@@ -191,15 +191,14 @@ class Recording:
         if is_green and (unused := self._unused_option()):
             record.findings.append(Problem(verdict=Verdict.ERROR, summary=unused))
         if record.tests or record.findings:
-            self._write(self._recorder.finish)
-            self._write(partial(write_summary, record, self._recorder.path))
+            self._write(self._account.finish)
         if error := self._write_error:
             record.findings.append(Problem(verdict=error.verdict, summary=str(error)))
             record.verdict = verdict_of_run(record)
 
     def _exit_status(self, own: int) -> int:
         """`own` is what pytest would exit with."""
-        record = self._recorder.record
+        record = self._account.record
         findings = {finding.verdict for finding in record.findings if finding.asserted}
         failures = set(filter(is_failure, findings | {entry.verdict for entry in record.tests}))
         has_others = bool(self._failed - self._selected.keys()) or any(each.failed for each in self._uncollected)
@@ -221,7 +220,7 @@ class Recording:
         if option.collectonly or option.showfixtures or option.show_fixtures_per_test:
             return
         self._conclude(session)
-        failed = [each for each in self._recorder.record.findings if each.asserted and is_failure(each.verdict)]
+        failed = [each for each in self._account.record.findings if each.asserted and is_failure(each.verdict)]
         if failed and not any(report.failed for report in self._uncollected):
             telling.fail_the_run(self._config, failed)
         session.exitstatus = self._exit_status(session.exitstatus)
@@ -230,11 +229,11 @@ class Recording:
         remove_scratch(self._setup.run_folder)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        record = self._recorder.record
+        record = self._account.record
         if record.tests or record.findings:
             terminalreporter.write_line("")
             terminalreporter.section("qnnval")
             if self._setup.reference:
                 terminalreporter.write_line(f"against {self._setup.reference}")
-            for verdict, line in summary_lines(record, None if self._write_error else self._recorder.path):
+            for verdict, line in summary_lines(record, None if self._write_error else self._account.path):
                 terminalreporter.write_line(line, **({_COLOURS.get(verdict, "red"): True} if verdict else {}))

@@ -10,15 +10,15 @@ from typing import Any
 import msgspec
 import pytest
 
-from ..bench.bench import Bench
-from ..bench.lab import Lab
-from ..bench.visit import Visit
 from ..config.p_points import check_p
 from ..config.per_device import for_device
-from ..config.settings import Choice
+from ..config.settings import DeviceGroup
 from ..errors import QnnvalError, UsageError, Verdict
 from ..reports import junit
 from ..reports.progress import Progress
+from ..session.bench import Bench
+from ..session.session import Session
+from ..session.test_run import TestRun
 from .account import Account
 from .selection import Selection
 from .setup import Setup
@@ -41,16 +41,16 @@ class Running:
         self._selected: set[pytest.Item] = set()
 
     @cached_property
-    def lab(self) -> Lab:
+    def session(self) -> Session:
         setup, option = self.setup, self.setup.option
         keep_golden = option.qnn_keep_golden or bool(setup.reference and setup.reference.has_golden)
         old_sdk = setup.settings.sdk(option.qnn_upgrade_from) if option.qnn_upgrade_from else None
-        return Lab(setup.settings, setup.config.hook, setup.run_folder, self._progress, keep_golden, old_sdk)
+        return Session(setup.settings, setup.config.hook, setup.run_folder, self._progress, keep_golden, old_sdk)
 
     def check_options(self) -> None:
         try:
             self.setup.check_options()
-            _ = self.lab
+            _ = self.session
         except QnnvalError as error:
             raise pytest.UsageError(str(error)) from None
 
@@ -67,13 +67,13 @@ class Running:
             raise UsageError(
                 f"{metafunc.definition.name} is marked qnn_p_points, which takes P values and needs the qnn_p fixture."
             )
-        if "qnn" in metafunc.fixturenames:
+        if "_qnn_device" in metafunc.fixturenames:
             can_group = self.setup.config.pluginmanager.has_plugin("xdist")
             devices = [
                 pytest.param(
-                    name, marks=[pytest.mark.xdist_group(name)] if can_group and len(choice.members) == 1 else []
+                    name, marks=[pytest.mark.xdist_group(name)] if can_group and len(group.members) == 1 else []
                 )
-                for name, choice in self.setup.choices.items()
+                for name, group in self.setup.groups.items()
             ]
             metafunc.parametrize("_qnn_device", devices, indirect=True)
         if "qnn_p" in metafunc.fixturenames:
@@ -88,39 +88,39 @@ class Running:
         try:
             for item in items:
                 self.setup.check_applies_to(item.path.parent)
-            selection = [(item.nodeid, self._visit(item).entry(Verdict.NOT_JUDGED)) for item in items]
+            selection = [(item.nodeid, self._test_run(item).entry(Verdict.NOT_JUDGED)) for item in items]
         except QnnvalError as error:
             raise pytest.UsageError(str(error)) from None
         self._selected.update(items)
         return selection
 
-    def _choice(self, item: pytest.Item) -> Choice:
+    def _group(self, item: pytest.Item) -> DeviceGroup:
         parameters = getattr(getattr(item, "callspec", None), "params", {})
-        return self.setup.choices[parameters.get("_qnn_device") or next(iter(self.setup.choices))]
+        return self.setup.groups[parameters.get("_qnn_device") or next(iter(self.setup.groups))]
 
-    def _visit(self, item: pytest.Item) -> Visit:
+    def _test_run(self, item: pytest.Item) -> TestRun:
         folders = [item.path.parent, self.setup.root, self.setup.config.rootpath, Path.cwd()]
-        return Visit(self.lab, self._choice(item), self.setup.test_id(item), folders)
+        return TestRun(self.session, self._group(item), self.setup.test_id(item), folders)
 
     def _open_account(self, item: pytest.Item) -> Account:
         earlier = item.stash.get(_ACCOUNT, None)
-        account = item.stash[_ACCOUNT] = Account(item, self._visit(item), self.setup.differ)
+        account = item.stash[_ACCOUNT] = Account(item, self._test_run(item), self.setup.differ)
         for check in earlier.failed_checks if earlier else ():
-            account.visit.bind(account.visit.note(check.verdict, f"an earlier attempt failed: {check.summary}"))
+            account.test_run.bind(account.test_run.note(check.verdict, f"an earlier attempt failed: {check.summary}"))
         return account
 
     def bench(self, item: pytest.Item, device: str | None) -> Iterator[Bench]:
         if item not in self._selected:  # it asked for the fixture by name, while it ran
             self._selected.add(item)
             self._open_account(item).is_in_phase = True
-        if device is None and len(self.setup.choices) > 1:
+        if device is None and len(self.setup.groups) > 1:
             raise UsageError("With several devices, qnn must be an argument of the test or of one of its fixtures.")
-        visit = item.stash[_ACCOUNT].visit
-        visit.folders = [*visit.folders[:-1], Path.cwd()]  # an earlier fixture may have changed it
-        with self._progress, closing(visit):
+        test_run = item.stash[_ACCOUNT].test_run
+        test_run.folders = [*test_run.folders[:-1], Path.cwd()]  # an earlier fixture may have changed it
+        with self._progress, closing(test_run):
             with suppress(QnnvalError):  # raised again in the call, where it fails the test instead of its setup
-                _ = visit.context
-            yield Bench(visit)
+                _ = test_run.context
+            yield Bench(test_run)
 
     def _write(self, line: str) -> None:
         if self._terminal is not None:
@@ -169,7 +169,7 @@ class Running:
     def pytest_runtest_call(self, item: pytest.Item) -> None:
         arguments = getattr(item, "funcargs", {})
         if account := item.stash.get(_ACCOUNT, None):
-            device = account.visit.context.target.config
+            device = account.test_run.context.device
             if "qnn_p" in arguments:
                 arguments["qnn_p"] = for_device(arguments["qnn_p"], device, "qnn_p_points")
 
@@ -195,8 +195,8 @@ class Running:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
-        if "lab" in vars(self):
+        if "session" in vars(self):
             try:
-                self.lab.close()
+                self.session.close()
             except QnnvalError as error:
                 self.setup.config.issue_config_time_warning(pytest.PytestWarning(str(error)), stacklevel=2)

@@ -11,7 +11,7 @@ from ..config import project
 from ..config.p_points import parse_p_list
 from ..config.runs import DEFAULT_RESULTS
 from ..config.sdk import short_version
-from ..config.settings import Choice, Settings
+from ..config.settings import DeviceGroup, Settings
 from ..errors import QnnvalError, UsageError
 from ..host.files import as_path
 from ..records.diff import Differ
@@ -75,8 +75,8 @@ class Setup:
         )
 
     @cached_property
-    def choices(self) -> dict[str, Choice]:
-        return {choice.name: choice for choice in self.settings.select(self.option.qnn_device or ())}
+    def groups(self) -> dict[str, DeviceGroup]:
+        return {group.name: group for group in self.settings.select(self.option.qnn_device or ())}
 
     @cached_property
     def p_option(self) -> list[int] | None:
@@ -92,7 +92,7 @@ class Setup:
         """The record of --qnn-against. The main process chooses it, so that every worker has the same."""
         if (path := self.path_option("qnn_against")) is None:
             return None
-        found = choose_reference(Path(self._shared.get("reference", path)), self.choices)
+        found = choose_reference(Path(self._shared.get("reference", path)), self.groups)
         self._shared["reference"] = str(found.path)
         return found
 
@@ -104,7 +104,7 @@ class Setup:
     def check_options(self) -> None:
         if empty := [name for name, value in vars(self.option).items() if name.startswith("qnn_") and value == ""]:
             raise UsageError(f"--{empty[0].replace('_', '-')} was given an empty value. Is a variable not set?")
-        _ = self.choices, self.p_option, self.waivers, self.differ
+        _ = self.groups, self.p_option, self.waivers, self.differ
         if self.option.qnn_sdk:
             self.settings.build_sdk()
 
@@ -130,7 +130,7 @@ class Setup:
         try:
             settings = self.settings
             file = settings.path if settings.path.exists() else f"no {project.DEVICES_FILE} in {settings.folder}"
-            devices = ", ".join(f"{name} ({each.members[0].chip.name})" for name, each in self.choices.items())
+            devices = ", ".join(f"{name} ({each.members[0].chip.name})" for name, each in self.groups.items())
         except QnnvalError:
             return  # it is reported where it stops a test
         yield f"qnnval: {file}; devices: {devices}" + ("; hardware is required" if settings.require_hardware else "")

@@ -6,27 +6,18 @@ import numpy as np
 
 from ..accuracy.difference import Difference, measure_difference
 from ..errors import Verdict, is_failure, worst
-from ..latency.bounds import bounds
 from ..wording import counted, some
 from .lookup import Stored
 from .results import (
     BinaryFacts,
     Change,
-    Delegation,
     Divergence,
     Hashed,
-    Latency,
-    Relative,
     Result,
-    Sweep,
-    Upgrade,
     Waiver,
 )
 from .waivers import apply_waivers
 
-SLOWDOWN_MARGIN = 0.10
-"""Wider than that of the relative check, because two records are not measured in turns."""
-_USABLE = ("bit-accurate", "same as baseline")
 _BUILD_FACTS = {
     "p": "P",
     "o": "O",
@@ -37,16 +28,6 @@ _BUILD_FACTS = {
     "sdk_build": "SDK",
     "compiler": "compiler",
 }
-
-
-def refused(reason: str) -> Change:
-    return Change(verdict=Verdict.ERROR, summary=f"these records cannot be compared: {reason}")
-
-
-def _not_comparable(reason: str, is_loss: bool = True) -> Change:
-    """`is_loss` is false where nothing was run, so that there is nothing to warn of."""
-    warnings = [f"Tensors were not compared with the old record: {reason}."] if is_loss else []
-    return Change(verdict=Verdict.NOT_JUDGED, summary=f"not comparable: {reason}", warnings=warnings)
 
 
 def _other_binary(old: BinaryFacts | None, new: BinaryFacts | None) -> str | None:
@@ -64,22 +45,18 @@ def _other_binary(old: BinaryFacts | None, new: BinaryFacts | None) -> str | Non
     return "; ".join(differences) or f"{old.sha256[:12]} before, {new.sha256[:12]} now"
 
 
-def _together(first: Change, second: Change) -> Change:
-    """`first`, with the verdict and words of `second` added. What was not judged gives way to what was."""
-    first.verdict = worst(each.verdict for each in (first, second) if each.verdict is not Verdict.NOT_JUDGED)
-    first.summary = f"{second.summary}; {first.summary}"
-    first.slowdown, first.lower, first.upper = second.slowdown, second.lower, second.upper
-    return first
-
-
 class ResultDiffer:
     """Compares results of two records, whose golden tensors tell the size of a change."""
 
-    def __init__(self, old: Stored, new: Stored, waivers: Sequence[Waiver]) -> None:
+    def __init__(self, old: Stored, new: Stored, waivers: Sequence[Waiver], is_emulated: bool) -> None:
         self._old, self._new, self._waivers = old, new, waivers
+        self.is_emulated = is_emulated
 
-    def compare(self, old: Result, new: Result, is_emulated: bool) -> Change:
-        change = self._by_kind(old, new, is_emulated)
+    def compare(self, old: Result, new: Result) -> Change:
+        if old.setup and new.setup and old.setup.inputs_digest != new.setup.inputs_digest:
+            change = Change.refused("they were run on other inputs")
+        else:
+            change = new.diff(old, self)
         if old and not new and change.verdict is not Verdict.ERROR:
             if old.asserted or new.asserted:
                 change.verdict = worst([change.verdict, new.verdict if is_failure(new.verdict) else Verdict.FAIL])
@@ -97,37 +74,13 @@ class ResultDiffer:
         change.asserted = change.verdict is not Verdict.NOT_JUDGED
         return change
 
-    def _by_kind(self, old: Result, new: Result, is_emulated: bool) -> Change:
-        if old.setup and new.setup and old.setup.inputs_digest != new.setup.inputs_digest:
-            return refused("they were run on other inputs")
-        if isinstance(old, Sweep) and isinstance(new, Sweep):
-            return self._points(old, new)
-        if isinstance(old, Upgrade) and isinstance(new, Upgrade):
-            if old.total is None or new.total is None:
-                return _not_comparable("one of the runs compared nothing", is_loss=False)
-            return self._tensors(old.total, new.total)
-        if isinstance(old, Delegation) and isinstance(new, Delegation):
-            shares = [
-                f"{side.delegated:,} of {side.nodes:,} nodes in {counted(side.islands, 'island')}"
-                for side in (old, new)
-            ]
-            return Change(verdict=Verdict.PASS, summary=f"{shares[0]} before, {shares[1]} now")
-        assert isinstance(old, Hashed)
-        assert isinstance(new, Hashed)
-        if isinstance(new, Latency | Relative) and old.hashes and not new.hashes:
-            tensors = _not_comparable("this run's runner gave timings only")
-        else:
-            tensors = self._tensors(old, new)
-        if isinstance(old, Latency) and isinstance(new, Latency):
-            timing = _latency(old, new, is_emulated)
-            return _together(tensors, timing) if old.hashes or new.hashes else timing
-        return tensors
-
-    def _tensors(self, old: Hashed, new: Hashed) -> Change:
+    def tensors(self, old: Hashed, new: Hashed) -> Change:
         if not old.hashes:
-            return _not_comparable("the old record has no hashes of its tensors", is_loss=bool(new.hashes))
+            return Change.not_comparable("the old record has no hashes of its tensors", is_loss=bool(new.hashes))
         if old.hash_algorithm != new.hash_algorithm and new.hashes:
-            return refused(f"the device hashed with {old.hash_algorithm} before, and with {new.hash_algorithm} now")
+            return Change.refused(
+                f"the device hashed with {old.hash_algorithm} before, and with {new.hash_algorithm} now"
+            )
         change = Change(verdict=Verdict.PASS, summary="")
         compared = 0
         for pair in ("layers", "outputs"):
@@ -178,23 +131,6 @@ class ResultDiffer:
         )
         return found
 
-    def _points(self, old: Sweep, new: Sweep) -> Change:
-        if old.accuracy and new.accuracy:
-            change = self._tensors(old.accuracy, new.accuracy)
-        else:
-            change = _not_comparable("one of the sweeps found no bit-accurate point")
-        now = {point.p: point.status for point in new.points}
-        lost = [
-            f"P={x.p} {now.get(x.p, 'is no longer tried')}"
-            for x in old.points
-            if x.status in _USABLE and now.get(x.p) not in _USABLE
-        ]
-        if lost and change.verdict is not Verdict.ERROR:
-            change.verdict, change.summary = Verdict.FAIL, f"{some(lost, 16)}; {change.summary}"
-        if old.best != new.best:
-            change.details.append(f"the best point was P={old.best or 0} and is P={new.best or 0}")
-        return change
-
 
 def _describe_layers(change: Change, compared: int) -> None:
     unwaived = [divergence for divergence in change.divergences if not divergence.waiver]
@@ -222,29 +158,3 @@ def _describe_layers(change: Change, compared: int) -> None:
     for side, names in (("old", change.only_before), ("new", change.only_after)):
         if names:
             change.details.append(f"only in the {side} record: {some(names, 10)}")
-
-
-def _latency(old: Latency, new: Latency, is_emulated: bool) -> Change:
-    if reason := old.unlike(new):
-        return refused(reason)
-    change = Change(verdict=Verdict.NOT_JUDGED, summary="there is no estimate to compare")
-    if not (old.launches and new.launches):
-        before, after = (
-            side.binary.estimate.cycles if side.binary and side.binary.estimate else None for side in (old, new)
-        )
-        if before and after:
-            change.summary = f"estimated cycles went from {before:,} to {after:,} ({after / before - 1:+.1%})"
-        return change
-    was, now = (bounds([launch.median_us for launch in side.launches], 0.5) for side in (old, new))
-    change.slowdown = now.estimate / was.estimate - 1
-    change.summary = (
-        f"the median went from {was.estimate / 1e3:.4g} to {now.estimate / 1e3:.4g} ms, {change.slowdown:+.1%}"
-    )
-    if now.lower and now.upper and was.lower and was.upper:
-        change.lower, change.upper = now.lower / was.upper - 1, now.upper / was.lower - 1
-        change.summary += f" ({change.lower:+.1%} to {change.upper:+.1%})"
-        change.verdict = Verdict.FAIL if change.lower > SLOWDOWN_MARGIN else Verdict.PASS
-    if is_emulated:
-        change.verdict = Verdict.NOT_JUDGED
-        change.summary += "; emulator time from two runs says more about the host than about the model"
-    return change

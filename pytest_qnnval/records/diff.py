@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from ..errors import UsageError, Verdict, is_failure, worst
 from ..wording import counted, some
-from .changes import ResultDiffer, refused
+from .changes import ResultDiffer
 from .lookup import Stored
 from .record import DeviceFacts, Entry, Record
 from .results import Change, Problem, Result, Upgrade, Waiver
@@ -21,21 +21,15 @@ def _unlike_devices(old: DeviceFacts, new: DeviceFacts) -> str | None:
 
 
 def _keyed(entry: Entry) -> dict[tuple[str, str, int], Result]:
-    """A test's results by kind, model and order, which pair them. Another P or SDK is what a diff is for."""
+    """A test's results by kind, subject and order, which pair them."""
     seen: Counter[tuple[str, str]] = Counter()
     keyed = {}
     for result in entry.results:
-        if not isinstance(result, Problem | Change):
-            name = (result.kind, result.binary.model if result.binary else "")
+        if not result.has_no_diff_because:
+            name = (result.kind, result.subject)
             seen[name] += 1
             keyed[*name, seen[name]] = result
     return keyed
-
-
-def _title(result: Result) -> str:
-    binary = result.binary
-    point = f" P={binary.p}" if binary and binary.p else ""
-    return f"{result.kind.replace('_', ' ')} of {binary.model if binary else 'results'}{point}"
 
 
 def _showed_something(entry: Entry) -> bool:
@@ -56,8 +50,7 @@ class Differ:
     """Holds the entries of a new run to those of an old record."""
 
     def __init__(self, old: Stored, new: Stored, waivers: Sequence[Waiver]) -> None:
-        self._old, self._waivers = old, waivers
-        self._results = ResultDiffer(old, new, waivers)
+        self._old, self._new, self._waivers = old, new, waivers
         self._before = {entry.key: entry for entry in old.record.tests}
         if not self._before:
             raise UsageError(f"{old.path} holds no tests, so there is nothing to compare with.")
@@ -92,19 +85,20 @@ class Differ:
         if (old := self._counterpart(new)) is None or new.ending == "not reached":
             return
         if reason := _unlike_devices(old.device, new.device):
-            yield refused(reason)
+            yield Change.refused(reason)
             return
         before, after = _keyed(old), _keyed(new)
+        results = ResultDiffer(self._old, self._new, self._waivers, bool(new.device.emulated))
         missing = [result for key, result in before.items() if key not in after and not isinstance(result, Upgrade)]
         for key, result in after.items():
             if key in before:
-                change = self._results.compare(before[key], result, bool(new.device.emulated))
+                change = results.compare(before[key], result)
             elif isinstance(result, Upgrade):
                 continue
             else:
                 change = _warning("not comparable: the old record has no such result")
-                change.warnings.append(f"The {_title(result)} is not in the old record, so it was not compared.")
-            change.summary = f"{_title(result)}: {change.summary}"
+                change.warnings.append(f"The {result.title} is not in the old record, so it was not compared.")
+            change.summary = f"{result.title}: {change.summary}"
             change.binary, change.setup = result.binary, result.setup
             yield change
         # What the lab or bad usage cut short is not held against the model.
@@ -112,7 +106,7 @@ class Differ:
         cause = next((f": {check.summary}" for check in new.checks if isinstance(check, Problem)), "")
         if is_final or new.own_verdict is not Verdict.PASS:
             for result in missing:
-                summary = f"{_title(result)} is no longer checked{cause}"
+                summary = f"{result.title} is no longer checked{cause}"
                 yield Change(verdict=verdict, summary=summary, binary=result.binary)
         if old.own_verdict is Verdict.PASS and new.own_verdict is not Verdict.PASS and not missing:
             now = new.own_verdict.label.lower() if new.ending == "ran" else new.ending

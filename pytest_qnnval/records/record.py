@@ -11,7 +11,8 @@ from ..errors import UsageError, Verdict, worst
 from .results import AnyResult, Result, Run
 
 T = TypeVar("T")
-FORMAT = 1
+FORMAT = 2
+"""The newest format. A record is written in the oldest that can hold its results, so older releases open most."""
 FILE_NAME = "record.json"
 LIMIT_MB = 2048
 TESTS_BEGIN = b'"tests":['
@@ -66,7 +67,7 @@ class Entry(msgspec.Struct, kw_only=True):
 class Record(msgspec.Struct, kw_only=True):
     """All that one pytest run, or one `qnnval` command, found."""
 
-    qnnval_record: int = FORMAT
+    qnnval_record: int = 1
     version: str
     started: str
     started_ns: int | None = None

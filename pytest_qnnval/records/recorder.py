@@ -90,6 +90,9 @@ class Recorder:
             self._under_way.pop(entry.key, None)
             self._verdict = worst([self._verdict, entry.verdict])
         self.record.tests = list(self._finished.values())
+        needed = max((result.first_format for entry in entries for result in entry.results), default=1)
+        if needed > self.record.qnnval_record:  # the format stands in the first line, so the file is begun again
+            self.record.qnnval_record, self._size, entries = needed, 0, tuple(self.record.tests)
         self._extend([msgspec.json.encode(entry) for entry in entries])
 
     def _extend(self, finished: list[bytes]) -> None:

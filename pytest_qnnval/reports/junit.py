@@ -1,7 +1,6 @@
 """A test's entry as JUnit properties."""
 
 from ..records.record import Entry
-from ..records.results import Comparison, Latency
 
 
 def properties(entry: Entry) -> list[tuple[str, object]]:
@@ -18,10 +17,7 @@ def properties(entry: Entry) -> list[tuple[str, object]]:
             found += [("p", check.binary.p), ("build_sdk", check.binary.sdk_build), ("sha256", check.binary.sha256)]
         if check.setup:
             found.append(("runtime_sdk", check.setup.runtime_build))
-        if isinstance(check, Comparison):
-            found.append(("layers_compared", check.layers_compared))
-        if isinstance(check, Latency):
-            found += [("median_ms", check.median_ms), ("p99_ms", check.p99_ms)]
+        found += check.figures().items()
         found += [("warning", warning) for warning in check.warnings]
         found += [("waiver", str(use)) for use in check.waivers]
     return list(dict.fromkeys((f"qnn_{name}", value) for name, value in found if value is not None))

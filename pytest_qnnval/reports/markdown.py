@@ -8,12 +8,14 @@ from ..host.files import write_atomically
 from ..records.record import Record
 from .terminal import tally
 
+# An underscore between letters or digits is never markup, and test names stay searchable with it.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~@#$!]|://|(?<![^\W_])_|_(?![^\W_])")
 _DETAILED_FAILURES = 30  # job summaries are limited to 1 MB
 
 
 def _text(value: object) -> str:
     """Entities keep any name from becoming markup, a link or a mention."""
-    return re.sub(r"[\\`*_\[\]<>|&~@#$!]|://", lambda m: f"&#{ord(m[0][0])};{m[0][1:]}", " ".join(str(value).split()))
+    return _MARKUP.sub(lambda m: f"&#{ord(m[0][0])};{m[0][1:]}", " ".join(str(value).split()))
 
 
 def _block(text: str) -> str:

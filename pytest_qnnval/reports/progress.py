@@ -4,6 +4,8 @@ import threading
 import time
 from collections.abc import Callable
 
+from ..wording import Waiting
+
 _REMINDER_SECONDS = 60
 
 
@@ -23,7 +25,7 @@ class Progress:
             self._timer.cancel()
 
     def __call__(self, message: str) -> None:
-        due_in = 0 if message.startswith("waiting") else self._last + self._every - time.monotonic()
+        due_in = 0 if isinstance(message, Waiting) else self._last + self._every - time.monotonic()
         if due_in > 0:
             self._later(due_in, message, message)
         else:

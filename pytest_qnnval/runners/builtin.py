@@ -11,7 +11,6 @@ import msgspec
 from ..errors import InfrastructureError, UsageError
 from ..host.cache import Cache, key_of
 from ..host.child import BOOTSTRAP, PACKAGE_PARENT
-from ..native.abi import HTP_BACKEND
 from ..targets.deployment import deployed
 from ..targets.files import RemoteFile, list_files
 from ..transports.shell import quote
@@ -82,8 +81,8 @@ class BuiltinRunner:
     def launch(self, job: Job) -> Launch:
         target, program = job.target, job.program
         self._check(job)
-        is_local, is_htp = target.config.transport == "local", program.info.backend == HTP_BACKEND
-        backend = "libQnnHtp.so" if is_htp else "libQnnCpu.so"
+        is_local, backend = target.config.transport == "local", program.library
+        assert backend
         archive = None if is_local else _native_archive(self._cache)
         files = {program.path: "context.bin", **{path: "input.raw" for s in job.inputs for path in s.files.values()}}
         names = [spec.name for spec in program.graph.outputs]
@@ -92,10 +91,12 @@ class BuiltinRunner:
                 "action": "execute",
                 "backend": there.named[backend],
                 "system": there.named["libQnnSystem.so"],
-                "binary" if is_htp else "dlc": there.files[program.path],
+                "binary" if program.is_context else "dlc": there.files[program.path],
                 "expose": names,
                 "graph": program.graph.name,
-                "inputs": [{name: there.files[path] for name, path in sample.files.items()} for sample in job.inputs],
+                "inputs": [
+                    {name: there.files[path] for name, path in input_set.files.items()} for input_set in job.inputs
+                ],
                 "outputs": names if job.keep_outputs else [],
                 "count": job.count,
                 "seconds": job.seconds,

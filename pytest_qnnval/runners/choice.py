@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
-from ..config.sdk import Sdk
+from ..config.sdk import Runtime, Sdk
 from ..config.settings import Settings
 from ..errors import UsageError
 from ..targets.connection import call_hook
-from ..targets.deployment import Runtime, exports
+from ..targets.deployment import exports
 from ..targets.target import Target
 from ..wording import did_you_mean
 from .builtin import BuiltinRunner

@@ -1,30 +1,26 @@
 """TFLite models through the QNN external delegate, with the stock benchmark_model tool."""
 
-from collections.abc import Mapping
-
-from ..artifacts.inputs import Sample
+from ..artifacts.inputs import InputSet
 from ..errors import CheckFailed, InfrastructureError, UsageError
 from ..targets.deployment import Deployment, deployed
 from ..targets.files import RemoteFile, list_files
 from ..transports.shell import quote
 from .benchmark_log import parse_benchmark_log
-from .delegate_options import delegate_options
 from .process import run_process
 from .protocol import Job, Launch
 
 TOOL, DELEGATE = "benchmark_model", "libQnnTFLiteDelegate.so"
-_WARM_UP_RUNS = 10
+WARM_UP_RUNS = 10
 
 
 class DelegateRunner:
-    name = "delegate"
+    """Runs a TFLite model with the delegate options that its program carries."""
 
-    def __init__(self, options: Mapping[str, object]) -> None:
-        self._options = delegate_options(options)
+    name = "delegate"
 
     def launch(self, job: Job) -> Launch:
         target, graph = job.target, job.program.graph
-        is_htp = self._options["backend_type"] == "htp"
+        is_htp = dict(job.program.options)["backend_type"] == "htp"
         names = ["libQnnHtp.so" if is_htp else "libQnnGpu.so", DELEGATE]
         names += ["libQnnHtpPrepare.so"] if is_htp and not target.facts.emulated else []  # it compiles on the device
         if awkward := next((spec.name for spec in graph.inputs if "," in spec.name), None):
@@ -34,7 +30,9 @@ class DelegateRunner:
         with deployed(target, job.runtime, names, files) as there:
             if TOOL not in there.named and TOOL not in target.facts.tools:
                 raise UsageError(f"Device {target.config.name!r} has no {TOOL}. Add a build for it to extra_files.")
-            logs = [run_process(job, there, self._command(job, there, sample, n)) for n, sample in enumerate(inputs)]
+            logs = [
+                run_process(job, there, self._command(job, there, input_set, n)) for n, input_set in enumerate(inputs)
+            ]
         for log in map(parse_benchmark_log, logs):
             if log.delegated == 0:
                 raise CheckFailed(
@@ -47,20 +45,20 @@ class DelegateRunner:
         completed = sum(parse_benchmark_log(log).count for log in logs)
         return Launch(completed, outputs=self._outputs(job) if job.keep_outputs else [], log="\n".join(logs))
 
-    def _command(self, job: Job, there: Deployment, sample: Sample, number: int) -> list[str]:
+    def _command(self, job: Job, there: Deployment, input_set: InputSet, number: int) -> list[str]:
         specs = job.program.graph.inputs
         flags: dict[str, object] = {
             "graph": there.files[job.program.path],
             "external_delegate_path": there.named[DELEGATE],
-            "external_delegate_options": ";".join(f"{key}:{value}" for key, value in self._options.items()),
+            "external_delegate_options": ";".join(f"{key}:{value}" for key, value in job.program.options),
             "use_xnnpack": "false",
             "input_layer": ",".join(spec.name for spec in specs),
             "input_layer_shape": ":".join(",".join(map(str, spec.shape)) for spec in specs),
             "input_layer_value_files": ",".join(
-                f"{spec.name.replace(':', '::')}:{there.files[sample.files[spec.name]]}" for spec in specs
+                f"{spec.name.replace(':', '::')}:{there.files[input_set.files[spec.name]]}" for spec in specs
             ),
             # Counts are minimums that the tool stretches and cuts by time, unless told not to.
-            "warmup_runs": 1 if job.keep_outputs else _WARM_UP_RUNS,
+            "warmup_runs": 1 if job.keep_outputs else WARM_UP_RUNS,
             "warmup_min_secs": 0,
             "num_runs": 1 if job.keep_outputs else job.count,
             "min_secs": job.seconds,

@@ -1,32 +1,16 @@
-"""Running programs on one target with one runtime, and believing only complete results."""
+"""All that a check knows of a device: an executor gives outputs, timings, sensor readings and facts."""
 
-import secrets
-import threading
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
-from ..artifacts.builds import Program
-from ..artifacts.inputs import Sample
-from ..config.sdk import release_of
-from ..errors import InfrastructureError, LinkError, QnnvalError
-from ..host.child import error_lines
-from ..host.parallel import cores
-from ..targets.deployment import Runtime
-from ..targets.files import RemoteFile, hash_algorithm, pull
-from ..targets.preflight import check_program
-from ..targets.store import free_bytes
-from ..targets.target import Target
-from ..wording import counted, some
-from .protocol import Job, Launch, Runner
-from .verification import BadReturn, text, verified
-
-BATCH_BYTES = 256 << 20
-BATCH_INPUTS = 32
-_SPARE_BYTES = 1 << 20  # for a launch's scripts, log and profile
-_REMOTE_EMULATOR_RUNS = 4  # OpenSSH allows ten channels on a connection
+from ..artifacts.inputs import InputSet
+from ..artifacts.programs import Program
+from ..config.device import DeviceConfig
+from ..config.sdk import Runtime
+from .protocol import Launch
 
 Hashes = dict[str, str]
 Key = tuple[int, str]
@@ -44,130 +28,54 @@ def pull_everything(batch: dict[int, Hashes]) -> Iterable[Key]:
 
 @dataclass
 class Outputs:
+    """The hash of each output for each input, and the host's copies of those that were pulled."""
+
+    algorithm: str = "sha256"
     hashes: list[Hashes] = field(default_factory=list)
     files: dict[Key, Path] = field(default_factory=dict)
 
 
-class Executor:
-    def __init__(self, target: Target, runner: Runner, runtime: Runtime, scratch: Path, logs: Path) -> None:
-        self.target = target
-        self.runner = runner
-        try:
-            self.runner_name = text(getattr(runner, "name", None), "its name")
-        except BadReturn as problem:
-            raise InfrastructureError(f"The runner of device {target.config.name!r} {problem}.") from None
-        self.runtime = runtime
-        self.runtime_build = runtime.build_id
-        self.warnings: list[str] = []
-        self._scratch = scratch
-        self._logs = logs
-        is_local = target.config.transport == "local"
-        self.parallel_runs = 1 if not target.facts.emulated else cores() if is_local else _REMOTE_EMULATOR_RUNS
-        self._slots = threading.BoundedSemaphore(self.parallel_runs)
+class Executor(Protocol):
+    """Runs programs on one device that is held, with one runner and one runtime. What it returns is complete.
+
+    A crash or hang of a program raises `LaunchError`, and any other fault of the device `InfrastructureError`.
+    """
+
+    device: DeviceConfig
+    runner_name: str
+    runtime: Runtime
+    runtime_build: str | None
+    """The runtime's release, as the latest launch reported it."""
+    parallel_runs: int
+    """How many untimed runs may go on at once."""
+    warnings: list[str]
+
+    @property
+    def interruptions(self) -> int:
+        """How often the device has been lost and taken again."""
+
+    def environment(self) -> str:
+        """A key for all that is known of where a program runs: the device, its system, the runner and the runtime."""
 
     def check(self, program: Program) -> None:
-        self.warnings += check_program(program, self.target.config, self.target.facts, self.runtime)
+        """Refuse a program that cannot run here, without running it."""
 
-    def outputs(self, program: Program, inputs: Sequence[Sample], choose: Chooser = pull_nothing) -> Outputs:
-        """Inputs run in batches that are deleted in turn, so the target's disk use does not grow with their number."""
-        per_input = sum(spec.nbytes for spec in (*program.graph.inputs, *program.graph.outputs))
-        step = max(1, min(BATCH_INPUTS, BATCH_BYTES // max(1, per_input)))
-        collected = Outputs()
-        for start in range(0, len(inputs), step):
-            batch = inputs[start : start + step]
-            folders: list[str] = []
-            with self._slots, self.target.cleaning(folders):
-                launch = self._launch(replace(self._job(program, batch, len(batch)), keep_outputs=True), folders)
-                files = dict(enumerate(launch.outputs, start))
-                hashes = {number: {name: f.digest for name, f in found.items()} for number, found in files.items()}
-                collected.hashes += hashes.values()
-                collected.files.update(self._pull({key: files[key[0]][key[1]] for key in choose(hashes)}))
-        return collected
+    def outputs(self, program: Program, inputs: Sequence[InputSet], choose: Chooser = pull_nothing) -> Outputs:
+        """Run each input once, and bring to the host the tensors that `choose` names."""
 
     def timings(
-        self, program: Program, inputs: Sequence[Sample], count: int, profile: Literal["basic", "detailed"] = "basic"
+        self, program: Program, inputs: Sequence[InputSet], count: int, profile: Literal["basic", "detailed"] = "basic"
     ) -> Launch:
-        folders: list[str] = []
-        with self.target.cleaning(folders):
-            launch = self._launch(replace(self._job(program, inputs[:count], count), profile=profile), folders)
-        problem = None
-        if len(launch.execute_us) != count or len(launch.accelerator_us) not in (0, count):
-            problem = f"{counted(len(launch.execute_us), 'timing')} for {counted(count, 'inference')}"
-        elif not all(launch.execute_us):
-            problem = "durations of zero, which no real inference takes"
-        if problem:
-            errors = f" The backend logged: {some(found, 3)}." if (found := error_lines(launch.log)) else ""
-            raise InfrastructureError(f"Timing {program.label} on {self.target.config.name!r} gave {problem}.{errors}")
-        return launch
+        """Time `count` inferences in one process."""
 
-    def launch(self, program: Program, inputs: Sequence[Sample], count: int, seconds: float = 0) -> Launch:
-        """For its effect or its log, with neither outputs nor timings."""
-        folders: list[str] = []
-        with self.target.cleaning(folders):
-            return self._launch(replace(self._job(program, inputs[:BATCH_INPUTS], count), seconds=seconds), folders)
+    def launch(self, program: Program, inputs: Sequence[InputSet], count: int, seconds: float = 0) -> Launch:
+        """Run the program and discard its outputs, as a heat soak does. The launch has its log."""
 
-    def _job(self, program: Program, inputs: Sequence[Sample], count: int) -> Job:
-        return Job(self.target, self.runtime, program, inputs, "", self._logs, count)
+    def sensors(self) -> tuple[dict[str, float], int | None]:
+        """The NPU's temperatures by zone, in degrees Celsius, and Android's thermal status, where they are shown."""
 
-    def _launch(self, job: Job, folders: list[str]) -> Launch:
-        where = f"{job.program.label} on {self.target.config.name!r}"
+    def under_load(self, command: str) -> AbstractContextManager[None]:
+        """Keep a command running on the device for the whole block."""
 
-        def attempt() -> Launch:
-            folders.append(folder := self.target.new_folder())
-            try:
-                return self._call_runner(replace(job, folder=folder), where)
-            except LinkError:
-                raise
-            except InfrastructureError as error:
-                raise self._full_disk(job, error) or error from error.__cause__
-
-        self.check(job.program)
-        launch = self.target.retrying(attempt)
-        if launch.runtime_build:
-            if self.runtime.sdk and release_of(launch.runtime_build) != release_of(self.runtime.build_id):
-                raise InfrastructureError(
-                    f"{where} ran on runtime {launch.runtime_build}, not {self.runtime.build_id}."
-                )
-            self.runtime_build = launch.runtime_build
-        self.warnings += [f"The backend logged an error for {where}: {line}" for line in error_lines(launch.log)[:3]]
-        return launch
-
-    def _call_runner(self, job: Job, where: str) -> Launch:
-        try:
-            launch = self.runner.launch(job)
-        except QnnvalError:
-            raise
-        except (Exception, SystemExit) as error:
-            raise InfrastructureError(f"The runner {self.runner_name!r} of {where} raised {error!r}.") from error
-        self.target.confirm_lease()
-        try:
-            return verified(launch, job, hash_algorithm(self.target.facts))
-        except BadReturn as problem:
-            raise InfrastructureError(f"The runner of {where} {problem}.") from None
-
-    def _full_disk(self, job: Job, error: InfrastructureError) -> InfrastructureError | None:
-        """A runner without room may crash, or say nothing. This asks before its files are removed, which frees it."""
-        target = self.target
-        needed = len(job.inputs) * sum(spec.nbytes for spec in job.program.graph.outputs) if job.keep_outputs else 0
-        free = free_bytes(target.shell, target.facts.root)
-        if free is None or free >= needed + _SPARE_BYTES:
-            return None
-        outputs = f", and the run's outputs take {needed / 1e6:,.2f} MB" if needed else ""
-        return InfrastructureError(
-            f"The disk of device {target.config.name!r} is full: {target.facts.root} has {free / 1e6:,.2f} MB "
-            f"free{outputs}. Free some space, or set another workdir. What the run reported: {error}"
-        )
-
-    def _pull(self, wanted: dict[Key, RemoteFile]) -> dict[Key, Path]:
-        """Retried by itself: running the program again could make a mismatch go away."""
-        if not wanted:
-            return {}
-        folder = self._scratch / secrets.token_hex(8)
-        folder.mkdir(parents=True)
-        paths = {key: folder / str(number) for number, key in enumerate(wanted)}
-        target = self.target
-        for source in dict.fromkeys(file.folder for file in wanted.values()):
-            keys = [key for key, file in wanted.items() if file.folder == source]
-            files, destinations = [wanted[key] for key in keys], [paths[key] for key in keys]
-            target.retrying(partial(pull, target.shell, target.facts, files, destinations))
-        return paths
+    def require_intact_files(self) -> None:
+        """Raise if a file that was sent to the device has since been damaged, before a build is blamed for that."""

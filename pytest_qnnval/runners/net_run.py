@@ -7,12 +7,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from ..artifacts.builds import Program
+from ..artifacts.programs import Program
 from ..compile.htp_config import wrapper_for
 from ..config.device import DeviceConfig
 from ..errors import InfrastructureError, UsageError
 from ..host import child
-from ..native.abi import HTP_BACKEND
 from ..targets.deployment import Deployment, deployed, target_folder
 from ..targets.files import RemoteFile, list_files
 from ..transports.shell import quote, words
@@ -25,7 +24,7 @@ TOOL, VIEWER = "qnn-net-run", "qnn-profile-viewer"
 _PROFILE_LOG = "out/qnn-profiling-data_0.log"
 
 
-def run_time_config(device: DeviceConfig) -> dict[str, Any]:
+def run_time_config(device: DeviceConfig, program: Program) -> dict[str, Any]:
     """The perf profile goes here because --perf_profile has been seen to do nothing on automotive guests."""
     entry = {
         "soc_model": device.chip.model,
@@ -43,6 +42,9 @@ def cpu_config(device: DeviceConfig, program: Program) -> dict[str, Any]:
     for name in filter(device.graph_use_qmx.__contains__, (program.model or "", program.graph.name)):
         config["graphs"] = [{"graph_name": [program.graph.name], "use_qmx": device.graph_use_qmx[name]}]
     return config
+
+
+_CONFIGS = {"libQnnHtp.so": run_time_config, "libQnnCpu.so": cpu_config}
 
 
 def _model_file(job: Job) -> Path:
@@ -73,8 +75,8 @@ def _input_list(job: Job, links: dict[Path, str]) -> str:
     specs = job.program.graph.inputs
     is_plain = all(re.fullmatch(r"\w[\w:./-]*", spec.name, re.ASCII) for spec in specs)
     return "".join(
-        " ".join(f"{f'{spec.name}:=' if is_plain else ''}{links[sample.files[spec.name]]}" for spec in specs) + "\n"
-        for sample in job.inputs
+        " ".join(f"{f'{spec.name}:=' if is_plain else ''}{links[input_set.files[spec.name]]}" for spec in specs) + "\n"
+        for input_set in job.inputs
     )
 
 
@@ -115,8 +117,8 @@ class NetRunRunner:
         if program.path.suffix == ".dlc":
             names.append("libQnnModelDlc.so")
         packages = [package for package in program.op_packages if (package.target is None) == facts.emulated]
-        inputs = dict.fromkeys((path for sample in job.inputs for path in sample.files.values()), "input.raw")
-        stored_as = "context.bin" if program.info.backend == HTP_BACKEND else f"model{program.path.suffix}"
+        inputs = dict.fromkeys((path for input_set in job.inputs for path in input_set.files.values()), "input.raw")
+        stored_as = "context.bin" if program.is_context else f"model{program.path.suffix}"
         libraries = {package.library.name: package.library for package in packages}
         with deployed(target, job.runtime, names, {**inputs, _model_file(job): stored_as}, libraries) as there:
             links = self._plain_paths(job, {path: there.files[path] for path in inputs})
@@ -154,14 +156,16 @@ class NetRunRunner:
 
     @staticmethod
     def _backend(job: Job) -> tuple[str, str, dict[str, Any] | None]:
-        if job.program.info.backend == HTP_BACKEND:
-            return "libQnnHtp.so", "libQnnHtpNetRunExtensions.so", run_time_config(job.target.config)
-        return "libQnnCpu.so", "libQnnCpuNetRunExtensions.so", cpu_config(job.target.config, job.program)
+        """The backend library, the library that reads its config, and that config."""
+        library = job.program.library
+        assert library
+        config = _CONFIGS[library](job.target.config, job.program) if library in _CONFIGS else None
+        return library, library.replace(".so", "NetRunExtensions.so"), config
 
     @staticmethod
     def _source(job: Job, there: Deployment) -> list[str]:
         program, path = job.program, there.files[_model_file(job)]
-        if program.info.backend == HTP_BACKEND:
+        if program.is_context:
             return ["--retrieve_context", path]
         model = [path] if program.path.suffix == ".so" else [there.named["libQnnModelDlc.so"], "--dlc_path", path]
         return ["--model", *model, *(["--debug"] if program.exposes_all else [])]

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
-from ..artifacts.builds import Program
-from ..artifacts.inputs import Sample
-from ..targets.deployment import Runtime
+from ..artifacts.inputs import InputSet
+from ..artifacts.programs import Program
+from ..config.sdk import Runtime
 from ..targets.files import RemoteFile
 from ..targets.target import Target
 
@@ -19,7 +19,7 @@ class Job:
     target: Target
     runtime: Runtime
     program: Program
-    inputs: Sequence[Sample]
+    inputs: Sequence[InputSet]
     folder: str
     """A path on the target that does not exist yet."""
     logs: Path

@@ -88,14 +88,14 @@ def _outputs(given: Sequence[Any], job: Job, algorithm: str) -> list[dict[str, R
     if len(given) != len(job.inputs):
         raise BadReturn(f"{but} left results for {len(given)} of {counted(len(job.inputs), 'input')}")
     outputs = []
-    for sample, each in zip(job.inputs, given, strict=True):
+    for input_set, each in zip(job.inputs, given, strict=True):
         files = _by_name(each, "an item of outputs")
         if missing := [name for name in sizes if name not in files]:
-            raise BadReturn(f"{but} the output {some(missing)} is missing for {sample.label}")
+            raise BadReturn(f"{but} the output {some(missing)} is missing for {input_set.label}")
         if extra := [name for name in files if name not in sizes]:
             raise BadReturn(f"{but} gave the output {some(extra)}, which the graph does not have")
         for name, file in files.items():
-            what = f"the output {name!r} for {sample.label}"
+            what = f"the output {name!r} for {input_set.label}"
             if not (isinstance(file, RemoteFile) and isinstance(file.folder, str) and isinstance(file.path, str)):
                 raise _wrong(what, file, "a RemoteFile whose folder and path are text")
             if (size := _whole(file.size, f"the size of {what}")) != sizes[name]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..config.device import DeviceConfig
-from ..config.sdk import EMULATOR_TARGET, Sdk
+from ..config.sdk import EMULATOR_TARGET, Runtime, Sdk
 from ..errors import UsageError
 from ..transports.shell import quote
 from ..wording import some
@@ -25,13 +25,6 @@ _DSP_FOLDERS = {
 }
 # DSP_LIBRARY_PATH overrides the first one where an image sets it, and boards with several NSPs read the rest.
 _DSP_VARIABLES = [f"{prefix}_LIBRARY_PATH" for prefix in ("ADSP", "DSP", "CDSP", "CDSP0", "CDSP1", "CDSP2", "CDSP3")]
-
-
-@dataclass(frozen=True)
-class Runtime:
-    sdk: Sdk | None
-    """None for the runtime that is installed on the board."""
-    build_id: str | None
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,11 @@
 """What can be known to go wrong before anything is pushed."""
 
-from ..artifacts.builds import Program
+from ..artifacts.programs import Program
 from ..config.device import DeviceConfig
-from ..config.sdk import release_of, short_version
+from ..config.sdk import Runtime, release_of, short_version
 from ..config.socs import describe_soc_model, socs_named_in
 from ..errors import UsageError
 from ..host.digests import file_digest
-from .deployment import Runtime
 from .probe import Facts
 
 

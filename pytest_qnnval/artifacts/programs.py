@@ -1,0 +1,54 @@
+"""What a runner runs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..host.cache import key_of
+from ..host.digests import file_digest
+from .info import BinaryInfo, GraphInfo
+from .op_packages import OpPackage
+
+
+@dataclass(frozen=True)
+class Program:
+    """One graph of one file, which is what a runner runs."""
+
+    path: Path
+    sha256: str
+    info: BinaryInfo
+    graph: GraphInfo
+    label: str
+    library: str | None = "libQnnHtp.so"
+    """The QNN backend library that runs it, or None if its runner chooses one."""
+    is_context: bool = True
+    """Whether the file is a compiled context, and not a model that is composed as it is loaded."""
+    op_packages: tuple[OpPackage, ...] = ()
+    model: str | None = None
+    exposes_all: bool = False
+    """For a model that is composed as it is run, which is when its layers are exposed."""
+
+    options: tuple[tuple[str, str], ...] = ()
+    """Settings for its runner, such as the delegate's."""
+
+    @property
+    def identity(self) -> str:
+        """A key for all that the program's results depend on, apart from the device and the inputs."""
+        packages = [package.argument(file_digest(package.library)) for package in self.op_packages]
+        return key_of(self.sha256, self.graph, self.library, self.options, packages)
+
+    def stated(self) -> dict[str, object]:
+        return {
+            "SDK build": self.info.sdk_build,
+            "soc_model": self.info.soc_model,
+            "arch": self.info.arch,
+            "O": self.graph.o,
+            "VTCM MB": self.graph.vtcm_mb,
+        }
+
+    def stated_difference(self, other: "Program") -> str | None:
+        """The first setting that both state, and state differently."""
+        theirs = other.stated()
+        for key, mine in self.stated().items():
+            if None not in (mine, theirs[key]) and mine != theirs[key]:
+                return f"{key} is {mine} in {self.label} and {theirs[key]} in {other.label}"
+        return None

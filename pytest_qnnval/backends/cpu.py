@@ -1,0 +1,102 @@
+"""The CPU backend, which has no context binaries: it runs a DLC or a model library as it is."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from ..artifacts.containers import Contained, other_graphs, pick_graph
+from ..artifacts.declarations import Binary, BuiltBinary, Model, Recipe, only_file
+from ..artifacts.manifest import GraphNotes
+from ..artifacts.op_packages import read_op_packages
+from ..artifacts.programs import Program
+from ..artifacts.tool_digests import sdk_digest
+from ..compile.compiler import Compiled, Source, outline
+from ..compile.requests import sources_of
+from ..compile.source_map import annotate
+from ..errors import BuildError, UsageError
+from ..host.cache import key_of
+from ..host.child import ChildError
+from ..host.digests import file_digest
+from ..native.abi import CPU_BACKEND
+from ..runners import Launch
+from .htp import HtpBackend
+from .protocol import Backend, Build, BuildSite, Partition, Subject
+
+_LIBRARY = "libQnnCpu.so"
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    title = "the CPU backend"
+    libraries = (_LIBRARY, "libQnnModelDlc.so")
+
+    @classmethod
+    def claims(cls, subject: Subject, site: BuildSite) -> bool:
+        return site.device.backend == cls.name
+
+    def _source(self, model: Model) -> Source:
+        only_file(model, "The CPU backend")
+        return sources_of(model, self.site.settings, self.site.folders)[0]
+
+    def build(self, recipe: Recipe, workers: int | None = None) -> BuiltBinary:
+        self.require_no_p(recipe)
+        return BuiltBinary(self._source(recipe.model).path, recipe, self.name)
+
+    def load(self, subject: Subject, with_twins: bool = False) -> Build:
+        binary = subject if isinstance(subject, Binary) else Binary(subject)  # type: ignore[arg-type]
+        if not (isinstance(binary, BuiltBinary) and binary.backend == self.name):
+            raise UsageError(
+                f"The CPU backend cannot run the context binary {binary.path}. Use qnn.build(model) on it."
+            )
+        recipe, source = binary.recipe, self._source(binary.recipe.model)
+        if source.path.suffix == ".so":
+            # Only the vendor's tools can open a model library, and its HTP build has the same interface.
+            htp = HtpBackend(self.site)
+            compiled = htp.load(htp.build(replace(recipe, graph=binary.graph)), with_twins)
+            outlines = [Compiled(program.info, {}) for program in (compiled.shipped, *compiled.twins)]
+        else:
+            outlines = [
+                self._outline(source, expose) for expose in (False, *[True] * bool(with_twins and recipe.layers))
+            ]
+        shipped, *twins = (self._program(binary, source, described) for described in outlines)
+        notes = annotate(outlines[0].graphs.get(shipped.graph.name, GraphNotes()), [source.conversion])
+        left_out = other_graphs([Contained(None, source.path, shipped.info)], source.path, shipped.graph.name)
+        exposing = tuple(replace(twin, exposes_all=True) for twin in twins)
+        return Build(self, binary, shipped, exposing, recipe, None, notes, left_out)
+
+    def _program(self, binary: BuiltBinary, source: Source, described: Compiled) -> Program:
+        model = binary.recipe.model
+        info = msgspec.structs.replace(described.info, backend=CPU_BACKEND, soc_model=None, arch=None)
+        return Program(
+            source.path,
+            file_digest(source.path),
+            info,
+            pick_graph(source.path, [Contained(None, source.path, info)], binary.graph)[2],
+            f"{model.name} on {self.title}",
+            library=_LIBRARY,
+            is_context=False,
+            op_packages=read_op_packages(model.op_packages, self.site.folders),
+            model=model.name,
+        )
+
+    def _outline(self, source: Source, expose: bool) -> Compiled:
+        settings, written = self.site.settings, self.site.device.runtime
+        runtime = settings.sdk(written, settings.folder) if written and written != "board" else self.site.sdk
+
+        def compose(folder: Path) -> Compiled:
+            try:
+                return outline(runtime, _LIBRARY, (Source(source.path),), expose, settings.build_timeout)
+            except ChildError as error:
+                what = source.name or source.path
+                raise BuildError(f"The CPU backend cannot take {what}: {error.with_log()}.") from None
+
+        libraries = sdk_digest(runtime, (_LIBRARY, "libQnnSystem.so"), settings.cache)
+        return settings.cache.entry("outlines", key_of(file_digest(source.path), libraries, expose), Compiled, compose)[
+            1
+        ]
+
+    def partition(self, model: Model, launch: Callable[[Build], Launch]) -> Partition:
+        """The question is what the chip's HTP would take, whichever backend this device runs."""
+        return HtpBackend(self.site).partition(model, launch)

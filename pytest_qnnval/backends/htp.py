@@ -1,0 +1,106 @@
+"""The HTP backend, whose models are compiled on the host into context binaries."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..artifacts.containers import Contained, contexts_in, other_graphs, pick_graph
+from ..artifacts.declarations import Binary, BuiltBinary, Model, Recipe, only_file
+from ..artifacts.manifest import GraphNotes, manifest_path, read_manifest
+from ..artifacts.onnx_files import model_digest
+from ..artifacts.op_packages import OpPackage, read_op_packages
+from ..artifacts.programs import Program
+from ..compile.builder import Builder
+from ..compile.conversion import convert
+from ..errors import UsageError
+from ..host.digests import file_digest
+from ..host.files import locate
+from ..native.abi import HTP_BACKEND
+from ..runners import Launch
+from .protocol import Backend, Build, BuildSite, Partition, Subject
+from .twins import require_own_twin
+
+
+def builder_at(site: BuildSite) -> Builder:
+    return Builder(site.settings, site.sdk, site.device.chip, site.folders, site.progress)
+
+
+def _program(
+    path: Path,
+    contexts: Sequence[Contained],
+    wanted: str | None,
+    label: str,
+    packages: tuple[OpPackage, ...],
+    or_only: bool = False,
+) -> Program:
+    file, info, graph = pick_graph(path, contexts, wanted, or_only)
+    if info.backend != HTP_BACKEND:
+        raise UsageError(f"{path} was built for QNN backend {info.backend}, and only HTP binaries can be run.")
+    return Program(file, file_digest(file), info, graph, label, op_packages=packages)
+
+
+class HtpBackend(Backend):
+    name = "htp"
+    title = "the HTP"
+    compiles = True
+    libraries = ("libQnnHtp.so", "libQnnHtpNetRunExtensions.so")
+
+    @classmethod
+    def claims(cls, subject: Subject, site: BuildSite) -> bool:
+        return site.device.backend == cls.name
+
+    def build(self, recipe: Recipe, workers: int | None = None) -> BuiltBinary:
+        return builder_at(self.site).build(recipe, workers)
+
+    def config_of(self, recipe: Recipe, graphs: Sequence[str]) -> dict[str, Any]:
+        return builder_at(self.site).config_of(recipe, graphs)
+
+    def _contexts(self, path: Path) -> list[Contained]:
+        return contexts_in(path, self.site.sdk, self.site.settings.cache)
+
+    def load(self, subject: Subject, with_twins: bool = False) -> Build:
+        binary, folders = subject if isinstance(subject, Binary) else Binary(subject), self.site.folders  # type: ignore[arg-type]
+        recipe = binary.recipe if isinstance(binary, BuiltBinary) else None
+        if isinstance(binary, BuiltBinary) and binary.backend != self.name:
+            raise UsageError(f"{binary.recipe.model.name} was built for another backend. Build it on this device.")
+        path = locate(binary.path, folders, "binary")
+        packages = read_op_packages(recipe.model.op_packages if recipe else (), folders)
+        label = f"{recipe.model.name} " + (f"P={recipe.p}" if recipe.p else "without P") if recipe else path.name
+        manifest = read_manifest(path)
+        if manifest and manifest.is_mcp:
+            raise UsageError(
+                f"{label} was built for the HTP MCP backend, whose binaries can be built here but not run."
+            )
+        contexts = self._contexts(path)
+        shipped = _program(path, contexts, binary.graph, label, packages)
+        if manifest and manifest.sha256 != shipped.sha256:
+            raise UsageError(
+                f"{path} is not the binary that {manifest_path(path).name} describes: it was changed or replaced "
+                "after the build. Build it again, or delete the manifest to have it checked as declared."
+            )
+        twins = []
+        listed = [path.with_name(Path(twin.file).name) for twin in manifest.twins] if manifest else []
+        for written in (binary.layers or listed) if with_twins else ():
+            file = locate(written, folders, f"twin of {path.name},")
+            twin_label = f"the twin of {label}" if recipe else file.name
+            twins.append(_program(file, self._contexts(file), shipped.graph.name, twin_label, packages, or_only=True))
+            require_own_twin(shipped, twins[-1], file, manifest)
+        notes = (manifest.graphs if manifest else {}).get(shipped.graph.name, GraphNotes())
+        left_out = other_graphs(contexts, shipped.path, shipped.graph.name)
+        return Build(self, binary, shipped, tuple(twins), recipe, manifest, notes, left_out)
+
+    def partition(self, model: Model, launch: Callable[[Build], Launch]) -> Partition:
+        path, settings = locate(only_file(model, "The partition check"), self.site.folders, "model"), self.site.settings
+        if path.suffix.lower() != ".onnx":
+            raise UsageError(f"Only ONNX and TFLite models are partitioned, and {path.name} is neither.")
+        conversion = convert(path, settings.cache, settings.build_timeout)[1]
+        delegated = sum(map(len, conversion.islands))
+        return Partition(
+            islands=len(conversion.islands),
+            delegated=delegated,
+            nodes=delegated + len(conversion.on_cpu),
+            on_cpu=conversion.on_cpu,
+            island_ends=[(len(nodes), nodes[-1][0]) for nodes in conversion.islands],
+            model_sha256=model_digest(path, settings.cache),
+            converter=conversion.converter,
+        )

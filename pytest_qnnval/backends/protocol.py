@@ -1,0 +1,150 @@
+"""What a backend has to do, and the build that it gives to a check."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
+
+from ..artifacts.declarations import Binary, BuiltBinary, Model, Recipe
+from ..artifacts.manifest import GraphNotes, Manifest
+from ..artifacts.programs import Program
+from ..config.device import DeviceConfig
+from ..config.sdk import Sdk
+from ..config.settings import Settings
+from ..errors import UsageError
+from ..host.files import PathLike
+from ..runners import Launch, Runner
+
+Subject = Binary | Model | PathLike
+"""What a check is given."""
+
+
+@dataclass(frozen=True)
+class BuildSite:
+    """What building and loading need. None of it contacts the device."""
+
+    settings: Settings
+    device: DeviceConfig
+    folders: Sequence[Path]
+    """Where relative paths are looked up."""
+    progress: Callable[[str], None]
+    other_sdk: Sdk | None = None
+
+    @property
+    def sdk(self) -> Sdk:
+        return self.other_sdk or self.settings.build_sdk()
+
+
+@dataclass(frozen=True)
+class Build:
+    """A binary once it has been read and verified, with its twins and all that is known of how it was made."""
+
+    backend: "Backend"
+    binary: Binary
+    shipped: Program
+    twins: tuple[Program, ...] = ()
+    recipe: Recipe | None = None
+    """None for a binary that was built elsewhere."""
+    manifest: Manifest | None = None
+    notes: GraphNotes = field(default_factory=GraphNotes)
+    other_graphs: tuple[str, ...] = ()
+    """The graphs of the same file that this build leaves out."""
+
+    def rebuilt(self, backend: "Backend", with_twins: bool, **changes: Any) -> "Build":
+        """The same recipe, or one with `changes`, on this or another backend."""
+        assert self.recipe
+        recipe = replace(self.recipe, layers=with_twins and self.recipe.layers, graph=self.binary.graph, **changes)
+        return backend.load(backend.build(recipe), with_twins)
+
+    def baseline(self, with_twins: bool = False) -> "Build | None":
+        """The same build without P, if this one was built here at a P point."""
+        return self.rebuilt(self.backend, with_twins, p=0) if self.recipe and self.recipe.p else None
+
+    @property
+    def model_name(self) -> str:
+        return self.manifest.model if self.manifest else self.shipped.model or self.binary.path.stem
+
+    @property
+    def layer_count(self) -> int | None:
+        return sum(len(op.outputs) for op in self.notes.ops) or None
+
+    def layer_order(self) -> list[str]:
+        """Graph order. Without recorded ops it is inferred: intermediates by id, then the shipped outputs."""
+        final = [spec.name for spec in self.shipped.graph.outputs]
+        recorded = [name for op in self.notes.ops for name in op.outputs]
+        ids = {spec.name: spec.id for twin in self.twins for spec in twin.graph.outputs if spec.name not in final}
+        return list(dict.fromkeys([*recorded, *sorted(ids, key=ids.__getitem__), *final]))
+
+
+@dataclass(frozen=True)
+class LaunchSummary:
+    """All that a tool tells of a launch if it gives no time for each inference."""
+
+    median_us: float | None
+    first_us: float | None
+    load_us: float | None
+    dropped: int
+    """How many inferences the tool ran first, as warm-up."""
+
+
+@dataclass(frozen=True)
+class Partition:
+    """How much of a model the HTP takes. An island is a connected part that it takes."""
+
+    islands: int
+    delegated: int
+    nodes: int
+    on_cpu: list[tuple[str, str]] = field(default_factory=list)
+    """The name and type of each node that is left, where they are known."""
+    island_ends: list[tuple[int, str]] = field(default_factory=list)
+    """The size and last node of each island, where they are known."""
+    model_sha256: str = ""
+    converter: str | None = None
+
+
+class Backend(Protocol):
+    """Owns how a model is built, loaded and run. Checks ask it what it can do, and never what it is."""
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    """How a sentence names it."""
+    compiles: ClassVar[bool] = False
+    """Whether the build SDK compiles its models, so that they have P points, can be saved, and change with the SDK."""
+    libraries: ClassVar[tuple[str, ...]] = ()
+    """The SDK library that runs its programs, and then those that qnn-net-run needs beside it."""
+    runner: ClassVar[Runner | None] = None
+    """The runner that it needs in place of the device's own."""
+    gives_samples: ClassVar[bool] = True
+    """Whether its runner times each inference. If not, `summarise` reads what it tells instead."""
+    site: BuildSite
+
+    def __init__(self, site: BuildSite) -> None:
+        self.site = site
+
+    @classmethod
+    def claims(cls, subject: Subject, site: BuildSite) -> bool:
+        """Whether this model or binary is its to run on the site's device."""
+
+    def build(self, recipe: Recipe, workers: int | None = None) -> BuiltBinary: ...
+
+    def load(self, subject: Subject, with_twins: bool = False) -> Build: ...
+
+    def partition(self, model: Model, launch: Callable[[Build], Launch]) -> Partition:
+        """`launch` runs a build once on the device, for a backend that cannot tell otherwise."""
+        raise UsageError(f"{self.title.capitalize()} does not partition models.")
+
+    def summarise(self, launch: Launch) -> LaunchSummary:
+        raise UsageError(f"The runner of {self.title} gives no summary of a launch.")
+
+    def config_of(self, recipe: Recipe, graphs: Sequence[str]) -> dict[str, Any] | None:
+        """The config file with which the vendor's own tools would build the same, if there is such a thing."""
+        return None
+
+    def with_sdk(self, sdk: Sdk) -> "Backend":
+        return type(self)(replace(self.site, other_sdk=sdk))
+
+    def require_no_p(self, recipe: Recipe) -> None:
+        if recipe.p:
+            raise UsageError(
+                f"P={recipe.p} is a setting of the HTP compiler, and {recipe.model.name} runs on {self.title}."
+            )

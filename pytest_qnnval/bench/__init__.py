@@ -1,1 +1,0 @@
-"""The object behind the `qnn` fixture and the command line."""

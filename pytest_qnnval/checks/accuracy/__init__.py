@@ -1,0 +1,1 @@
+"""The checks on tensors: bit accuracy with a baseline, and closeness to a reference."""

@@ -1,0 +1,111 @@
+"""Is a candidate bit-accurate with its baseline?"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...artifacts.inputs import InputSet
+from ...backends.protocol import Build
+from ...config.socs import describe_soc_model
+from ...errors import UsageError, Verdict
+from ...records.results import Comparison
+from ...scalars import plain
+from ..context import Context
+from ..inputs import read_inputs
+from ..provenance import caption_of, facts_of
+from .comparison import Side, compare_builds, discard_pulled
+
+
+def require_twins(build: Build) -> None:
+    if not build.twins:
+        raise UsageError(
+            f"{build.shipped.label} has no twin that outputs its layers, so they cannot be compared. Build one "
+            "(qnnval build --layers) and name it with layers=, or compare final outputs alone with layers=False "
+            "(--outputs-only)."
+        )
+
+
+def require_baseline(context: Context, candidate: Build, baseline: Any, with_twins: bool) -> Build | None:
+    """None if the candidate is pinned to P=0, and so is the baseline itself."""
+    label, backend = candidate.shipped.label, candidate.backend
+    if baseline is not None:
+        named = context.load(baseline, with_twins)
+        if type(named.backend) is not type(backend):
+            raise UsageError(f"{label} runs on {backend.title} and its baseline on {named.backend.title}: no pair.")
+        return named
+    if candidate.recipe is None:
+        why = "was not built by qnn.build" if backend.compiles else f"runs on {backend.title}, which has no P points"
+        raise UsageError(f"{label} {why}, so name its baseline with baseline=.")
+    return candidate.baseline(with_twins)
+
+
+def _pairing_notes(baseline: Build, candidate: Build) -> list[str]:
+    """Refuses builds that are no pair, and says what else sets them apart than P."""
+    old, new = baseline.shipped, candidate.shipped
+    if None not in (old.info.soc_model, new.info.soc_model) and old.info.soc_model != new.info.soc_model:
+        raise UsageError(
+            f"{old.label} is for {describe_soc_model(old.info.soc_model)} and {new.label} for "
+            f"{describe_soc_model(new.info.soc_model)}. Bit accuracy is only promised on one SoC."
+        )
+    difference = old.stated_difference(new)
+    if not (baseline.manifest and candidate.manifest):
+        if difference and candidate.twins:
+            raise UsageError(f"These binaries differ in more than P: {difference}. For two SDKs, use qnnval upgrade.")
+        return [f"These binaries differ in more than P: {difference}."] if difference else []
+    ours, theirs = baseline.manifest, candidate.manifest
+    if ours.model_sha256 != theirs.model_sha256:
+        return ["These binaries were built from different model files."]
+    recipes = [(m.options, m.sdk_build, m.compiler, m.extras_digest) for m in (ours, theirs)]
+    if recipes[0] == recipes[1] and (old.info.graphs == new.info.graphs) == (old.graph == new.graph):
+        raise UsageError(
+            f"{new.label} is the same build as {old.label} (one model, SDK and set of options, P={ours.options.p}), "
+            "so comparing them would prove nothing."
+        )
+    return [f"These binaries differ in more than P: {difference}."] if difference else []
+
+
+def wants_layers(written: Any) -> bool:
+    if not isinstance(layers := plain(written), bool):
+        raise UsageError("layers is True or False here. Patterns go to qnn.build, which makes the twin.")
+    return layers
+
+
+def check_bit_accuracy(
+    context: Context, candidate: Any, baseline: Any, inputs: Any, layers: bool, repeats: int
+) -> Comparison:
+    layers, repeats = wants_layers(layers), plain(repeats)
+    if isinstance(repeats, bool) or not isinstance(repeats, int) or repeats < 1:
+        raise UsageError(f"repeats must be 1 or more, not {repeats!r}.")
+    new = context.load(candidate, layers)
+    old = require_baseline(context, new, baseline, layers)
+    if old is None:
+        summary = f"{new.model_name} is pinned to P=0, which is the baseline itself"
+        return Comparison(verdict=Verdict.NOT_JUDGED, summary=summary, binary=facts_of(new))
+    if layers:
+        require_twins(old)
+        require_twins(new)
+    return judge_pair(context, old, new, read_inputs(context, inputs, new, old), repeats)
+
+
+def judge_pair(
+    context: Context,
+    old: Build,
+    new: Build,
+    input_sets: Sequence[InputSet],
+    repeats: int = 1,
+    workers: int | None = None,
+) -> Comparison:
+    notes = _pairing_notes(old, new)
+    executor = context.executor(new)
+    sides = Side(executor, old), Side(executor, new)
+    result, findings, pairs = compare_builds(context, *sides, input_sets, repeats=repeats, workers=workers)
+    result.warnings += notes
+    caption = caption_of(context, new)
+    covered = result.coverage + caption.graphs + (f", {repeats} runs" if repeats > 1 else "")
+    if new.twins and not (old.manifest and new.manifest):
+        covered += ", twins as declared"
+    if not result:
+        result.files = findings.save(result.divergences[0], context.folders.evidence)
+    equal_runs = max((pair.equal_runs for pair in pairs if pair.differing), default=0)
+    result.describe(caption, old.shipped.label, covered, equal_runs)
+    discard_pulled(pairs)
+    return result

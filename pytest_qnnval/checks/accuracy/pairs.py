@@ -1,0 +1,144 @@
+"""Running one program against its baseline: hashes first, then only the tensors that explain a mismatch."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from ...accuracy.liveness import should_vary
+from ...accuracy.locate import spec_differences
+from ...artifacts.inputs import InputSet, digest_of
+from ...artifacts.programs import Program
+from ...errors import CheckFailed, LaunchError
+from ...host.cache import Cache, key_of
+from ...records.results import Pair
+from ...runners.executor import Executor, Hashes, Key, Outputs, pull_everything
+from ..blame import as_yardstick, blame
+
+EVIDENCE_BYTES = 256 << 20
+_SMALL_OUTPUT_BYTES = 64 << 10
+_ALL_SMALL_OUTPUTS_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A program, and the executor that runs it."""
+
+    executor: Executor
+    program: Program
+
+
+def baseline_hashes(placed: Placement, input_sets: Sequence[InputSet], scratch: Path) -> list[Hashes]:
+    """A baseline runs once per device in a run, whichever test or worker gets there first."""
+    executor, program = placed.executor, placed.program
+    where = (executor.device.name, executor.runner_name, executor.runtime.build_id)
+    key = key_of(where, program.identity, digest_of(input_sets))
+    with as_yardstick(executor, "baseline"):
+        return Cache(scratch).entry(
+            "baselines", key, list[Hashes], lambda _: executor.outputs(program, input_sets).hashes
+        )[1]
+
+
+@dataclass
+class ProgramPair:
+    """One pair of programs, and what running them showed."""
+
+    pair: Pair
+    baseline: Placement
+    candidate: Placement
+    input_sets: Sequence[InputSet]
+    order: Mapping[str, int]
+    expected: list[Hashes] = field(default_factory=list)
+    observed: Outputs = field(default_factory=Outputs)
+    baseline_files: dict[Key, Path] = field(default_factory=dict)
+    differing: dict[int, list[str]] = field(default_factory=dict)
+    """For each input that has any, the differing tensors in graph order."""
+    equal_runs: int = 0
+
+    def __post_init__(self) -> None:
+        self.specs = {spec.name: spec for spec in self.candidate.program.graph.outputs}
+        self.problems = spec_differences(self.baseline.program.graph.outputs, self.specs.values())
+        self.comparable = sorted(self.specs.keys() - self.problems.keys(), key=self.order.__getitem__)
+        self._evidence: list[Key] = []
+
+    def only_side_with(self, name: str) -> Literal["baseline", "candidate"] | None:
+        if name not in self.specs:
+            return "baseline"
+        return None if any(spec.name == name for spec in self.baseline.program.graph.outputs) else "candidate"
+
+    def run_baseline(self, scratch: Path) -> None:
+        self.expected = baseline_hashes(self.baseline, self.input_sets, scratch)
+
+    def run_candidate(self, repeats: int, every_difference: bool, keep_all: bool) -> None:
+        small = self._small_outputs()
+
+        def choose(batch: dict[int, Hashes]) -> Iterable[Key]:
+            for number, hashes in batch.items():
+                if names := [name for name in self.comparable if hashes[name] != self.expected[number][name]]:
+                    self.differing[number] = names
+            self._evidence = self._all_differing() if every_difference else self._earliest_differing()
+            return pull_everything(batch) if keep_all else [key for key in (*self._evidence, *small) if key[0] in batch]
+
+        executor = self.candidate.executor
+        try:
+            while self.equal_runs < repeats and not self.differing:
+                self.observed = executor.outputs(self.candidate.program, self.input_sets, choose)
+                self.equal_runs += not self.differing
+        except LaunchError as error:
+            raise blame(error, self.baseline.executor, lambda: self.baseline.program, self._repeat, executor) from None
+
+    def _repeat(self, baseline: Program) -> None:
+        """The baseline really runs, whatever is cached, and as often as the candidate was started."""
+        for _ in range(self.equal_runs + 1):
+            self.baseline.executor.outputs(baseline, self.input_sets)
+
+    def _small_outputs(self) -> list[Key]:
+        """Shipped outputs that are cheap to pull, and whose hashes cannot tell whether they are alive."""
+        is_one_input = len({input_set.digest for input_set in self.input_sets}) == 1
+        specs = [
+            spec
+            for spec in (self.specs.values() if self.pair == "outputs" else ())
+            if spec.nbytes <= _SMALL_OUTPUT_BYTES and (spec.is_float or (is_one_input and should_vary(spec)))
+        ]
+        count = _ALL_SMALL_OUTPUTS_BYTES // max(1, sum(spec.nbytes for spec in specs))
+        return [(number, spec.name) for number in range(min(max(1, count), len(self.input_sets))) for spec in specs]
+
+    def _all_differing(self) -> list[Key]:
+        return [(number, name) for number, names in self.differing.items() for name in names]
+
+    def _earliest_differing(self) -> list[Key]:
+        """The input that diverges earliest in the graph is enough for the report."""
+        if not self.differing:
+            return []
+        number = min(self.differing, key=lambda n: self.order[self.differing[n][0]])
+        chosen: list[Key] = []
+        total = 0
+        for name in self.differing[number]:
+            total += self.specs[name].nbytes
+            if chosen and total > EVIDENCE_BYTES:
+                break
+            chosen.append((number, name))
+        return chosen
+
+    def confirm_mismatch(self) -> None:
+        """The baseline really runs again, on the inputs that differ, before the candidate is blamed."""
+        numbers = sorted(self.differing)
+        if not numbers:
+            return
+        executor, program = self.baseline.executor, self.baseline.program
+        places = {number: place for place, number in enumerate(numbers)}
+        wanted = [(places[number], name) for number, name in self._evidence]
+        with as_yardstick(executor, "baseline"):
+            again = executor.outputs(
+                program, [self.input_sets[n] for n in numbers], lambda batch: [key for key in wanted if key[0] in batch]
+            )
+        executor.require_intact_files()
+        for number, hashes in zip(numbers, again.hashes, strict=True):
+            if unstable := [name for name in hashes if hashes[name] != self.expected[number][name]]:
+                raise CheckFailed(
+                    f"The baseline disagrees with itself: two runs of {program.label} on "
+                    f"{self.input_sets[number].label} differ, first in {min(unstable, key=self.order.__getitem__)!r}. "
+                    f"Nothing can be said about {self.candidate.program.label}. Look for a nondeterministic op, or a "
+                    "fault in the device."
+                )
+        self.baseline_files = {(numbers[place], name): path for (place, name), path in again.files.items()}

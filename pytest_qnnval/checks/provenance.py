@@ -1,0 +1,53 @@
+"""What a result says of the binary that it is about, and of how that was run."""
+
+from collections.abc import Sequence
+
+from ..artifacts.inputs import InputSet, digest_of
+from ..backends.protocol import Build
+from ..records.results import BinaryFacts, Caption, Setup
+from ..runners.executor import Executor
+from ..wording import some
+from .context import Context
+
+
+def facts_of(build: Build) -> BinaryFacts:
+    program, manifest = build.shipped, build.manifest
+    return BinaryFacts(
+        model=build.model_name,
+        sha256=program.sha256,
+        graph=program.graph.name,
+        twins=tuple(twin.sha256 for twin in build.twins),
+        sdk_build=program.info.sdk_build,
+        soc_model=program.info.soc_model,
+        arch=program.info.arch,
+        o=program.graph.o,
+        vtcm_mb=program.graph.vtcm_mb,
+        hvx_threads=program.graph.hvx_threads,
+        p=manifest.options.p if manifest else None,
+        model_sha256=manifest.model_sha256 if manifest else None,
+        converter=manifest.converter if manifest else None,
+        compiler=manifest.compiler if manifest else None,
+        estimate=build.notes.estimate,
+    )
+
+
+def setup_of(executor: Executor, input_sets: Sequence[InputSet]) -> Setup:
+    return Setup(
+        runner=executor.runner_name,
+        runtime_build=executor.runtime_build,
+        perf_profile=executor.device.perf_profile,
+        inputs_digest=digest_of(input_sets),
+        input_count=len(input_sets),
+    )
+
+
+def caption_of(context: Context, build: Build) -> Caption:
+    others = build.other_graphs
+    graphs = f", graph {build.shipped.graph.name!r} only (not {some(others)})" if others else ""
+    return Caption(build.shipped.label, context.place, graphs, context.is_emulated)
+
+
+def why_no_estimate(build: Build) -> str:
+    return (
+        "the compiler gave no such estimate for this SoC and SDK" if build.manifest else "no manifest holds an estimate"
+    )

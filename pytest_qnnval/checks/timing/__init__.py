@@ -1,0 +1,1 @@
+"""The checks on time: budgets, a baseline measured in turns, and the sweep of P points."""

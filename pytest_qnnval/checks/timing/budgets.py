@@ -1,0 +1,127 @@
+"""Is a binary within its latency budgets?"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+from ...artifacts.inputs import InputSet
+from ...artifacts.programs import Program
+from ...backends.protocol import Build
+from ...errors import QnnvalError, Verdict
+from ...latency.plan import Plan, read_plan
+from ...latency.verdicts import Budget, overall
+from ...records.results import Latency
+from ..context import Context
+from ..inputs import read_inputs
+from ..provenance import caption_of, facts_of, setup_of, why_no_estimate
+from .arguments import positive, read_background, read_soak, read_timer
+from .jobs import hash_outputs
+from .summaries import launches_for
+
+_ARGUMENTS = {"median": "median_ms", "p99": "p99_ms", "first": "first_ms", "load": "load_ms", "ddr": "max_ddr_mb"}
+_PROFILED_INFERENCES, _COSTLIEST = 5, 5
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The arguments of a latency check, as the user gave them."""
+
+    inputs: Any = None
+    median_ms: Any = None
+    p99_ms: Any = None
+    first_ms: Any = None
+    load_ms: Any = None
+    max_ddr_mb: Any = None
+    timer: str = "execute"
+    soak_s: Any = 0
+    background: Any = None
+    plan: Mapping[str, Any] | None = None
+
+    @property
+    def has_budget(self) -> bool:
+        return any(getattr(self, argument) is not None for argument in _ARGUMENTS.values())
+
+
+def check_latency(context: Context, binary: Any, timing: Timing) -> Latency:
+    given = {name: positive(context, getattr(timing, argument), argument) for name, argument in _ARGUMENTS.items()}
+    limits = {name: limit for name, limit in given.items() if limit is not None}
+    plan, build = read_plan(timing.plan), context.load(binary)
+    result = Latency(
+        verdict=Verdict.NOT_JUDGED,
+        summary="",
+        source="estimated" if context.is_estimated or limits.keys() == {"ddr"} else "measured",
+        timer=read_timer(timing.timer),
+        soak_s=read_soak(context, timing.soak_s),
+        background=read_background(context, timing.background),
+        binary=facts_of(build),
+    )
+    input_sets, executor = read_inputs(context, timing.inputs, build, default="random"), context.executor(build)
+    executor.check(build.shipped)
+    if result.source == "estimated":
+        result.budgets = [_estimated(build, name, limit) for name, limit in limits.items() if name != "ddr"]
+    else:
+        _measure(context, build, input_sets, plan, limits, result)
+    if "ddr" in limits:
+        result.budgets.append(_traffic(build, limits["ddr"]))
+    result.verdict, result.setup = overall(result.budgets), setup_of(executor, input_sets)
+    result.describe(caption_of(context, build), why_no_estimate(build))
+    if result.launches and any(b.verdict is Verdict.FAIL and b.name in ("median", "p99") for b in result.budgets):
+        _profile(context, build, input_sets, result)
+    if result.source == "measured":
+        hash_outputs(context, executor, build.shipped, input_sets, result)
+    return result
+
+
+def _measure(
+    context: Context,
+    build: Build,
+    input_sets: Sequence[InputSet],
+    plan: Plan,
+    limits: dict[str, float],
+    result: Latency,
+) -> None:
+    def baseline() -> Program | None:
+        found = build.baseline()
+        return found.shipped if found else None
+
+    timed = launches_for(build.backend)(context, build, input_sets, result.timer, plan, baseline)
+    timed.measure(build.shipped, limits, result)
+    result.thermal = timed.thermal
+
+
+def _estimated(build: Build, name: str, limit: float) -> Budget:
+    """An estimate never passes a budget. It fails one that even its lower figure exceeds."""
+    estimate = build.notes.estimate
+    if name == "load" or not (estimate and estimate.us is not None and estimate.us_lower is not None):
+        return Budget(name, limit, Verdict.NOT_JUDGED)
+    verdict = Verdict.FAIL if estimate.us_lower / 1e3 > limit else Verdict.NOT_JUDGED
+    upper = estimate.us_upper or estimate.us
+    return Budget(name, limit, verdict, estimate.us / 1e3, estimate.us_lower / 1e3, upper / 1e3)
+
+
+def _traffic(build: Build, limit: float) -> Budget:
+    traffic = build.notes.estimate.ddr_mb if build.notes.estimate else None
+    if traffic is None:
+        return Budget("ddr", limit, Verdict.NOT_JUDGED, note=why_no_estimate(build))
+    return Budget("ddr", limit, Verdict.PASS if traffic <= limit else Verdict.FAIL, traffic)
+
+
+def _profile(context: Context, build: Build, input_sets: Sequence[InputSet], result: Latency) -> None:
+    """A run of its own, because detailed profiling slows inference. Its failure does not change the verdict."""
+    try:
+        launch = context.executor(build).timings(build.shipped, input_sets, _PROFILED_INFERENCES, "detailed")
+    except QnnvalError as error:
+        result.warnings.append(f"The detailed profile could not be taken: {error}")
+        return
+    total = sum(launch.op_cycles.values()) or 1
+    result.costliest_ops = dict(sorted(launch.op_cycles.items(), key=lambda item: -item[1])[:_COSTLIEST])
+    result.details.append("costliest ops, from a separate run with detailed profiling:")
+    for op, cycles in result.costliest_ops.items():
+        result.details.append(f"  {op.removesuffix(' (cycles)')}: {cycles:,} cycles, {cycles / total:.0%}")
+    if launch.accelerator_us:
+        call, inside = median(launch.execute_us) / 1e3, median(launch.accelerator_us) / 1e3
+        result.details.append(
+            f"in that run the call took {call:.4g} ms, of which {call - inside:.4g} ms were outside the accelerator"
+        )
+    result.details.append("next: look for a faster P with qnnval sweep, or work on these ops")

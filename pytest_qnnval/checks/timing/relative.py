@@ -1,0 +1,81 @@
+"""Is a candidate no slower than its baseline, by a margin?"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...artifacts.inputs import InputSet
+from ...backends.protocol import Build
+from ...errors import UsageError, Verdict
+from ...latency.plan import Plan, read_plan
+from ...latency.ranking import slowdown_in_looks
+from ...latency.steady import Series
+from ...records.results import Latency, Relative
+from ..accuracy.bit_accuracy import require_baseline
+from ..accuracy.comparison import require_same_inputs
+from ..context import Context
+from ..inputs import read_inputs
+from ..provenance import caption_of, facts_of, setup_of, why_no_estimate
+from .arguments import positive
+from .jobs import hash_outputs
+from .launches import MEDIAN_SAMPLES
+from .summaries import launches_for
+
+
+def check_not_slower(
+    context: Context, candidate: Any, baseline: Any, inputs: Any, margin: Any, plan: Mapping[str, Any] | None
+) -> Relative:
+    if isinstance(candidate, Latency) or isinstance(baseline, Latency):
+        both = isinstance(candidate, Latency) and isinstance(baseline, Latency)
+        reason = (both and baseline.unlike(candidate)) or "they were not taken in turns"
+        raise UsageError(f"These measurements are refused as a pair: {reason}. Give the two binaries instead.")
+    allowed = positive(context, margin, "margin")
+    if allowed is None or allowed >= 1:
+        raise UsageError(f"margin is a fraction below 1, such as 0.05 for 5%, not {margin!r}.")
+    wanted, new = read_plan(plan), context.load(candidate)
+    result = Relative(verdict=Verdict.NOT_JUDGED, summary="", margin=allowed, binary=facts_of(new))
+    if (old := require_baseline(context, new, baseline, with_twins=False)) is None:
+        result.summary = f"{new.model_name} is pinned to P=0, which is the baseline itself"
+        return result
+    if old.shipped.identity == new.shipped.identity:
+        raise UsageError(
+            f"{new.shipped.label} has the same bytes as {old.shipped.label}, so timing both proves nothing."
+        )
+    executor = context.executor(new)
+    for build in (old, new):
+        executor.check(build.shipped)
+    require_same_inputs(old.shipped, new.shipped)
+    input_sets = read_inputs(context, inputs, new, old, default="random")
+    if context.is_estimated:
+        result.headline(caption_of(context, new), old.shipped.label, _by_estimate(old, new, result))
+    else:
+        _by_turns(context, old, new, input_sets, wanted, result)
+    result.baseline, result.setup = facts_of(old), setup_of(executor, input_sets)
+    if result.launches:
+        hash_outputs(context, executor, new.shipped, input_sets, result)
+    return result
+
+
+def _by_estimate(old: Build, new: Build, result: Relative) -> str:
+    theirs, mine = old.notes.estimate, new.notes.estimate
+    if not (theirs and theirs.cycles and theirs.cycles_upper and mine and mine.cycles and mine.cycles_lower):
+        return why_no_estimate(new if theirs else old)
+    if mine.cycles_lower > theirs.cycles_upper * (1 + result.margin):
+        result.verdict = Verdict.FAIL
+    return f"{mine.cycles / theirs.cycles - 1:+.1%} by estimate, which can fail this check but never pass it"
+
+
+def _by_turns(
+    context: Context, old: Build, new: Build, input_sets: Sequence[InputSet], plan: Plan, result: Relative
+) -> None:
+    timed = launches_for(new.backend)(context, new, input_sets, "execute", plan, lambda: old.shipped)
+
+    def launch(is_candidate: bool) -> Series:
+        launches = result.launches if is_candidate else result.baseline_launches
+        launches.append(timed.launch((new if is_candidate else old).shipped, launches))
+        return launches[-1]
+
+    rounds = timed.fit([old.shipped, new.shipped], samples=MEDIAN_SAMPLES)
+    timed.cool()
+    result.verdict, found, untrimmed = slowdown_in_looks(launch, rounds, result.margin)
+    result.slowdown, result.lower, result.upper = found.estimate, found.lower, found.upper
+    result.describe_turns(caption_of(context, new), old.shipped.label, timed.samples_per_launch, untrimmed)

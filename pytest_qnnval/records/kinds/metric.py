@@ -1,0 +1,53 @@
+"""The result of `qnn.assert_metric`."""
+
+from typing import Self
+
+from ...errors import Verdict
+from ...wording import counted, some
+from ..result import BinaryFacts, Change, RecordPair, Result
+
+
+class Metric(Result, kw_only=True, tag="metric"):
+    """A number that the test worked out from its runs, such as top-1 accuracy, against its limits."""
+
+    first_format = 2
+
+    name: str
+    value: float | None
+    """None if the test gave NaN or infinity, which fails."""
+    at_least: float | None = None
+    at_most: float | None = None
+    binaries: list[BinaryFacts] = []
+    """All that the test had run by then. `binary` is set too if there is just one."""
+
+    @property
+    def subject(self) -> str:
+        return self.name
+
+    @property
+    def title(self) -> str:
+        return f"metric {self.name}"
+
+    @property
+    def _reading(self) -> str:
+        return "not a finite number" if self.value is None else f"{self.value:.6g}"
+
+    def describe(self, place: str, run_count: int) -> None:
+        assert self.setup
+        limits = {"at least": self.at_least, "at most": self.at_most}
+        asked = " and ".join(f"{word} {limit:.6g}" for word, limit in limits.items() if limit is not None)
+        labels = some(dict.fromkeys(f"{each.model} P={each.p}" if each.p else each.model for each in self.binaries))
+        self.summary = (
+            f"{self.name} is {self._reading}, {f'asked for {asked}' if asked else 'with no limit for this device'}: "
+            f"{labels}, {counted(self.setup.input_count, 'input')} in {counted(run_count, 'run')}, {place}"
+        )
+
+    def figures(self) -> dict[str, object]:
+        return {f"metric_{self.name}": self.value}
+
+    def diff(self, old: Self, records: RecordPair) -> Change:
+        """A metric is held to its limits, and the tensors behind it to the old record's, so this only informs."""
+        moved = f"went from {old._reading} to {self._reading}"
+        return Change(
+            verdict=Verdict.PASS, summary=f"unchanged at {self._reading}" if old.value == self.value else moved
+        )

@@ -1,0 +1,20 @@
+"""The result of `qnn.run`."""
+
+from typing import Self
+
+from ...wording import counted
+from ..result import Caption, Change, Hashed, RecordPair
+
+
+class Run(Hashed, kw_only=True, tag="run"):
+    """A binary that was run for its outputs. It asserts nothing."""
+
+    asserted: bool = False
+
+    def describe(self, caption: Caption) -> None:
+        assert self.setup
+        covered = f"{counted(self.setup.input_count, 'input')}, {counted(len(self.hashes['outputs']), 'output')}"
+        self.summary = f"{caption.label} ran: {covered}{caption.graphs}, {caption.place}"
+
+    def diff(self, old: Self, records: RecordPair) -> Change:
+        return records.tensors(old, self)

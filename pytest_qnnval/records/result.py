@@ -1,0 +1,212 @@
+"""What every kind of result shares. With the kinds, these classes are the record format: see docs/records.md."""
+
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal, Protocol, Self
+
+import msgspec
+
+from ..artifacts.manifest import Estimate
+from ..artifacts.tensors import TensorSpec
+from ..errors import Verdict
+from .divergences import Divergence, Pair
+
+Filled = Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class BinaryFacts(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Which binary a result is about, and how it was built."""
+
+    model: str
+    sha256: str
+    graph: str
+    twins: tuple[str, ...] = ()
+    sdk_build: str | None = None
+    soc_model: int | None = None
+    arch: int | None = None
+    o: int | None = None
+    p: int | None = None
+    vtcm_mb: int | None = None
+    hvx_threads: int | None = None
+    model_sha256: str | None = None
+    converter: str | None = None
+    compiler: str | None = None
+    estimate: Estimate | None = None
+
+
+class Setup(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How a binary was run, and on what inputs."""
+
+    runner: str
+    runtime_build: str | None
+    perf_profile: str | None
+    inputs_digest: str
+    input_count: int
+
+
+class Waiver(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A change that the user accepts, within a tolerance, for one model and SDK release."""
+
+    model: Filled
+    layers: Filled = "*"
+    sdk: str
+    reason: Filled
+    max_steps: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    max_ulps: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    min_sqnr_db: Annotated[float, msgspec.Meta(ge=-300, le=300)] | None = None
+    min_cosine: Annotated[float, msgspec.Meta(ge=-1, le=1)] | None = None
+
+    @property
+    def tolerance(self) -> str:
+        limits = ((key, getattr(self, key)) for key in ("max_steps", "max_ulps", "min_sqnr_db", "min_cosine"))
+        return ", ".join(f"{key} {limit:g}" for key, limit in limits if limit is not None)
+
+
+class WaiverUse(msgspec.Struct, frozen=True):
+    """What came of a waiver in one check."""
+
+    waiver: Waiver
+    state: Literal["applied", "exceeded", "lapsed", "unneeded"]
+    note: str
+
+    def __str__(self) -> str:
+        waiver = self.waiver
+        scope = f"{waiver.model}, layers {waiver.layers}, SDK {waiver.sdk}, {waiver.tolerance}"
+        return f"waiver {self.state} ({scope}): {self.note}. Its reason: {waiver.reason}"
+
+
+@dataclass(frozen=True)
+class Caption:
+    """How a result's words name the build and the device. The record keeps only the words."""
+
+    label: str
+    """Such as "digits P=6"."""
+    place: str
+    """Such as "on bench-1 (SA8650)"."""
+    graphs: str = ""
+    """The end of a summary's coverage: empty unless a graph was left out."""
+    is_emulated: bool = False
+
+
+class Result(msgspec.Struct, kw_only=True, tag_field="kind"):
+    """What one check found. It is true if it passed, and prints as it is reported."""
+
+    first_format: ClassVar[int] = 1
+    """The oldest record format that can hold this kind."""
+    has_no_diff_because: ClassVar[str | None] = None
+    """A kind either says this or has its own `diff`."""
+
+    verdict: Verdict
+    summary: str
+    details: list[str] = []
+    warnings: list[str] = []
+    hollow: list[str] = []
+    """Why a pass shows less than it seems to. Each reason is a warning too, and fails the release gate."""
+    waivers: list[WaiverUse] = []
+    asserted: bool = True
+    """False for `compare`, `measure` and `sweep`, whose verdict is not the test's."""
+    binary: BinaryFacts | None = None
+    setup: Setup | None = None
+
+    def __bool__(self) -> bool:
+        return self.verdict is Verdict.PASS
+
+    def __str__(self) -> str:
+        return "\n  ".join([f"{self.verdict.label}: {self.summary}", *self.details, *self.notices])
+
+    def mark_hollow(self, reason: str) -> None:
+        self.hollow.append(reason)
+        self.warnings.append(reason)
+
+    @property
+    def notices(self) -> list[str]:
+        """What every report shows beside the summary."""
+        return [*(f"warning: {warning}" for warning in self.warnings), *map(str, self.waivers)]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.verdict.label}: {self.summary}>"
+
+    @property
+    def kind(self) -> str:
+        return str(self.__struct_config__.tag)
+
+    @property
+    def passed_something(self) -> bool:
+        return bool(self)
+
+    @property
+    def subject(self) -> str:
+        """What pairs this result with one of its kind in another record. Another P or SDK is what a diff is for."""
+        return self.binary.model if self.binary else ""
+
+    @property
+    def title(self) -> str:
+        point = f" P={self.binary.p}" if self.binary and self.binary.p else ""
+        return f"{self.kind.replace('_', ' ')} of {self.binary.model if self.binary else 'results'}{point}"
+
+    def diff(self, old: Self, records: "RecordPair") -> "Change":
+        """What has changed since the same check in an earlier record."""
+        raise NotImplementedError(f"{type(self).__name__} has no diff")
+
+    def figures(self) -> dict[str, object]:
+        """Its numbers by name, for JUnit."""
+        return {}
+
+
+class Problem(Result, tag="problem"):
+    """An error that ended a check."""
+
+    has_no_diff_because = "it found nothing; a diff reports the results that are missing in its place"
+
+
+class Change(Result, kw_only=True, tag="change"):
+    """One check against the same check in an earlier record."""
+
+    has_no_diff_because = "it is itself a diff"
+
+    divergences: list[Divergence] = []
+    only_before: list[str] = []
+    only_after: list[str] = []
+    slowdown: float | None = None
+    lower: float | None = None
+    upper: float | None = None
+    vanished: list[str] = []
+
+    @property
+    def passed_something(self) -> bool:
+        return False  # being as before does not make up for a check that was not judged
+
+    @classmethod
+    def refused(cls, reason: str) -> Self:
+        return cls(verdict=Verdict.ERROR, summary=f"these records cannot be compared: {reason}")
+
+    @classmethod
+    def not_comparable(cls, reason: str, is_loss: bool = True) -> Self:
+        """`is_loss` is false where nothing was run, so that there is nothing to warn of."""
+        warnings = [f"Tensors were not compared with the old record: {reason}."] if is_loss else []
+        return cls(verdict=Verdict.NOT_JUDGED, summary=f"not comparable: {reason}", warnings=warnings)
+
+
+class Golden(msgspec.Struct, frozen=True):
+    """Where a tensor's values are kept."""
+
+    spec: TensorSpec
+    sha256: list[str]
+    """One file in the results folder's golden store for each input."""
+
+
+class Hashed(Result, kw_only=True):
+    """The result of running a binary, with hashes of what it gave for a later diff."""
+
+    hash_algorithm: str | None = None
+    hashes: dict[Pair, dict[str, str]] = {}
+    """For each of the binary's tensors, in graph order, a hash of its description and its bytes for all inputs."""
+    golden: dict[Pair, dict[str, Golden]] = {}
+
+
+class RecordPair(Protocol):
+    """What a result's `diff` can ask of the two records that are being compared."""
+
+    is_emulated: bool
+
+    def tensors(self, old: Hashed, new: Hashed) -> Change:
+        """The tensors that changed, with their sizes if both runs kept them, and with waivers applied."""

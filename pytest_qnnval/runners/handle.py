@@ -1,0 +1,48 @@
+"""What a test's run needs of a device, whether or not that has a shell: to hold it, and to get executors for it."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from ..config.device import DeviceConfig
+from ..config.sdk import Sdk
+from .executor import Executor
+from .protocol import Runner
+
+
+@dataclass(frozen=True)
+class System:
+    """What a device turned out to be once it was reached."""
+
+    emulated: bool
+    os: str
+    build: str
+    identity: str
+
+
+class DeviceHandle(Protocol):
+    """One entry of devices.toml, as one process reaches it."""
+
+    config: DeviceConfig
+    events: list[str]
+    """Retries and the like, for the record. Whoever takes them clears the list."""
+
+    @property
+    def system(self) -> System:
+        """Known once the device has been held."""
+
+    def try_hold(self, purpose: str) -> str | None:
+        """None once the device is ours, or else who has it."""
+
+    def require_configured_soc(self) -> None: ...
+
+    def executor(self, runner: Runner | None, sdk: Sdk | None, scratch: Path, logs: Path) -> Executor:
+        """With this runner and this SDK's runtime, or for None the device's own."""
+
+    def set_aside(self) -> AbstractContextManager[None]:
+        """Let go for the block, so that waiting for a second device cannot deadlock with another test."""
+
+    def release(self) -> None: ...
+
+    def close(self) -> None: ...

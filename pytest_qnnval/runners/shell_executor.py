@@ -1,0 +1,222 @@
+"""Running programs on a target with a shell, and believing only complete results."""
+
+import re
+import secrets
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from ..artifacts.inputs import InputSet
+from ..artifacts.programs import Program
+from ..config.sdk import Runtime, release_of
+from ..errors import InfrastructureError, LinkError, QnnvalError
+from ..host.cache import key_of
+from ..host.child import error_lines
+from ..host.digests import file_digest
+from ..host.parallel import cores
+from ..targets.deployment import exports, extra_bundle, sdk_bundles
+from ..targets.files import RemoteFile, hash_algorithm, pull
+from ..targets.preflight import check_program
+from ..targets.store import free_bytes
+from ..targets.target import Target
+from ..targets.thermal import read_thermal
+from ..transports.shell import quote
+from ..wording import counted, some
+from .executor import Chooser, Key, Outputs, pull_nothing
+from .protocol import Job, Launch, Runner
+from .verification import BadReturn, text, verified
+
+BATCH_BYTES = 256 << 20
+BATCH_INPUTS = 32
+_SPARE_BYTES = 1 << 20  # for a launch's scripts, log and profile
+_SECRET = re.compile(r"password|passphrase|secret|token", re.IGNORECASE)
+_REMOTE_EMULATOR_RUNS = 4  # OpenSSH allows ten channels on a connection
+
+
+class ShellExecutor:
+    """The executor for a target with a shell. It verifies whatever its runner returns."""
+
+    def __init__(self, target: Target, runner: Runner, runtime: Runtime, scratch: Path, logs: Path) -> None:
+        self.target = target
+        self.device = target.config
+        self.runner = runner
+        self._algorithm = hash_algorithm(target.facts)
+        try:
+            self.runner_name = text(getattr(runner, "name", None), "its name")
+        except BadReturn as problem:
+            raise InfrastructureError(f"The runner of device {target.config.name!r} {problem}.") from None
+        self.runtime = runtime
+        self.runtime_build = runtime.build_id
+        self.warnings: list[str] = []
+        self._scratch = scratch
+        self._logs = logs
+        is_local = target.config.transport == "local"
+        self.parallel_runs = 1 if not target.facts.emulated else cores() if is_local else _REMOTE_EMULATOR_RUNS
+        self._slots = threading.BoundedSemaphore(self.parallel_runs)
+
+    @property
+    def interruptions(self) -> int:
+        return self.target.generation
+
+    def environment(self) -> str:
+        device, facts, runtime = self.target.config, self.target.facts, self.runtime
+        options = {key: value for key, value in device.options.items() if not _SECRET.search(key)}
+        bundles = [extra_bundle(device)]
+        if runtime.sdk:
+            with suppress(QnnvalError):  # a third-party runner may bring libraries of its own
+                bundles += sdk_bundles(runtime.sdk, device, facts, ["libQnnHtp.so"])
+        return key_of(
+            version("pytest-qnnval"),
+            msgspec.structs.replace(device, password=None, options=options),
+            (
+                facts.identity,
+                facts.os,
+                facts.machine,
+                facts.release,
+                facts.distribution,
+                facts.build,
+                facts.reported_soc,
+            ),
+            (self.runner_name, runtime.build_id or self.runtime_build),
+            [{name: file_digest(path) for name, path in bundle.items()} for bundle in bundles],
+        )
+
+    def sensors(self) -> tuple[dict[str, float], int | None]:
+        return read_thermal(self.target)
+
+    @contextmanager
+    def under_load(self, command: str) -> Iterator[None]:
+        target = self.target
+        folders = [target.new_folder()]
+        script = f"{exports(target.config, target.facts, [])}\nexec sh -c {quote(command)}"
+        with target.cleaning(folders):
+            running = target.retrying(lambda: target.start(folders[0], script))
+            try:
+                yield
+            finally:
+                ended = running.wait(0)
+        if not ended.stopped:
+            raise InfrastructureError(
+                f"The background command ended during the measurement, with status {ended.status}"
+                f"{f' ({ended.log.strip()[-200:]})' if ended.log.strip() else ''}. It must run until it is stopped."
+            )
+
+    def require_intact_files(self) -> None:
+        if damaged := self.target.retrying(self.target.store.remove_damaged):
+            raise InfrastructureError(
+                f"The stored copy of {damaged[0]} on device {self.device.name!r} was damaged, so the result is void. "
+                "It has been removed: run the test again."
+            )
+
+    def check(self, program: Program) -> None:
+        self.warnings += check_program(program, self.target.config, self.target.facts, self.runtime)
+
+    def outputs(self, program: Program, inputs: Sequence[InputSet], choose: Chooser = pull_nothing) -> Outputs:
+        """Inputs run in batches that are deleted in turn, so the target's disk use does not grow with their number."""
+        per_input = sum(spec.nbytes for spec in (*program.graph.inputs, *program.graph.outputs))
+        step = max(1, min(BATCH_INPUTS, BATCH_BYTES // max(1, per_input)))
+        collected = Outputs(self._algorithm)
+        for start in range(0, len(inputs), step):
+            batch = inputs[start : start + step]
+            folders: list[str] = []
+            with self._slots, self.target.cleaning(folders):
+                launch = self._launch(replace(self._job(program, batch, len(batch)), keep_outputs=True), folders)
+                files = dict(enumerate(launch.outputs, start))
+                hashes = {number: {name: f.digest for name, f in found.items()} for number, found in files.items()}
+                collected.hashes += hashes.values()
+                collected.files.update(self._pull({key: files[key[0]][key[1]] for key in choose(hashes)}))
+        return collected
+
+    def timings(
+        self, program: Program, inputs: Sequence[InputSet], count: int, profile: Literal["basic", "detailed"] = "basic"
+    ) -> Launch:
+        folders: list[str] = []
+        with self.target.cleaning(folders):
+            launch = self._launch(replace(self._job(program, inputs[:count], count), profile=profile), folders)
+        problem = None
+        if len(launch.execute_us) != count or len(launch.accelerator_us) not in (0, count):
+            problem = f"{counted(len(launch.execute_us), 'timing')} for {counted(count, 'inference')}"
+        elif not all(launch.execute_us):
+            problem = "durations of zero, which no real inference takes"
+        if problem:
+            errors = f" The backend logged: {some(found, 3)}." if (found := error_lines(launch.log)) else ""
+            raise InfrastructureError(f"Timing {program.label} on {self.target.config.name!r} gave {problem}.{errors}")
+        return launch
+
+    def launch(self, program: Program, inputs: Sequence[InputSet], count: int, seconds: float = 0) -> Launch:
+        folders: list[str] = []
+        with self.target.cleaning(folders):
+            return self._launch(replace(self._job(program, inputs[:BATCH_INPUTS], count), seconds=seconds), folders)
+
+    def _job(self, program: Program, inputs: Sequence[InputSet], count: int) -> Job:
+        return Job(self.target, self.runtime, program, inputs, "", self._logs, count)
+
+    def _launch(self, job: Job, folders: list[str]) -> Launch:
+        where = f"{job.program.label} on {self.target.config.name!r}"
+
+        def attempt() -> Launch:
+            folders.append(folder := self.target.new_folder())
+            try:
+                return self._call_runner(replace(job, folder=folder), where)
+            except LinkError:
+                raise
+            except InfrastructureError as error:
+                raise self._full_disk(job, error) or error from error.__cause__
+
+        self.check(job.program)
+        launch = self.target.retrying(attempt)
+        if launch.runtime_build:
+            if self.runtime.sdk and release_of(launch.runtime_build) != release_of(self.runtime.build_id):
+                raise InfrastructureError(
+                    f"{where} ran on runtime {launch.runtime_build}, not {self.runtime.build_id}."
+                )
+            self.runtime_build = launch.runtime_build
+        self.warnings += [f"The backend logged an error for {where}: {line}" for line in error_lines(launch.log)[:3]]
+        return launch
+
+    def _call_runner(self, job: Job, where: str) -> Launch:
+        try:
+            launch = self.runner.launch(job)
+        except QnnvalError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise InfrastructureError(f"The runner {self.runner_name!r} of {where} raised {error!r}.") from error
+        self.target.confirm_lease()
+        try:
+            return verified(launch, job, self._algorithm)
+        except BadReturn as problem:
+            raise InfrastructureError(f"The runner of {where} {problem}.") from None
+
+    def _full_disk(self, job: Job, error: InfrastructureError) -> InfrastructureError | None:
+        """A runner without room may crash, or say nothing. This asks before its files are removed, which frees it."""
+        target = self.target
+        needed = len(job.inputs) * sum(spec.nbytes for spec in job.program.graph.outputs) if job.keep_outputs else 0
+        free = free_bytes(target.shell, target.facts.root)
+        if free is None or free >= needed + _SPARE_BYTES:
+            return None
+        outputs = f", and the run's outputs take {needed / 1e6:,.2f} MB" if needed else ""
+        return InfrastructureError(
+            f"The disk of device {target.config.name!r} is full: {target.facts.root} has {free / 1e6:,.2f} MB "
+            f"free{outputs}. Free some space, or set another workdir. What the run reported: {error}"
+        )
+
+    def _pull(self, wanted: dict[Key, RemoteFile]) -> dict[Key, Path]:
+        """Retried by itself: running the program again could make a mismatch go away."""
+        if not wanted:
+            return {}
+        folder = self._scratch / secrets.token_hex(8)
+        folder.mkdir(parents=True)
+        paths = {key: folder / str(number) for number, key in enumerate(wanted)}
+        target = self.target
+        for source in dict.fromkeys(file.folder for file in wanted.values()):
+            keys = [key for key, file in wanted.items() if file.folder == source]
+            files, destinations = [wanted[key] for key in keys], [paths[key] for key in keys]
+            target.retrying(partial(pull, target.shell, target.facts, files, destinations))
+        return paths

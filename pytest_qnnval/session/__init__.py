@@ -1,0 +1,1 @@
+"""What both fronts call: `Bench`, one test's run on a device, and a process's devices."""

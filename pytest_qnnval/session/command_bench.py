@@ -1,0 +1,78 @@
+"""`Bench` as the command line uses it."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..artifacts.declarations import Binary, Inputs, Model, Recipe
+from ..backends.protocol import Subject
+from ..backends.shipped import recipe_like
+from ..checks.accuracy.folders import compare_folders
+from ..checks.doctor import Step, examine
+from ..checks.outputs import run_to_folder
+from ..checks.upgrade import check_upgrade
+from ..config.sdk import Sdk
+from ..errors import BuildError, CheckFailed, QnnvalError, UsageError
+from ..records.results import Comparison, Run, Sweep, Upgrade
+from .bench import Bench, R
+
+__all__ = ["CommandBench", "Step"]
+
+
+class CommandBench(Bench):
+    """A command reports all that it finds, so here a failed check does not raise. It also has checks of its own."""
+
+    def _assert(self, check: Callable[[], R]) -> R:
+        return self._test_run.record(check)
+
+    def write_outputs(self, binary: Subject, inputs: Inputs | None, folder: Path) -> Run:
+        return self._test_run.record(partial(run_to_folder, self._context, binary, inputs, folder), asserted=False)
+
+    def compare_folders(self, baseline: Path, candidate: Path) -> Comparison:
+        """It needs no device."""
+        if self._test_run.session.settings.require_hardware:
+            raise CheckFailed("Hardware is required, and result folders cannot show where they were run.")
+        return self._assert(partial(compare_folders, baseline, candidate, self._test_run.evidence))
+
+    def assert_sweep(self, model: Model, **arguments: Any) -> Sweep:
+        """A sweep whose verdict is the command's."""
+        return self._assert(self._sweep_check(model, **arguments))
+
+    def upgrade(
+        self, old_sdk: Sdk, recipe: Recipe, p: int | None, shipped: Binary | None, budgets: Mapping[str, Any] | None
+    ) -> Model:
+        """Find what the new SDK changes, then check the pinned P and the budgets on it. Gives the model as built."""
+        context, layers = self._context, bool(recipe.layers)
+        backend = context.backend(recipe.model)
+        if not backend.compiles:
+            raise UsageError(f"The SDK compiles nothing for {backend.title}, so it has no upgrade to check.")
+        recipe, warnings = (
+            recipe_like(context.load(shipped), recipe.model, p, layers) if shipped else (replace(recipe, p=p or 0), [])
+        )
+
+        def check(binary: Binary) -> Upgrade:
+            result = check_upgrade(context, old_sdk, binary, None, layers, shipped)
+            result.warnings += warnings
+            return result
+
+        # A pinned P that no longer builds is a failure, and a reason to go on to the sweep.
+        with suppress(BuildError), self._test_run.noting_errors():
+            binary = backend.build(recipe)
+            self._assert(partial(check, binary))
+            if recipe.p:
+                self.assert_bit_accurate(binary, layers=layers)
+            if budgets:
+                self.assert_latency(binary, **budgets)
+        return recipe.model
+
+    def examine(self) -> list[Step]:
+        """Whether the device is fit to validate on, step by step."""
+        try:
+            context = self._context
+        except QnnvalError as error:
+            return [Step("connection", error.verdict, str(error))]
+        assert self._test_run.handle
+        return list(examine(context, self._test_run.handle))

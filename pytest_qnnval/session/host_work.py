@@ -1,0 +1,44 @@
+"""What the command line does on the host alone: reading a binary, and building one into a file."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from ..artifacts.containers import Contained, contexts_in
+from ..artifacts.declarations import Recipe
+from ..artifacts.manifest import Manifest, read_manifest
+from ..backends import backend_for
+from ..backends.protocol import BuildSite
+from ..compile.export import export
+from ..config.device import DeviceConfig
+from ..config.settings import Settings
+from ..errors import UsageError
+from ..host.digests import file_digest
+from ..wording import did_you_mean
+
+
+def inspect_binary(settings: Settings, path: Path, graph: str | None) -> tuple[list[Contained], Manifest | None]:
+    """The contexts in a file, less the graphs that were not asked for, and its manifest if that describes it."""
+    contexts, described = contexts_in(path, settings.build_sdk(), settings.cache), []
+    for node, file, info in contexts:
+        if graphs := tuple(each for each in info.graphs if graph in (None, each.name, node or each.name)):
+            described.append(Contained(node, file, msgspec.structs.replace(info, graphs=graphs)))
+    if not described:
+        names = [each.name for *_, info in contexts for each in info.graphs]
+        raise UsageError(f"{path} has no graph {graph!r}. {did_you_mean(graph or '', names)}")
+    manifest = read_manifest(path)
+    return described, manifest if manifest and manifest.sha256 == file_digest(path) else None
+
+
+def build_to_file(
+    settings: Settings, device: DeviceConfig, recipe: Recipe, output: Path, progress: Callable[[str], None]
+) -> list[Path]:
+    """Compile for a device without contacting it, and give the files that were written."""
+    if output.suffix.lower() in (".onnx", ".dlc", ".so", ".tflite"):
+        raise UsageError(f"{output} is named like a model, and will not be overwritten. Name the output OUT.bin.")
+    backend = backend_for(recipe.model, BuildSite(settings, device, [Path.cwd()], progress))
+    if not backend.compiles:
+        backend.require_no_p(recipe)
+        raise UsageError(f"{recipe.model.name} runs on {backend.title} as it is, so there is no binary to write.")
+    return export(backend.build(recipe), output)

@@ -1,0 +1,203 @@
+"""One test's run on one device: holding it, and keeping the results."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar, cast
+from weakref import WeakKeyDictionary
+
+from ..artifacts.tensors import file_name
+from ..backends.protocol import Backend, BuildSite
+from ..checks.context import Context, Folders
+from ..config.sdk import Sdk
+from ..config.settings import DeviceGroup
+from ..errors import CheckFailed, InfrastructureError, QnnvalError, Verdict, is_failure
+from ..records.record import DeviceFacts, Entry, verdict_of
+from ..records.recorder import as_recorded, valid_text
+from ..records.results import AnyResult, Comparison, Problem, Result, Run
+from ..runners import Runner
+from ..runners.executor import Executor
+from ..runners.handle import DeviceHandle
+from .session import Session, scratch_of
+
+R = TypeVar("R", bound=Result)
+
+
+class TestRun:
+    """One test on one device: it holds the device from first use, and keeps the results of the test's checks."""
+
+    __test__ = False  # pytest would take the class for a test by its name
+
+    def __init__(self, session: Session, group: DeviceGroup, test: str, folders: Sequence[Path]) -> None:
+        """`folders` are where relative paths are looked up."""
+        self.session = session
+        self.group = group
+        self.test = test
+        self.folders = folders
+        self.evidence = session.run_folder / file_name(test.replace("::", "-").replace("/", "-"))
+        self.results: list[Result] = []
+        self.handle: DeviceHandle | None = None
+        self._context: Context | None = None
+        self._refusal: QnnvalError | None = None
+        self._executors: dict[tuple[str, Runner | None, Sdk | None], Executor] = {}
+        self._events: list[str] = []
+        self._noted: WeakKeyDictionary[QnnvalError, Result] = WeakKeyDictionary()
+        self._binding: set[int] = set()
+        self._aside: set[int] = set()
+
+    @property
+    def context(self) -> Context:
+        """What checks are given. It takes the device on first use, and a failure to get it is not tried again."""
+        if self._context is None and self._refusal is None:
+            try:
+                self.handle = self.session.hold(self.group, self.test)
+                self.session.admit(self.group, self.handle)
+                self._context = self._context_on(self.handle)
+            except QnnvalError as error:
+                self._refusal = error
+                self.bind(self.note_error(error))
+        if self._context is None:
+            assert self._refusal
+            raise self._refusal
+        return self._context
+
+    def _context_on(self, handle: DeviceHandle) -> Context:
+        session = self.session
+        folders = Folders(session.run_folder.parent, scratch_of(session.run_folder), self.evidence)
+
+        def executor_of(backend: Backend, sdk: Sdk | None) -> Executor:
+            if (key := (handle.config.name, backend.runner, sdk)) not in self._executors:
+                self._executors[key] = handle.executor(backend.runner, sdk, folders.scratch / "pulled", self.evidence)
+            return self._executors[key]
+
+        site = BuildSite(session.settings, handle.config, self.folders, session.progress)
+        return Context(site, handle.system.emulated, folders, executor_of, self._on_other_device, session.keep_golden)
+
+    @contextmanager
+    def _on_other_device(self, name: str) -> Iterator[Context]:
+        assert self.handle
+        with self.handle.set_aside():
+            other = self.session.hold(DeviceGroup(name, (self.session.settings.device(name),)), self.test)
+            try:
+                other.require_configured_soc()
+                yield self._context_on(other)
+            finally:
+                other.release()
+
+    def _take_warnings(self) -> list[str]:
+        found = [warning for executor in self._executors.values() for warning in executor.warnings]
+        for executor in self._executors.values():
+            executor.warnings.clear()
+        return list(dict.fromkeys(found))
+
+    @contextmanager
+    def noting_errors(self) -> Iterator[None]:
+        try:
+            try:
+                yield
+            except OSError as error:
+                raise InfrastructureError(f"A file operation on this host failed: {error}.") from error
+        except QnnvalError as error:
+            self.note_error(error)
+            raise
+
+    def note(self, verdict: Verdict, message: str) -> Result:
+        self.results.append(Problem(verdict=verdict, summary=valid_text(message)))
+        return self.results[-1]
+
+    def note_error(self, error: QnnvalError) -> Result:
+        """The result that stands for an error, however often that is raised."""
+        if error not in self._noted:
+            self._noted[error] = self.note(error.verdict, str(error))
+        return self._noted[error]
+
+    def bind(self, result: Result) -> None:
+        """Have a result count against the test even if that expects a failure, catches it or skips."""
+        self._binding.add(id(result))
+
+    def is_binding(self, result: Result) -> bool:
+        return id(result) in self._binding
+
+    @property
+    def own_results(self) -> list[Result]:
+        """Those that the test asked for. What is checked on the side can fail a test, but never pass it."""
+        return [result for result in self.results if id(result) not in self._aside]
+
+    def record(self, check: Callable[[], R], asserted: bool = True) -> R:
+        """Make a check and keep a copy of its result, so that nothing done to the result changes the record."""
+        with self.noting_errors():
+            result = check()
+            result.asserted &= asserted
+            result.warnings += self._take_warnings()
+            is_refused = self.session.settings.require_hardware and _apply_release_gate(result)
+            self.results.append(as_recorded(result))
+        if is_refused:
+            self.bind(self.results[-1])
+        return result
+
+    def judge(self, check: Callable[[], R]) -> R:
+        __tracebackhide__ = True
+        result = self.record(check)
+        if is_failure(result.verdict):
+            error = CheckFailed(str(result), result.verdict)
+            self._noted[error] = self.results[-1]
+            raise error
+        return result
+
+    def record_aside(self, check: Callable[[], Result]) -> None:
+        """Make a check that the test did not ask for. It fails the test only at its end, after the test's own."""
+        before = len(self.results)
+        with suppress(QnnvalError):
+            self.record(check)
+        for result in self.results[before:]:
+            self._aside.add(id(result))
+            self.bind(result)
+
+    def _device_facts(self) -> DeviceFacts:
+        if self.handle is None:
+            chip = next((member.chip for member in self.group.members), None)
+            return DeviceFacts(
+                name=self.group.name, soc=chip.name if chip else None, soc_model=chip.model if chip else None
+            )
+        device, facts = self.handle.config, self.handle.system
+        return DeviceFacts(
+            name=self.group.name,
+            member=device.name,
+            soc=device.chip.name,
+            soc_model=device.chip.model,
+            transport=device.transport,
+            emulated=facts.emulated,
+            os=facts.os,
+            os_build=facts.build,
+            identity=facts.identity,
+        )
+
+    def entry(self, verdict: Verdict | None = None) -> Entry:
+        return Entry(
+            test=self.test,
+            device=self._device_facts(),
+            verdict=verdict or verdict_of(self.results),
+            checks=[cast(AnyResult, result) for result in self.results if not isinstance(result, Run)],
+            runs=[result for result in self.results if isinstance(result, Run)],
+            events=valid_text(self._events),
+        )
+
+    def close(self) -> None:
+        if self.handle:
+            self.handle.release()
+        self._events += self.session.take_events()
+
+
+def _apply_release_gate(result: Result) -> bool:
+    """Fail a result that a release cannot rest on, and say whether it was one."""
+    if result.asserted and result.verdict is Verdict.NOT_JUDGED:
+        reason = "this was not judged"
+    elif result and isinstance(result, Comparison) and result.ignores_inputs:
+        reason = "the outputs ignore their inputs"
+    elif result and result.hollow and not isinstance(result, Run):
+        reason = f"this pass is hollow ({' '.join(result.hollow).rstrip('.')})"
+    else:
+        return False
+    result.verdict = Verdict.FAIL
+    result.summary = f"require_hardware is set, and {reason}: {result.summary}"
+    return True

@@ -1,0 +1,38 @@
+"""Waiting for the first free device among like ones. A single device is a pool of one."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from ..errors import InfrastructureError
+from ..runners.handle import DeviceHandle
+from ..targets.lease import POLL_SECONDS
+from ..wording import Waiting
+
+_REMINDER_SECONDS = 30
+
+
+def hold_any(handles: Sequence[DeviceHandle], purpose: str, progress: Callable[[str], None]) -> DeviceHandle:
+    started = time.monotonic()
+    remind_at = started + 1
+    failures: dict[str, InfrastructureError] = {}
+    while True:
+        holders = []
+        for handle in (handle for handle in handles if handle.config.name not in failures):
+            try:
+                holder = handle.try_hold(purpose)
+            except InfrastructureError as error:
+                failures[handle.config.name] = error
+                continue
+            if holder is None:
+                handle.events += [f"skipped in the pool: {error}" for error in failures.values()]
+                return handle
+            holders.append(f"device {handle.config.name!r} is held by {holder}")
+        if not holders:
+            raise InfrastructureError(" ".join(map(str, failures.values())))
+        timeout = max(handle.config.lease_timeout for handle in handles)
+        if time.monotonic() - started >= timeout:
+            raise InfrastructureError(f"Gave up waiting after {timeout:g} s (lease_timeout): {'; '.join(holders)}.")
+        if time.monotonic() >= remind_at:
+            progress(Waiting(f"waiting: {'; '.join(holders)}"))
+            remind_at = time.monotonic() + _REMINDER_SECONDS
+        time.sleep(POLL_SECONDS)
