@@ -5,13 +5,16 @@ RIGS := .deps/rig/.complete
 # The wheels that hold SDK 2.47 to 2.50. Their x86-64 builds have the compiler and the emulator.
 OLDER_SDKS := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(addprefix .deps/sdks/,2.3.0 2.4.0 2.5.0 2.6.0))
 
-.PHONY: demo resnet test lint benchmarks
+.PHONY: demo resnet quick test lint benchmarks
 
 demo: .venv/.runtime
 	$(BIN)/pytest examples/digits -v --qnn-device emulator --qnn-device emulator-timed
 
 resnet: $(RESNET)
 	$(BIN)/pytest examples/resnet18 -v
+
+quick: .venv/.development
+	$(BIN)/pytest tests/unit -q $(ARGS)
 
 # Tests skip, with the reason, where the model or the rigs could not be had. With CI=true they fail instead.
 test: .venv/.development $(OLDER_SDKS)
@@ -44,5 +47,5 @@ lint: .venv/.development
 $(RESNET): examples/resnet18/prepare.py | .venv/.development
 	$(BIN)/python $<
 
-$(RIGS): tests/rigs/fetch.sh
+$(RIGS): testbed/rigs/fetch.sh
 	bash $< $(CURDIR)/.deps/rig

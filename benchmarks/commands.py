@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from tests.harness import open_bench
-from tests.rigs.boards import Board, running_rig
+from testbed.bench import open_bench, target_of
+from testbed.rigs.boards import Board, running_rig
 
 COMMANDS, THREADS = 10_000, 2
 
@@ -24,7 +24,7 @@ def is_answered(target, number):
 
 def is_steady(board):
     with tempfile.TemporaryDirectory() as folder, open_bench(Path(folder), board.table()) as qnn:
-        target = qnn.visit.context.target
+        target = target_of(qnn)
         with ThreadPoolExecutor(THREADS) as pool:
             answers = Counter(pool.map(partial(is_answered, target), range(COMMANDS)))
         target.confirm_lease()

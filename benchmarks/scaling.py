@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from pytest_qnnval.checks.bit_accuracy import judge_pair
+from pytest_qnnval.checks.accuracy.bit_accuracy import judge_pair
+from pytest_qnnval.checks.inputs import read_inputs
 from pytest_qnnval.records.recorder import Recorder, new_record
-from tests.harness import open_bench
+from testbed.bench import open_bench
 
 from .synthetic import InstantRunner, build_of, layer_names
 
@@ -37,13 +38,13 @@ def check(layers, inputs):
     ):
         for file in "ab":
             (folder / file).write_text(file)
-        context = qnn.visit.context
-        context.executor()
+        context = qnn.test_run.context
+        context.executor_of(context.backend(folder / "a"), None)
         start = time.perf_counter()
-        old, new = (build_of(folder / file, layers, LAYER_BYTES) for file in "ab")
-        samples = context.samples(np.random.default_rng(0).random((inputs, 64)), new)
-        assert qnn.visit.record(lambda: judge_pair(context, old, new, samples))
-        Recorder(folder, new_record(folder)).put(qnn.visit.entry())
+        old, new = (build_of(context, folder / file, layers, LAYER_BYTES) for file in "ab")
+        samples = read_inputs(context, np.random.default_rng(0).random((inputs, 64)), new)
+        assert qnn.test_run.record(lambda: judge_pair(context, old, new, samples))
+        Recorder(folder, new_record(folder)).put(qnn.test_run.entry())
         return time.perf_counter() - start - writing, peak
 
 

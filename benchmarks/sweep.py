@@ -7,8 +7,7 @@ from unittest.mock import patch
 from pytest_qnnval import Model
 from pytest_qnnval.host import child
 from pytest_qnnval.host.parallel import cores
-from tests.environment import ROOT
-from tests.harness import Intercept, open_bench
+from testbed.bench import Intercept, open_bench
 
 from .timing import seconds
 
@@ -16,7 +15,7 @@ COMPILING = ("dlcComposeGraphs", "graphFinalize", "contextGetBinarySize", "conte
 
 
 def main():
-    generated = ROOT / "examples/resnet18/generated"
+    generated = Path(__file__).parent.parent / "examples/resnet18/generated"
     model = Model(generated / "resnet18.onnx", inputs=generated / "photos/chelsea.npy")
     compiling, running, real_call = [], [], child.call
 

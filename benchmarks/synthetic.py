@@ -1,23 +1,25 @@
 """Builds that exist only as descriptions, and a runner that takes no time, so that only the plugin is timed."""
 
 from pytest_qnnval import Binary
-from pytest_qnnval.artifacts.builds import Build, Program
 from pytest_qnnval.artifacts.info import BinaryInfo, GraphInfo
+from pytest_qnnval.artifacts.programs import Program
 from pytest_qnnval.artifacts.tensors import TensorSpec
+from pytest_qnnval.backends.protocol import Build
 from pytest_qnnval.host.digests import file_digest
 from pytest_qnnval.runners import Launch
 from pytest_qnnval.targets.files import list_files
-from tests.harness import hookimpl
+from testbed.bench import hookimpl
 
 
 def layer_names(count):
     return [f"block_{number}_Conv_output_0" for number in range(count)]
 
 
-def build_of(path, layers, layer_bytes):
+def build_of(context, path, layers, layer_bytes):
     outputs = tuple(TensorSpec(name, "uint8", (layer_bytes,), id=n) for n, name in enumerate(layer_names(layers)))
     graph = GraphInfo("graph", (TensorSpec("x", "float32", (64,)),), outputs)
-    return Build(Binary(path), Program(path, file_digest(path), BinaryInfo(6, (graph,)), graph, path.name), (), None)
+    program = Program(path, file_digest(path), BinaryInfo(6, (graph,)), graph, path.name)
+    return Build(context.backend(path), Binary(path), program)
 
 
 class InstantRunner:

@@ -4,16 +4,18 @@ import os
 import shutil
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
 import numpy as np
 
-from pytest_qnnval.checks.bit_accuracy import judge_pair
+from pytest_qnnval.checks.accuracy.bit_accuracy import judge_pair
+from pytest_qnnval.checks.inputs import read_inputs
 from pytest_qnnval.host.digests import _digest
 from pytest_qnnval.targets.store import _chunks
-from tests.harness import open_bench
-from tests.rigs.boards import PREFIX, SERIAL, command_line, table
+from testbed.bench import open_bench, target_of
+from testbed.rigs.boards import PREFIX, SERIAL, command_line, table
 
 from .synthetic import InstantRunner, build_of, layer_names
 from .timing import in_turns, run, seconds
@@ -67,10 +69,10 @@ def compare_on(rig, kind):
         """With a new connection and lease. Like the script, it already knows the baseline's results."""
         _digest.cache_clear()
         with open_bench(work, devices, plugin=InstantRunner(lambda job: RESULTS)) as qnn:
-            context = qnn.visit.context
-            context.scratch = reference
-            old, new = (build_of(path, LAYERS, LAYER_BYTES) for path in (baseline, candidate))
-            assert judge_pair(context, old, new, context.samples(np.zeros(64), new))
+            context = qnn.test_run.context
+            context = replace(context, folders=replace(context.folders, scratch=reference))
+            old, new = (build_of(context, path, LAYERS, LAYER_BYTES) for path in (baseline, candidate))
+            assert judge_pair(context, old, new, read_inputs(context, np.zeros(64), new))
 
     def first_time():
         shutil.rmtree(root / "data/local/tmp/qnnval-2000")
@@ -78,7 +80,7 @@ def compare_on(rig, kind):
 
     def bare_push():
         with open_bench(work, devices) as qnn:
-            assert qnn.visit.context.target.shell.upload("/tmp/candidate", _chunks(candidate)).wait(60).status == 0
+            assert target_of(qnn).shell.upload("/tmp/candidate", _chunks(candidate)).wait(60).status == 0
 
     ours(work / "scratch")
     contenders = {
@@ -89,7 +91,7 @@ def compare_on(rig, kind):
     }
     times = {name: median(each) for name, each in in_turns(5, **contenders, bare=bare_push).items()}
     with open_bench(work, devices) as qnn:
-        send = qnn.visit.context.target.shell.upload
+        send = target_of(qnn).shell.upload
         streaming = median(seconds(lambda: send("/tmp/candidate", _chunks(candidate)).wait(60)) for _ in range(5))
     before = loopback_bytes()
     ours(work / "scratch")

@@ -5,8 +5,8 @@ from collections import Counter
 from pathlib import Path
 
 from pytest_qnnval import Model
-from tests import models
-from tests.harness import TIMED, open_bench
+from testbed import models
+from testbed.bench import TIMED, open_bench
 
 REPEATS = 20
 PLAN = {"launches": 6, "samples": 40}
@@ -33,7 +33,7 @@ def main():
                 return error
 
         relative(slower)
-        print(f"typical time {typical:.3g} ms; the slower model takes {1 + qnn.visit.results[-1].slowdown:.1f}x")
+        print(f"typical time {typical:.3g} ms; the slower model takes {1 + qnn.test_run.results[-1].slowdown:.1f}x")
         checks = {
             "median budget of 2x": lambda: qnn.measure(baseline, median_ms=2 * typical, plan=PLAN),
             "median budget of 0.5x": lambda: qnn.measure(baseline, median_ms=typical / 2, plan=PLAN),

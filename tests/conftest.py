@@ -10,9 +10,9 @@ from hypothesis import settings
 
 from pytest_qnnval import Model
 from pytest_qnnval.cli import main
-
-from .environment import DIGIT_INPUTS, DIGITS, require_emulator
-from .harness import Output, open_bench
+from testbed.bench import open_bench
+from tests.environment import DIGIT_INPUTS, DIGITS, require_emulator
+from tests.harness import Output
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
-from .harness import last_record
+from tests.harness import last_record
 
 CONFTEST = '''
 import hashlib, os

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from pytest_qnnval.config.sdk import Sdk
 from pytest_qnnval.host.child import PACKAGE_PARENT
-
-from ..environment import require_emulator
-from ..rigs.boards import table
+from testbed.rigs.boards import table
+from tests.environment import require_emulator
 
 HOST = "x86_64-linux-clang"
 TOOLS = {"qnn-net-run": "tools.net_run", "qnn-profile-viewer": "tools.profile_viewer"}
