@@ -1,0 +1,36 @@
+"""A pass that shows less than it seems to is marked, and fails the release gate."""
+
+import numpy as np
+import pytest
+
+from pytest_qnnval import CheckFailed
+from tests.in_memory.toy_backend import Toy
+
+DEAD = Toy(y=lambda b, run: np.full(8, np.nan))
+CHECKS = {
+    "No inner layer was compared": lambda qnn: qnn.assert_bit_accurate(qnn.build(Toy(), p=6, layers="y")),
+    "nothing but NaN": lambda qnn: qnn.assert_bit_accurate(qnn.build(DEAD, p=6)),
+    "Every tensor meets these": lambda qnn: qnn.assert_close(qnn.build(Toy()), reference="second", min_cosine=-1),
+}
+
+
+@pytest.mark.parametrize("words", CHECKS)
+def test_it_passes_with_a_warning_but_not_the_gate(in_memory, words):
+    assert words in " ".join(CHECKS[words](in_memory()).hollow)
+    with pytest.raises(CheckFailed, match=f"(?s)require_hardware is set.*{words}"):
+        CHECKS[words](in_memory("require_hardware = true"))
+
+
+def test_an_upgrade_is_as_hollow_as_its_comparisons(in_memory):
+    qnn = in_memory(old=True)
+    qnn.run(qnn.build(DEAD))
+    upgrade = qnn.test_run.results[0]
+    assert (upgrade.kind, "nothing but NaN" in upgrade.hollow[0]) == ("upgrade", True)
+
+
+def test_a_plain_run_leaves_hashes_that_follow_its_outputs(in_memory):
+    qnn = in_memory()
+    for model in (Toy(), Toy(), Toy(y=lambda b, run: b)):
+        qnn.run(qnn.build(model))
+    first, again, other = (result.hashes["outputs"]["y"] for result in qnn.test_run.results)
+    assert first == again != other
