@@ -44,6 +44,7 @@ class Model:
         htp_config: PathLike | None = None,
         op_packages: Sequence[str] = (),
         delegate_options: Mapping[str, str | int] | None = None,
+        dims: Mapping[str, int] | None = None,
     ) -> None:
         self._paths = _paths(path, "A Model") or (_path(path, "A Model"),)
         self.path = self._paths[0]
@@ -54,6 +55,7 @@ class Model:
         self.htp_config = htp_config
         self.op_packages = (op_packages,) if isinstance(op_packages, str) else tuple(op_packages)
         self.delegate_options = dict(delegate_options or {})
+        self.dims = dict(dims or {})
 
     def __repr__(self) -> str:
         return f"Model({str(self.path)!r})"

@@ -60,6 +60,9 @@ class GraphNotes(msgspec.Struct, frozen=True):
     ops: tuple[Op, ...] = ()
     estimate: Estimate | None = None
     sources: dict[str, SourceTensor] = {}
+    source_inputs: tuple[str, ...] = ()
+    """The ONNX model's own inputs, in its order. The converter may respell, reorder and drop them."""
+    source_outputs: tuple[str, ...] = ()
 
 
 class BuildOptions(msgspec.Struct, frozen=True):

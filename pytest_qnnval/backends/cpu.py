@@ -14,7 +14,7 @@ from ..artifacts.programs import Program
 from ..artifacts.tool_digests import sdk_digest
 from ..compile.compiler import Compiled, Source, outline
 from ..compile.requests import sources_of
-from ..compile.source_map import annotate
+from ..compile.source_notes import notes_with_source
 from ..errors import BuildError, UsageError
 from ..host.cache import key_of
 from ..host.child import ChildError
@@ -38,7 +38,7 @@ class CpuBackend(Backend):
 
     def _source(self, model: Model) -> Source:
         only_file(model, "The CPU backend")
-        return sources_of(model, self.site.settings, self.site.folders)[0]
+        return sources_of(model, self.site.device.chip, self.site.settings, self.site.folders)[0]
 
     def build(self, recipe: Recipe, workers: int | None = None) -> BuiltBinary:
         self.require_no_p(recipe)
@@ -61,7 +61,7 @@ class CpuBackend(Backend):
                 self._outline(source, expose) for expose in (False, *[True] * bool(with_twins and recipe.layers))
             ]
         shipped, *twins = (self._program(binary, source, described) for described in outlines)
-        notes = annotate(outlines[0].graphs.get(shipped.graph.name, GraphNotes()), [source.conversion])
+        notes = notes_with_source(outlines[0].graphs.get(shipped.graph.name, GraphNotes()), source.conversion)
         left_out = other_graphs([Contained(None, source.path, shipped.info)], source.path, shipped.graph.name)
         exposing = tuple(replace(twin, exposes_all=True) for twin in twins)
         return Build(self, binary, shipped, exposing, recipe, None, notes, left_out)

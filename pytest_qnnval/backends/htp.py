@@ -5,18 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from ..artifacts.containers import Contained, contexts_in, other_graphs, pick_graph
-from ..artifacts.declarations import Binary, BuiltBinary, Model, Recipe, only_file
+from ..artifacts.declarations import Binary, BuiltBinary, Model, Recipe
 from ..artifacts.manifest import GraphNotes, manifest_path, read_manifest
-from ..artifacts.onnx_files import model_digest
 from ..artifacts.op_packages import OpPackage, read_op_packages
 from ..artifacts.programs import Program
 from ..compile.builder import Builder
-from ..compile.conversion import convert
 from ..errors import UsageError
 from ..host.digests import file_digest
 from ..host.files import locate
 from ..native.abi import HTP_BACKEND
 from ..runners import Launch
+from .htp_partition import partition_onnx
 from .protocol import Backend, Build, BuildSite, Partition, Subject
 from .twins import require_own_twin
 
@@ -90,17 +89,4 @@ class HtpBackend(Backend):
         return Build(self, binary, shipped, tuple(twins), recipe, manifest, notes, left_out)
 
     def partition(self, model: Model, launch: Callable[[Build], Launch]) -> Partition:
-        path, settings = locate(only_file(model, "The partition check"), self.site.folders, "model"), self.site.settings
-        if path.suffix.lower() != ".onnx":
-            raise UsageError(f"Only ONNX and TFLite models are partitioned, and {path.name} is neither.")
-        conversion = convert(path, settings.cache, settings.build_timeout)[1]
-        delegated = sum(map(len, conversion.islands))
-        return Partition(
-            islands=len(conversion.islands),
-            delegated=delegated,
-            nodes=delegated + len(conversion.on_cpu),
-            on_cpu=conversion.on_cpu,
-            island_ends=[(len(nodes), nodes[-1][0]) for nodes in conversion.islands],
-            model_sha256=model_digest(path, settings.cache),
-            converter=conversion.converter,
-        )
+        return partition_onnx(model, self.site)

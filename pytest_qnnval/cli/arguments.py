@@ -17,11 +17,12 @@ _SHARED: dict[str, dict[str, str]] = {
     "name": {"help": "the model's and its graph's name (default: the file's)"},
     "vtcm-mb": {"metavar": "MB", "help": "default: all that the SoC has"},
     "hvx-threads": {"metavar": "N"},
+    "dims": {"metavar": "AXIS=N[,AXIS=N]", "action": "append", "help": "sizes for the model's open axes"},
     "htp-config": {"metavar": "FILE", "help": "your own HTP config, or its wrapper, as the base of each build"},
     "op-packages": {"metavar": "LIBRARY:PROVIDER[:TARGET]", "action": "append", "help": "may be repeated"},
 }
 _ON_DEVICE = "config device sdk results graph json inputs require-hardware"
-_MODEL = "name vtcm-mb hvx-threads htp-config op-packages"
+_MODEL = "name dims vtcm-mb hvx-threads htp-config op-packages"
 
 
 def parser() -> argparse.ArgumentParser:
@@ -70,8 +71,10 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--min-sqnr-db", type=float, metavar="N", help="the lowest signal-to-noise ratio of any tensor")
     sub.add_argument("--min-cosine", type=float, metavar="N", help="the lowest cosine similarity of any tensor")
     sub.add_argument("--max-steps", type=float, metavar="N", help="the largest error, in quantization steps")
+    sub.add_argument("--exclude", action="append", metavar="PATTERN", help="leave these layers out; may be repeated")
+    sub.add_argument("--outputs-only", action="store_true", help="judge final outputs alone, without the twin")
 
-    shared = "config device sdk results json inputs require-hardware name"
+    shared = "config device sdk results json inputs require-hardware name dims"
     sub = command("partitions", "check how much of an ONNX or TFLite model the HTP takes", shared, "model")
     sub.add_argument("--max-islands", type=int, default=1, metavar="N", help="default: 1, which is the whole model")
 
@@ -80,7 +83,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--margin", type=float, metavar="F", help="the slowdown that is allowed (default: 0.05)")
     _add_budgets(sub)
 
-    sub = command("sweep", "build, check and rank P points", f"{_ON_DEVICE.replace('graph', '')} {_MODEL}", "model")
+    sub = command("sweep", "build, check and rank P points", f"{_ON_DEVICE} {_MODEL}", "model")
     sub.add_argument("--p", metavar="P[,P]", help="default: every valid P point")
     sub.add_argument(
         "--max-ddr-mb", type=float, metavar="MB", help="recommend no build with more estimated DDR traffic"

@@ -1,6 +1,7 @@
 """The commands that build or run something. Each returns the verdict that the process exits with."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,18 @@ _REGIME = ("timer", "soak_s", "background")
 
 def _model(arguments: Namespace) -> Model:
     options = _given(arguments, "inputs", "name", "vtcm_mb", "hvx_threads", "htp_config", "op_packages")
-    return Model(arguments.model, **options)
+    return Model(arguments.model, dims=_dims(arguments.dims or ()), **options)
+
+
+def _dims(written: Sequence[str]) -> dict[str, int]:
+    dims: dict[str, int] = {}
+    for item in filter(str.strip, ",".join(written).split(",")):
+        name, _, size = map(str.strip, item.rpartition("="))
+        if not (name and size.isdecimal() and len(size) < 10):
+            raise UsageError(f"--dims takes sizes by name, such as batch_size=1,sequence_length=32, not {item!r}.")
+        if dims.setdefault(name, int(size)) != int(size):
+            raise UsageError(f"--dims gives {name!r} two sizes, {dims[name]} and {size}.")
+    return dims
 
 
 def _binary(path: str, graph: str | None, layers: list[str] | None = None) -> Binary | str:
@@ -119,8 +131,8 @@ def compare(arguments: Namespace) -> Verdict:
 
 def accuracy(arguments: Namespace) -> Verdict:
     def work(qnn: CommandBench) -> None:
-        options = _given(arguments, "reference", "inputs", "min_sqnr_db", "min_cosine", "max_steps")
-        qnn.assert_close(_binary(arguments.binary, arguments.graph), **options)
+        options = _given(arguments, "reference", "inputs", "min_sqnr_db", "min_cosine", "max_steps", "exclude")
+        qnn.assert_close(_binary(arguments.binary, arguments.graph), layers=not arguments.outputs_only, **options)
 
     return on_each_device(arguments, arguments.binary, work)
 
@@ -159,7 +171,9 @@ def sweep(arguments: Namespace) -> Verdict:
     points = None if arguments.p is None else parse_p_list(arguments.p, settings_of(arguments).p_points)
 
     def work(qnn: CommandBench) -> None:
-        qnn.assert_sweep(_model(arguments), p=points, max_ddr_mb=arguments.max_ddr_mb, plan=_plan(arguments))
+        qnn.assert_sweep(
+            _model(arguments), p=points, graph=arguments.graph, max_ddr_mb=arguments.max_ddr_mb, plan=_plan(arguments)
+        )
 
     return on_each_device(arguments, arguments.model, work)
 

@@ -31,7 +31,7 @@ from .generator import TOOL as GENERATOR
 from .generator import Generator
 from .options import confirm_options
 from .requests import model_files, request_for
-from .source_map import annotate
+from .source_notes import notes_with_source
 
 
 class _Entry(msgspec.Struct):
@@ -107,7 +107,10 @@ class Builder:
             return self._compile(compiler, replace(request, expose=expose), key, label, is_unchanged)
 
         files = in_parallel(compile_exposing, [False, True] if recipe.layers is True else [False], workers or cores())
-        graphs = {name: annotate(notes, conversions) for name, notes in files[0][1].compiled.graphs.items()}
+        graphs = {
+            name: notes_with_source(notes, request.conversion_of(name))
+            for name, notes in files[0][1].compiled.graphs.items()
+        }
         if isinstance(recipe.layers, tuple):
             ops = [op for notes in graphs.values() for op in notes.ops]
             files.append(compile_exposing(_matching_layers(recipe.layers, ops)))
@@ -119,6 +122,7 @@ class Builder:
 
     def model_sha256(self, model: Model, request: Request) -> str:
         digests = [model_digest(path, self.settings.cache) for path in model_files(model, self.folders)]
+        digests = [key_of(digest, sorted(model.dims.items())) for digest in digests] if model.dims else digests
         return digests[0] if len(digests) == 1 else key_of(digests, [source.name for source in request.sources])
 
     def config_of(self, recipe: Recipe, graphs: Sequence[str]) -> dict[str, Any]:

@@ -39,6 +39,10 @@ class Request:
     timeout: float
     expose: bool | tuple[str, ...] = False
 
+    def conversion_of(self, graph: str) -> Conversion | None:
+        named = (source for source in self.sources if len(self.sources) == 1 or source.name == graph)
+        return next((source.conversion for source in named), None)
+
 
 class Compiled(msgspec.Struct, frozen=True):
     info: BinaryInfo

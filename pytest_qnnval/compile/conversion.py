@@ -7,7 +7,6 @@ from pathlib import Path
 
 import msgspec
 
-from ..artifacts.manifest import Op
 from ..artifacts.onnx_files import model_digest
 from ..artifacts.tool_digests import HTP_LIBRARIES, sdk_digest, tools_digest
 from ..config.sdk import INSTALL_HINT, Sdk
@@ -17,9 +16,17 @@ from ..host.cache import Cache, key_of
 from ..host.digests import file_digest
 from ..host.faults import require_room
 from ..wording import counted, some
+from .source_graph import SourceGraph
 
 WORKER = "pytest_qnnval.compile.onnx_worker"
 _LIBRARIES = (*HTP_LIBRARIES, "libQnnIr.so", "libonnxruntime_providers_qnn.so")
+
+
+class Fitting(msgspec.Struct, frozen=True):
+    """What an ONNX model is converted for: a chip, which decides what the HTP takes, and sizes for its open axes."""
+
+    soc_model: int | None
+    dims: dict[str, int] = {}
 
 
 class Conversion(msgspec.Struct, frozen=True):
@@ -27,8 +34,7 @@ class Conversion(msgspec.Struct, frozen=True):
     islands: list[list[tuple[str, str]]]
     """Name and type of the nodes in each partition that the HTP takes."""
     on_cpu: list[tuple[str, str]]
-    inputs: list[str]
-    nodes: list[Op]
+    graph: SourceGraph
     op_sources: dict[str, list[str]]
     """The converter's trace: the nodes that went into each QNN op."""
     dlcs: dict[str, str] = {}
@@ -52,11 +58,11 @@ def converter_digest(cache: Cache) -> str:
     return key_of(versions, tools_digest(core, cache), wheel and sdk_digest(wheel, _LIBRARIES, cache))
 
 
-def convert(path: Path, cache: Cache, timeout: float) -> tuple[Path, Conversion]:
+def convert(path: Path, fitting: Fitting, cache: Cache, timeout: float) -> tuple[Path, Conversion]:
     """DLC bytes differ from run to run although what they compile to does not, so the key is the ONNX file's."""
 
     def produce(folder: Path) -> Conversion:
-        request = {"action": "convert", "model": str(path), "folder": str(folder)}
+        request = {"action": "convert", "model": str(path), "folder": str(folder), **msgspec.structs.asdict(fitting)}
         try:
             reply = child.call(request, timeout, WORKER, writes_in=[folder])
         except child.ChildError as error:
@@ -70,11 +76,11 @@ def convert(path: Path, cache: Cache, timeout: float) -> tuple[Path, Conversion]
         return all((folder / f).exists() and file_digest(folder / f) == kept for f, kept in conversion.dlcs.items())
 
     digest = model_digest(path, cache)
-    return cache.entry("dlcs", key_of(converter_digest(cache), digest), Conversion, produce, is_intact)
+    return cache.entry("dlcs", key_of(converter_digest(cache), digest, fitting), Conversion, produce, is_intact)
 
 
-def whole_dlc(path: Path, cache: Cache, timeout: float) -> tuple[Path, Conversion]:
-    folder, conversion = convert(path, cache, timeout)
+def whole_dlc(path: Path, fitting: Fitting, cache: Cache, timeout: float) -> tuple[Path, Conversion]:
+    folder, conversion = convert(path, fitting, cache, timeout)
     if conversion.on_cpu or len(conversion.islands) != 1:
         raise UsageError(
             f"The HTP cannot take {path.name} whole: it splits into {counted(len(conversion.islands), 'partition')}, "

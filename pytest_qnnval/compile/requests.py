@@ -12,7 +12,7 @@ from ..config.socs import Soc
 from ..errors import UsageError
 from ..host.files import locate
 from .compiler import Request, Source
-from .conversion import whole_dlc
+from .conversion import Fitting, whole_dlc
 from .htp_config import HtpConfig, read_htp_config
 from .options import check_options
 
@@ -32,10 +32,13 @@ def model_files(model: Model, folders: Sequence[Path]) -> list[Path]:
     return paths
 
 
-def sources_of(model: Model, settings: Settings, folders: Sequence[Path]) -> tuple[Source, ...]:
-    paths = model_files(model, folders)
+def sources_of(model: Model, soc: Soc, settings: Settings, folders: Sequence[Path]) -> tuple[Source, ...]:
+    paths, fitting = model_files(model, folders), Fitting(soc.model, model.dims)
     return tuple(
-        Source(*whole_dlc(path, settings.cache, settings.build_timeout), model.name if len(paths) == 1 else path.stem)
+        Source(
+            *whole_dlc(path, fitting, settings.cache, settings.build_timeout),
+            model.name if len(paths) == 1 else path.stem,
+        )
         if path.suffix.lower() == ".onnx"
         else Source(path)
         for path in paths
@@ -68,4 +71,4 @@ def request_for(recipe: Recipe, soc: Soc, settings: Settings, folders: Sequence[
     )
     check_options(options, soc)
     packages = read_op_packages(model.op_packages, folders)
-    return Request(sources_of(model, settings, folders), soc, options, config, packages, settings.build_timeout)
+    return Request(sources_of(model, soc, settings, folders), soc, options, config, packages, settings.build_timeout)

@@ -5,7 +5,6 @@ A layer whose tensor or layout does not follow from the trace is left out, never
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 
 import msgspec
 
@@ -38,17 +37,17 @@ _Place = tuple[str, tuple[int, ...] | None]
 
 class _Model:
     def __init__(self, conversion: Conversion) -> None:
-        self.nodes = {node.name: node for node in conversion.nodes}
-        self.producers = {name: node for node in conversion.nodes for name in node.outputs}
+        self.nodes = {node.name: node for node in conversion.graph.nodes}
+        self.producers = {name: node for node in conversion.graph.nodes for name in node.outputs}
         self.consumers: dict[str, list[Op]] = {}
-        for node in conversion.nodes:
+        for node in conversion.graph.nodes:
             for name in node.inputs:
                 self.consumers.setdefault(name, []).append(node)
         self.sources = {
             op: list(filter(None, map(self._original, names))) for op, names in conversion.op_sources.items()
         }
         self._traced = {node.name for nodes in self.sources.values() for node in nodes}
-        tensors = [*conversion.inputs, *self.producers]
+        tensors = [*conversion.graph.inputs, *self.producers]
         clashes = Counter(map(converter_name, tensors))
         self.by_converted_name = {converter_name(name): name for name in tensors if clashes[converter_name(name)] == 1}
 
@@ -107,15 +106,11 @@ def _place(model: _Model, op: Op, output: str, places: dict[str, _Place]) -> _Pl
     return result, layout
 
 
-def annotate(notes: GraphNotes, conversions: Sequence[Conversion | None]) -> GraphNotes:
-    names = {op.name for op in notes.ops}
-    traced = [conversion for conversion in conversions if conversion and names <= conversion.op_sources.keys()]
-    if not traced and len(conversions) == 1 and conversions[0]:
-        traced = [conversions[0]]
-    if len(traced) != 1:
+def annotate(notes: GraphNotes, conversion: Conversion | None) -> GraphNotes:
+    if conversion is None:
         return notes
-    model = _Model(traced[0])
-    places: dict[str, _Place] = {converter_name(name): (name, None) for name in traced[0].inputs}
+    model = _Model(conversion)
+    places: dict[str, _Place] = {converter_name(name): (name, None) for name in conversion.graph.inputs}
     ops = []
     for op in notes.ops:
         main = model.main_node(op)

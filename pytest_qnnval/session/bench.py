@@ -198,11 +198,16 @@ class Bench:
         min_sqnr_db: Limit = None,
         min_cosine: Limit = None,
         max_steps: Limit = None,
+        layers: bool | str | Sequence[str] = True,
+        exclude: str | Sequence[str] = (),
     ) -> Closeness:
-        """Every mapped layer is near `reference`: an ONNX model (by default the binary's own) or a device's name."""
+        """Every mapped layer is near `reference`: an ONNX model (by default the binary's own) or a device's name.
+
+        `layers` and `exclude` take name patterns, and `layers=False` judges the shipped outputs only.
+        """
         limits = {"min_sqnr_db": min_sqnr_db, "min_cosine": min_cosine, "max_steps": max_steps}
         self._revalidate(binary, inputs, layers=False)
-        return self._assert(partial(check_close, self._context, binary, reference, inputs, limits))
+        return self._assert(partial(check_close, self._context, binary, reference, inputs, limits, layers, exclude))
 
     def assert_delegated(self, model: Model | PathLike, *, max_islands: int | Mapping[str, int] = 1) -> Delegation:
         """The HTP takes all of an ONNX or TFLite model or, with `max_islands` above 1, at most that many parts."""
@@ -222,12 +227,14 @@ class Bench:
         p: Sequence[int] | Mapping[str, Sequence[int]] | None = None,
         max_ddr_mb: Limit = None,
         plan: Mapping[str, float] | None = None,
+        graph: str | None = None,
     ) -> Sweep:
         """Build, check and rank every valid P point, or those in `p`, without failing the test."""
-        check = self._sweep_check(model, p=p, max_ddr_mb=max_ddr_mb, plan=plan)
+        check = self._sweep_check(model, p=p, max_ddr_mb=max_ddr_mb, plan=plan, graph=graph)
         result = self._test_run.record(check, asserted=False)
         if self._test_run.session.upgrade_from:
-            self._revalidate(self.build(model), None, layers=True)
+            (binary := self.build(model)).graph = graph
+            self._revalidate(binary, None, layers=True)
         return result
 
     def _sweep_check(self, model: Model | PathLike, **arguments: Any) -> Callable[[], Sweep]:

@@ -85,8 +85,12 @@ def _distances(build: Build, program: Program, reference: Reference, outputs: Ou
     return found
 
 
-def check_close(context: Context, binary: Any, reference: Any, inputs: Any, limits: dict[str, Any]) -> Closeness:
-    thresholds, build = _thresholds(context, limits), context.load(binary, with_twins=True)
+def check_close(
+    context: Context, binary: Any, reference: Any, inputs: Any, limits: dict[str, Any], layers: Any, exclude: Any
+) -> Closeness:
+    if exclude or not isinstance(layers, bool):
+        raise UsageError("assert_close cannot pick layers by pattern.")
+    thresholds, build = _thresholds(context, limits), context.load(binary, with_twins=layers)
     input_sets, executor = read_inputs(context, inputs, build), context.executor(build)
     source = _reference(context, reference, build, input_sets)
     result = Closeness(

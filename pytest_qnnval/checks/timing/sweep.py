@@ -30,7 +30,9 @@ from .sweep_choice import conclude
 from .sweep_journal import Finding, Journal, bytes_of, open_journal
 
 
-def run_sweep(context: Context, model: Model, p: Any, max_ddr_mb: Any, plan: Mapping[str, Any] | None) -> Sweep:
+def run_sweep(
+    context: Context, model: Model, p: Any, max_ddr_mb: Any, plan: Mapping[str, Any] | None, graph: str | None = None
+) -> Sweep:
     points, wanted = read_points(context, p), read_plan(plan)
     backend = context.backend(model)
     if not backend.compiles:
@@ -43,7 +45,7 @@ def run_sweep(context: Context, model: Model, p: Any, max_ddr_mb: Any, plan: Map
         source="estimated" if context.is_estimated else "measured",
         max_ddr_mb=positive(context, max_ddr_mb, "max_ddr_mb"),
     )
-    baseline = backend.load(backend.build(Recipe(model, 0, None, True)), with_twins=True)
+    baseline = backend.load(backend.build(Recipe(model, 0, None, True, graph)), with_twins=True)
     input_sets, executor = read_inputs(context, None, baseline), context.executor(baseline)
     programs = (*baseline.twins, baseline.shipped)
     hashes = in_parallel(
@@ -56,7 +58,7 @@ def run_sweep(context: Context, model: Model, p: Any, max_ddr_mb: Any, plan: Map
 
     def examine(p: int) -> Finding:
         try:
-            build = backend.load(backend.build(Recipe(model, p, None, True), workers=1), with_twins=True)
+            build = backend.load(backend.build(Recipe(model, p, None, True, graph), workers=1), with_twins=True)
         except BuildError as error:
             return Finding(Point(p=p, status="does not build", note=str(error)))
         shipped[p] = build.shipped
@@ -79,7 +81,9 @@ def run_sweep(context: Context, model: Model, p: Any, max_ddr_mb: Any, plan: Map
             _time(context, baseline, shipped, input_sets, wanted, result)
     conclude(context, baseline, result)
     if result.best:
-        result.htp_config = backend.config_of(Recipe(model, result.best, None, False), [baseline.shipped.graph.name])
+        result.htp_config = backend.config_of(
+            Recipe(model, result.best, None, False), [each.name for each in baseline.shipped.info.graphs]
+        )
         result.details += [
             f"htp_context.json for P={result.best}:",
             *msgspec.json.format(msgspec.json.encode(result.htp_config)).decode().splitlines(),

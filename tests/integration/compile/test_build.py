@@ -7,7 +7,7 @@ import pytest
 
 from pytest_qnnval import Model
 from pytest_qnnval.artifacts.manifest import read_manifest
-from pytest_qnnval.compile.conversion import whole_dlc
+from pytest_qnnval.compile.conversion import Fitting, whole_dlc
 from pytest_qnnval.errors import BuildError, UsageError
 from pytest_qnnval.host.cache import Cache
 from testbed import models
@@ -64,7 +64,7 @@ def test_external_data_is_part_of_the_key(emulator):
 
 
 def test_a_dlc_builds_like_its_onnx(emulator, digits, tmp_path):
-    shutil.copy(whole_dlc(DIGITS, Cache(tmp_path), 60)[0], "digits.dlc")
+    shutil.copy(whole_dlc(DIGITS, Fitting(52), Cache(tmp_path), 60)[0], "digits.dlc")
     result = emulator.assert_bit_accurate(emulator.build("digits.dlc", p=6), baseline=emulator.build(digits))
     assert result.layers_compared == 15
 
@@ -88,7 +88,7 @@ def test_a_damaged_model_is_refused(emulator, name, message):
 
 
 def test_a_build_has_a_deadline(bench, digits, tmp_path):
-    shutil.copy(whole_dlc(DIGITS, Cache(tmp_path), 60)[0], "digits.dlc")
+    shutil.copy(whole_dlc(DIGITS, Fitting(52), Cache(tmp_path), 60)[0], "digits.dlc")
     with pytest.raises(BuildError, match=r"did not finish within 0\.01 s"):
         bench("build_timeout = 0.01").build("digits.dlc")
 

@@ -85,4 +85,4 @@ def test_a_model_that_changes_during_its_conversion_is_not_cached(cache, monkeyp
 
     monkeypatch.setattr(child, "call", convert_another)
     with pytest.raises(UsageError, match="changed while it was being converted"):
-        conversion.convert(Path("m.onnx"), cache, 60)
+        conversion.convert(Path("m.onnx"), conversion.Fitting(52), cache, 60)

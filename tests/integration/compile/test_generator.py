@@ -9,7 +9,7 @@ import pytest
 
 from pytest_qnnval import Model
 from pytest_qnnval.artifacts.manifest import read_manifest
-from pytest_qnnval.compile.conversion import whole_dlc
+from pytest_qnnval.compile.conversion import Fitting, whole_dlc
 from pytest_qnnval.errors import UsageError
 from pytest_qnnval.host.cache import Cache
 from testbed import models
@@ -65,7 +65,7 @@ def test_onnx_with_a_users_config(bench, sdk):
 
 
 def test_a_model_library_whose_graph_has_another_name(bench, sdk, tmp_path):
-    shutil.copy(whole_dlc(DIGITS, Cache(tmp_path), 60)[0], "libdigits.so")
+    shutil.copy(whole_dlc(DIGITS, Fitting(52), Cache(tmp_path), 60)[0], "libdigits.so")
     Path("libops.so").touch()
     qnn = bench(OWN_CACHE, sdk=sdk)
     binary = qnn.build(Model("libdigits.so", op_packages=["libops.so:Provider"]), p=6, layers=False)

@@ -1,0 +1,14 @@
+"""What a manifest says of the ONNX model that a graph came from."""
+
+import msgspec
+
+from ..artifacts.manifest import GraphNotes
+from .conversion import Conversion
+from .source_map import annotate
+
+
+def notes_with_source(notes: GraphNotes, conversion: Conversion | None) -> GraphNotes:
+    if conversion is None:
+        return notes
+    ends = {"source_inputs": conversion.graph.inputs, "source_outputs": conversion.graph.outputs}
+    return msgspec.structs.replace(annotate(notes, conversion), **ends)
