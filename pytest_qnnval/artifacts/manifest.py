@@ -1,11 +1,13 @@
 """The file beside a binary that says what the binary cannot: its P, its twins, its ops and its estimates."""
 
+import math
 from pathlib import Path
 
 import msgspec
 
 from ..errors import UsageError
 from ..host.files import read_text
+from .tensors import Array
 
 FORMAT = 1
 LIMIT_MB = 256
@@ -54,6 +56,16 @@ class SourceTensor(msgspec.Struct, frozen=True, omit_defaults=True):
 
     names: tuple[str, ...]
     perm: tuple[int, ...] | None = None
+    reshaped: bool = False
+    """The layer has those elements in that order, but may have another shape."""
+
+    def arrange(self, array: Array, layer_shape: tuple[int, ...]) -> Array:
+        """The ONNX tensor's values as the layer holds them. If they do not fit, the shape is not `layer_shape`."""
+        if self.perm and len(self.perm) != array.ndim:
+            return array.reshape((*array.shape, *(1,) * (len(layer_shape) + 1)))
+        ordered = array.transpose(self.perm) if self.perm else array
+        fits = ordered.size == math.prod(layer_shape) and (self.reshaped or ordered.size == 1)
+        return ordered.reshape(layer_shape) if fits else ordered
 
 
 class GraphNotes(msgspec.Struct, frozen=True):
