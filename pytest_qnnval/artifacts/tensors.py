@@ -108,7 +108,8 @@ def pack(spec: TensorSpec, elements: Array) -> bytes:
 
 def converter_name(name: str) -> str:
     """What the ONNX converter makes of a tensor's name."""
-    return re.sub(rb"\W", b"_", name.encode()).decode()
+    respelt = re.sub(rb"\W", b"_", name.encode()).decode()
+    return f"_{respelt}" if respelt[:1].isdigit() else respelt
 
 
 def file_name(name: str) -> str:
