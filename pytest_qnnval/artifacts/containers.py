@@ -1,5 +1,6 @@
 """Finding the context binaries in a file, and one graph among them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -28,19 +29,38 @@ def contexts_in(path: Path, sdk: Sdk, cache: Cache) -> list[Contained]:
     return [Contained(node, file, read_info(file, sdk, cache)) for node, file in files]
 
 
+def graph_names(contexts: Sequence[Contained]) -> tuple[str, ...]:
+    """A name for each graph that picks it alone: its own, else its context's, else CONTEXT/GRAPH."""
+    graphs = [(node, graph.name) for node, _, info in contexts for graph in info.graphs]
+    by_name, by_node = Counter(name for _, name in graphs), Counter(node for node, _ in graphs)
+    return tuple(
+        name if by_name[name] == 1 else node if node and by_node[node] == 1 and not by_name[node] else f"{node}/{name}"
+        for node, name in graphs
+    )
+
+
+def graphs_called(contexts: Sequence[Contained], wanted: str | None) -> list[tuple[Contained, GraphInfo]]:
+    """The graphs of that name, else those of the context of that name, else CONTEXT/GRAPH. None asks for all."""
+    graphs = [(context, graph) for context in contexts for graph in context.info.graphs]
+    return (
+        [(context, graph) for context, graph in graphs if wanted in (None, graph.name)]
+        or [(context, graph) for context, graph in graphs if wanted == context.node]
+        or [(context, graph) for context, graph in graphs if wanted == f"{context.node}/{graph.name}"]
+    )
+
+
 def pick_graph(
     path: Path, contexts: Sequence[Contained], wanted: str | None, or_only: bool = False
 ) -> tuple[Path, BinaryInfo, GraphInfo]:
-    """By a graph's name or its EPContext node's. With `or_only`, a file's only graph serves whatever its name."""
-    graphs = [(node, file, info, graph) for node, file, info in contexts for graph in info.graphs]
-    names = [graph.name for *_, graph in graphs]
-    if wanted is not None and not (or_only and len(graphs) == 1):
-        graphs = [g for g in graphs if g[3].name == wanted] or [g for g in graphs if g[0] == wanted]
-        if not graphs:
-            raise UsageError(f"{path} has no graph {wanted!r}. {did_you_mean(wanted, names)}")
+    """By a graph's name or its context's. With `or_only`, a file's only graph serves whatever its name."""
+    names = graph_names(contexts)
+    graphs = graphs_called(contexts, None if or_only and len(names) == 1 else wanted)
+    if wanted is not None and not graphs:
+        raise UsageError(f"{path} has no graph {wanted!r}. {did_you_mean(wanted, names)}")
     if len(graphs) != 1:
-        raise UsageError(f"{path} holds {len(graphs)} graphs: {some(names, 12)}. Pick one with graph= or --graph.")
-    return graphs[0][1:]
+        raise UsageError(f"{path} holds {len(names)} graphs: {some(names, 12)}. Pick one with graph= or --graph.")
+    context, graph = graphs[0]
+    return context.file, context.info, graph
 
 
 def other_graphs(contexts: Sequence[Contained], file: Path, picked: str) -> tuple[str, ...]:

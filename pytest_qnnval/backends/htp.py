@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..artifacts.containers import Contained, contexts_in, other_graphs, pick_graph
+from ..artifacts.containers import Contained, contexts_in, graph_names, other_graphs, pick_graph
 from ..artifacts.declarations import Binary, BuiltBinary, Model, Recipe
 from ..artifacts.manifest import GraphNotes, manifest_path, read_manifest
 from ..artifacts.op_packages import OpPackage, read_op_packages
@@ -56,6 +56,11 @@ class HtpBackend(Backend):
 
     def _contexts(self, path: Path) -> list[Contained]:
         return contexts_in(path, self.site.sdk, self.site.settings.cache)
+
+    def graph_names(self, subject: Subject) -> tuple[str, ...]:
+        """For each graph of a binary, in order, the name by which `graph=` picks it alone."""
+        binary = subject if isinstance(subject, Binary) else Binary(subject)  # type: ignore[arg-type]
+        return graph_names(self._contexts(locate(binary.path, self.site.folders, "binary")))
 
     def load(self, subject: Subject, with_twins: bool = False) -> Build:
         binary, folders = subject if isinstance(subject, Binary) else Binary(subject), self.site.folders  # type: ignore[arg-type]
