@@ -194,6 +194,13 @@ class Golden(msgspec.Struct, frozen=True):
     """One file in the results folder's golden store for each input."""
 
 
+class TwinGap(msgspec.Struct, frozen=True):
+    """How far a twin's final output is from the shipped binary's, since exposing layers changes the program."""
+
+    equal: bool
+    sqnr_db: float | None = None
+
+
 class Hashed(Result, kw_only=True):
     """The result of running a binary, with hashes of what it gave for a later diff."""
 
@@ -201,6 +208,17 @@ class Hashed(Result, kw_only=True):
     hashes: dict[Pair, dict[str, str]] = {}
     """For each of the binary's tensors, in graph order, a hash of its description and its bytes for all inputs."""
     golden: dict[Pair, dict[str, Golden]] = {}
+    twin_gaps: dict[str, TwinGap] = {}
+    """For each final output that the twin has too."""
+
+    @property
+    def twin_gap_line(self) -> str | None:
+        apart = {name: gap.sqnr_db for name, gap in self.twin_gaps.items() if not gap.equal}
+        if not apart:
+            return "the twin's final outputs equal the shipped binary's" if self.twin_gaps else None
+        furthest = min(apart, key=lambda name: apart[name] or 0)
+        size = "" if apart[furthest] is None else f", SQNR {apart[furthest]:.1f} dB"
+        return f"the twin's final outputs are not the shipped binary's (furthest: {furthest!r}{size})"
 
 
 class RecordPair(Protocol):

@@ -10,7 +10,7 @@ from .kinds.relative import Relative
 from .kinds.run import Run
 from .kinds.sweep import Point, Sweep
 from .kinds.upgrade import Upgrade
-from .result import BinaryFacts, Caption, Change, Golden, Hashed, Problem, Result, Setup, Waiver, WaiverUse
+from .result import BinaryFacts, Caption, Change, Golden, Hashed, Problem, Result, Setup, TwinGap, Waiver, WaiverUse
 
 __all__ = [
     "AnyResult",
@@ -35,6 +35,7 @@ __all__ = [
     "Run",
     "Setup",
     "Sweep",
+    "TwinGap",
     "Upgrade",
     "Waiver",
     "WaiverUse",

@@ -12,7 +12,7 @@ from ...scalars import plain
 from ..context import Context
 from ..inputs import read_inputs
 from ..provenance import caption_of, facts_of
-from .comparison import Side, compare_builds, discard_pulled
+from .comparison import Side, compare_builds, discard_pulled, measure_twin_gaps
 
 
 def require_twins(build: Build) -> None:
@@ -105,6 +105,7 @@ def judge_pair(
         covered += ", twins as declared"
     if not result:
         result.files = findings.save(result.divergences[0], context.folders.evidence)
+    result.twin_gaps = measure_twin_gaps(pairs, may_run_again=bool(result))
     equal_runs = max((pair.equal_runs for pair in pairs if pair.differing), default=0)
     result.describe(caption, old.shipped.label, covered, equal_runs)
     discard_pulled(pairs)

@@ -10,7 +10,7 @@ from ...artifacts.programs import Program
 from ...backends.protocol import Build
 from ...errors import CheckFailed, UsageError, Verdict
 from ...host.parallel import in_parallel
-from ...records.results import Comparison, Pair
+from ...records.results import Comparison, Pair, TwinGap
 from ...runners.executor import Executor
 from ...wording import counted
 from ..context import Context
@@ -19,6 +19,7 @@ from ..hollow import hollow_reasons, ignores_inputs, warn_of_gaps
 from ..provenance import facts_of, setup_of
 from .findings import Findings
 from .pairs import Placement, ProgramPair
+from .twin_gap import twin_gaps, unequal_outputs
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,12 @@ def compare_builds(
             raise UsageError(f"{observed.label} has no outputs, so there is nothing to compare.")
         pairs.append(
             ProgramPair(
-                kind, Placement(baseline.executor, expected), Placement(candidate.executor, observed), input_sets, order
+                kind,
+                Placement(baseline.executor, expected),
+                Placement(candidate.executor, observed),
+                input_sets,
+                order,
+                new.shipped.graph.outputs,
             )
         )
 
@@ -121,6 +127,19 @@ def compare_builds(
         result.mark_hollow("No inner layer was compared: the twins have only the final outputs in common.")
     warn_of_gaps(result, new, input_sets)
     return result, findings, pairs
+
+
+def measure_twin_gaps(pairs: Sequence[ProgramPair], may_run_again: bool) -> dict[str, TwinGap]:
+    """The candidate's. If the outputs that differ were not at hand, one input is run again for them."""
+    shipped, gaps = pairs[-1], {}
+    for twin in pairs[:-1]:
+        runs = (shipped.candidate.program, shipped.observed, twin.candidate.program, twin.observed)
+        unsized = {name for name, gap in twin_gaps(*runs).items() if not gap.equal and gap.sqnr_db is None}
+        keys = [key for name, where in unequal_outputs(*runs).items() if name in unsized for key in where]
+        for pair in (shipped, twin) if keys and may_run_again else ():
+            pair.pull_again([key for key in keys if key[0] == keys[0][0]])
+        gaps |= {name: gap for name, gap in twin_gaps(*runs).items() if name not in gaps or not gap.equal}
+    return gaps
 
 
 def discard_pulled(pairs: Sequence[ProgramPair]) -> None:

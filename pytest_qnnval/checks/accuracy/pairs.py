@@ -9,6 +9,7 @@ from ...accuracy.liveness import should_vary
 from ...accuracy.locate import spec_differences
 from ...artifacts.inputs import InputSet, digest_of
 from ...artifacts.programs import Program
+from ...artifacts.tensors import TensorSpec
 from ...errors import CheckFailed, LaunchError
 from ...host.cache import Cache, key_of
 from ...records.results import Pair
@@ -48,6 +49,8 @@ class ProgramPair:
     candidate: Placement
     input_sets: Sequence[InputSet]
     order: Mapping[str, int]
+    finals: Sequence[TensorSpec]
+    """The candidate's final outputs."""
     expected: list[Hashes] = field(default_factory=list)
     observed: Outputs = field(default_factory=Outputs)
     baseline_files: dict[Key, Path] = field(default_factory=dict)
@@ -93,12 +96,13 @@ class ProgramPair:
             self.baseline.executor.outputs(baseline, self.input_sets)
 
     def _small_outputs(self) -> list[Key]:
-        """Shipped outputs that are cheap to pull, and whose hashes cannot tell whether they are alive."""
+        """Final outputs that are cheap to pull, and whose hashes cannot tell whether they are alive, or how near."""
         is_one_input = len({input_set.digest for input_set in self.input_sets}) == 1
         specs = [
             spec
-            for spec in (self.specs.values() if self.pair == "outputs" else ())
-            if spec.nbytes <= _SMALL_OUTPUT_BYTES and (spec.is_float or (is_one_input and should_vary(spec)))
+            for spec in self.finals
+            if spec.name in self.specs and spec.nbytes <= _SMALL_OUTPUT_BYTES
+            if spec.is_float or (self.pair == "outputs" and is_one_input and should_vary(spec))
         ]
         count = _ALL_SMALL_OUTPUTS_BYTES // max(1, sum(spec.nbytes for spec in specs))
         return [(number, spec.name) for number in range(min(max(1, count), len(self.input_sets))) for spec in specs]
@@ -119,6 +123,16 @@ class ProgramPair:
                 break
             chosen.append((number, name))
         return chosen
+
+    def pull_again(self, keys: Sequence[Key]) -> None:
+        """Run the candidate once more, on one input, for those of its tensors that were left on the device."""
+        if not (lacking := [key for key in keys if key not in self.observed.files]):
+            return
+        number = lacking[0][0]
+        again = self.candidate.executor.outputs(
+            self.candidate.program, [self.input_sets[number]], lambda _: [(0, name) for _, name in lacking]
+        )
+        self.observed.files.update({(number, name): path for (_, name), path in again.files.items()})
 
     def confirm_mismatch(self) -> None:
         """The baseline really runs again, on the inputs that differ, before the candidate is blamed."""

@@ -32,7 +32,9 @@ class Comparison(Hashed, kw_only=True, tag="bit_accuracy"):
 
     def describe(self, caption: Caption, baseline: str, covered: str, equal_runs: int = 0) -> None:
         """`equal_runs` is how often the candidate matched before it differed."""
+        gap = [line] if (line := self.twin_gap_line) else []
         if self:
+            self.details = gap
             self.summary = f"{caption.label} is bit-accurate with {baseline}: {covered}, {caption.place}"
             return
         lead = self.divergences[0]
@@ -45,7 +47,7 @@ class Comparison(Hashed, kw_only=True, tag="bit_accuracy"):
             )
         findings, advice = self._reading()
         files = [f"{side} tensor: {path}" for side, path in zip(("baseline", "candidate"), self.files, strict=False)]
-        self.details += [*findings, *files, f"covered: {covered}", f"next: {advice}"]
+        self.details += [*findings, *gap, *files, f"covered: {covered}", f"next: {advice}"]
 
     def _reading(self) -> tuple[list[str], str]:
         """What it means that the layers differ, the final outputs, or both; and what to try next."""
