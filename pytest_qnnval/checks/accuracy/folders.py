@@ -93,6 +93,14 @@ def _same_bytes(left: str, right: str) -> bool:
     return False
 
 
+def _in_bytes(baseline: Path, candidate: Path) -> str:
+    differs = mapped(baseline) != mapped(candidate)
+    return (
+        f"{differs.sum():,} of {differs.size:,} bytes differ, first at offset {differs.argmax():,}; neither folder "
+        f"says what type they have ({metadata.FILE_NAME} or {DESCRIPTION} would), so the error has no size"
+    )
+
+
 def _mark_if_hollow(result: Comparison, folder: _Folder, order: Sequence[str]) -> None:
     """A folder does not say which tensors are final, so each must be alive for some input, and the last for all."""
     by_name: dict[str, list[tuple[str, str]]] = {name: [] for name in order}
@@ -127,6 +135,8 @@ def compare_folders(baseline: Path, candidate: Path, evidence: Path) -> Comparis
         expected, observed = old.spec(key), new.spec(key)
         if (key[1] in old.specs) != (key[1] in new.specs) and expected.nbytes == observed.nbytes:
             observed = expected
+        if key[1] not in old.specs and key[1] not in new.specs and expected.nbytes != observed.nbytes:
+            return f"has {observed.nbytes:,} bytes, expected {expected.nbytes:,}"
         if disagreement := expected.disagreement(observed):
             return f"has {disagreement}"
         return None if _same_bytes(old.files[key], new.files[key]) else ""
@@ -151,17 +161,23 @@ def compare_folders(baseline: Path, candidate: Path, evidence: Path) -> Comparis
     if not divergences:
         _mark_if_hollow(result, new if new.specs else old, order)
         return result
+    undescribed = []
     for divergence in (d for d in divergences[:_MEASURED_LAYERS] if not d.problem):
         key = (divergence.input or "", divergence.layer)
         files = Path(old.files[key]), Path(new.files[key])
-        divergence.difference = measure_difference(old.spec(key), *map(mapped, files))
-        if divergence is divergences[0]:
-            result.files = save_tensors(old.spec(key), *files, evidence)
+        spec = next((side.spec(key) for side in (old, new) if key[1] in side.specs), None)
+        if spec:
+            divergence.difference = measure_difference(spec, *map(mapped, files))
+        if divergence is divergences[0] and spec:
+            result.files = save_tensors(spec, *files, evidence)
+        elif divergence is divergences[0]:
+            result.files, undescribed = list(map(str, files)), [_in_bytes(*files)]
     result.verdict, result.divergences = Verdict.FAIL, divergences
     result.summary = (
         f"{candidate} differs from {baseline} in {len(divergences):,} of {covered}, first in {divergences[0].layer!r}"
     )
-    result.details = [*explain(divergences[0]), *overview(divergences), *(f"tensor: {path}" for path in result.files)]
+    result.details = [*explain(divergences[0]), *undescribed, *overview(divergences)]
+    result.details += [f"tensor: {path}" for path in result.files]
     result.details.append(
         f"the order is inferred from tensor {'ids' if ids else 'names'}: compare the binaries for graph order"
     )
