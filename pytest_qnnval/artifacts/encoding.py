@@ -8,6 +8,8 @@ from ..errors import UsageError
 from .quantize import quantize, to_bfloat16
 from .tensors import Array, TensorSpec, pack
 
+_ENOUGH_TO_TELL = 8
+
 
 def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(length for length in shape if length != 1)
@@ -53,9 +55,34 @@ def encode_array(spec: TensorSpec, array: Array, where: str) -> bytes:
     return pack(spec, array)
 
 
+def _require_likely_type(spec: TensorSpec, path: Path) -> None:
+    """Four bytes an element may be float32 or int32, and each is absurd when it is read as the other."""
+    floats = np.fromfile(path, "<f4")
+    if not (floats := floats[floats != 0]).size:
+        return
+    with np.errstate(invalid="ignore"):
+        sizes = np.abs(floats)
+        is_ordinary = bool(((sizes > 1e-9) & (sizes < 1e8)).all())
+        is_float = is_ordinary and (floats.size >= _ENOUGH_TO_TELL or bool((floats == np.floor(floats)).all()))
+    takes = f"input {spec.name!r} is {spec.describe()}"
+    if is_float and spec.bits == 32 and not spec.is_float:
+        raise UsageError(
+            f"{path} evidently holds float32, as qnn-net-run's files do by default, but {takes}. Its value "
+            f"{floats[0]:g} would be read as {floats[:1].view(spec.storage)[0]:,}. "
+            f"Save it as {spec.storage}, or as .npy."
+        )
+    if (sizes < np.finfo(np.float32).tiny).all() and (spec.is_float or spec.bits != 32):
+        raise UsageError(
+            f"{path} evidently holds int32, but a raw file of its size is read as float32, and {takes}. "
+            f"Save it as {spec.storage}, or as .npy."
+        )
+
+
 def encode_raw(spec: TensorSpec, path: Path) -> bytes:
     """A headerless file is native data if it has that size, else float32."""
     size = path.stat().st_size
+    if size == 4 * spec.size:
+        _require_likely_type(spec, path)
     if size == spec.nbytes:
         return path.read_bytes()
     if size == 4 * spec.size:
