@@ -17,6 +17,7 @@ from ..host.files import as_path, file_error, locate, write_atomically
 from ..wording import counted, did_you_mean, some
 from .encoding import encode_array, encode_raw, random_bytes, split_stack
 from .input_list import read_input_list
+from .interface import Ends
 from .tensors import TensorSpec, converter_name
 
 RANDOM_INPUTS = 4
@@ -44,9 +45,9 @@ def natural_order(name: str) -> list[tuple[int, str]]:
     return [(int(part), part) if part.isdecimal() else (-1, part) for part in re.split(r"(\d{1,18})", name)]
 
 
-def prepare_inputs(source: Any, specs: Sequence[TensorSpec], folders: Sequence[Path], scratch: Path) -> list[InputSet]:
+def prepare_inputs(source: Any, ends: Ends, folders: Sequence[Path], scratch: Path) -> list[InputSet]:
     input_sets = []
-    for label, tensors in _Reader(specs, folders).read(source, "inputs"):
+    for label, tensors in _Reader(ends, folders).read(source, "inputs"):
         files = {name: scratch / hashlib.sha256(data).hexdigest() for name, data in tensors.items()}
         for name, path in files.items():
             if not path.exists():
@@ -75,8 +76,10 @@ def _load_numpy(path: Path) -> Any:
 
 
 class _Reader:
-    def __init__(self, specs: Sequence[TensorSpec], folders: Sequence[Path]) -> None:
-        self._specs = {spec.name: spec for spec in specs}
+    def __init__(self, ends: Ends, folders: Sequence[Path]) -> None:
+        self._specs = {spec.name: spec for spec in ends.specs}
+        self._source_names = ends.source_names
+        self._by_source_name = ends.by_source_name()
         self._folders = folders
 
     def read(self, source: Any, label: str) -> _Encoded:
@@ -130,24 +133,43 @@ class _Reader:
                 )
 
     def _read_in_order(self, values: list[Any], label: str) -> _Encoded:
-        if len(values) != len(self._specs):
+        """Unnamed tensors go by the source model's order where that is known, with or without its unused inputs."""
+        everything = list(self._source_names or self._specs)
+        used = [name for name in everything if self._by_source_name.get(name, name) is not None]
+        names = next((names for names in (everything, used) if len(names) == len(values)), None)
+        if names is None:
             raise UsageError(
-                f"{label} gives {counted(len(values), 'tensor')}, "
-                f"but the graph takes {len(self._specs)}: {some(self._specs)}."
+                f"{label} gives {counted(len(values), 'tensor')}, but the graph takes {len(used)}: {some(used)}."
             )
-        return self._read_named(list(zip(self._specs, values, strict=True)), label)
+        return self._read_named(list(zip(names, values, strict=True)), label)
+
+    def _own_name(self, written: Any, label: str) -> str | None:
+        """The graph's name for an input, or None for one that the model declares and does not use."""
+        if written in self._by_source_name:
+            return self._by_source_name[written]
+        if written in self._source_names and written not in self._specs:
+            raise UsageError(
+                f"{label} names the input {written!r}, and it is not known which of the graph's that became. "
+                f"Name them as the graph does: {some(self._specs, 12)}."
+            )
+        name = str(written) if written in self._specs else converter_name(str(written))
+        if name in self._specs:
+            return name
+        if name in {converter_name(source) for source, own in self._by_source_name.items() if own is None}:
+            return None
+        hint = did_you_mean(str(written), self._source_names or self._specs)
+        raise UsageError(f"{label} names the tensor {written!r}, which is not an input of the graph. {hint}")
 
     def _read_named(self, given: list[tuple[Any, Any]], label: str) -> _Encoded:
         values: dict[str, Any] = {}
         for written, value in given:
-            name = written if written in self._specs else converter_name(str(written))
-            if name not in self._specs:
-                hint = did_you_mean(str(written), self._specs)
-                raise UsageError(f"{label} names the tensor {written!r}, which is not an input of the graph. {hint}")
+            if (name := self._own_name(written, label)) is None:
+                continue
             if name in values:
                 raise UsageError(f"{label} gives the input {name!r} twice.")
             values[name] = value
-        if missing := [name for name in self._specs if name not in values]:
+        called = {name: source for source, name in self._by_source_name.items()}
+        if missing := [called.get(name, name) for name in self._specs if name not in values]:
             raise UsageError(f"{label} gives no data for the input {some(missing)}.")
         stacks = {name: self._stack(spec, values[name], label) for name, spec in self._specs.items()}
         depths = {len(stack) for stack in stacks.values()} or {1}

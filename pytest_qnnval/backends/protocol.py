@@ -129,6 +129,10 @@ class Backend(Protocol):
 
     def load(self, subject: Subject, with_twins: bool = False) -> Build: ...
 
+    def graph_names(self, subject: Subject) -> tuple[str, ...]:
+        """Names that each pick one graph of a binary, or none where a binary cannot hold several."""
+        return ()
+
     def partition(self, model: Model, launch: Callable[[Build], Launch]) -> Partition:
         """`launch` runs a build once on the device, for a backend that cannot tell otherwise."""
         raise UsageError(f"{self.title.capitalize()} does not partition models.")

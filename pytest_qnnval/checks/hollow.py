@@ -14,6 +14,7 @@ from ..backends.protocol import Build
 from ..records.results import Result
 from ..runners.executor import Outputs
 from ..wording import counted, some
+from .inputs import outputs_of
 
 
 def bytes_of(path: Path) -> Any:
@@ -78,6 +79,12 @@ def constant_outputs(names: Sequence[str]) -> list[str]:
     return [f"{reason}, so it could hide a fault. Add an input that changes it."] if names else []
 
 
+def dropped_outputs(build: Build) -> list[str]:
+    dropped = some(map(repr, outputs_of(build).dropped), 10)
+    lost = f"The converter dropped the output {dropped}, as it does one that is constant"
+    return [f"{lost}: the binary does not give it, and it was not checked."] if dropped else []
+
+
 def warn_of_gaps(result: Result, build: Build, input_sets: Sequence[InputSet]) -> None:
     """Gaps that a pass must own to, although they do not make it hollow."""
     if others := build.other_graphs:
@@ -85,6 +92,7 @@ def warn_of_gaps(result: Result, build: Build, input_sets: Sequence[InputSet]) -
             f"Only the graph {build.shipped.graph.name!r} of {build.shipped.label} was checked. "
             f"Left out: {some(others, 50)}. Check each with graph= or --graph."
         )
+    result.warnings += dropped_outputs(build)
     if repeated := len(input_sets) - len({input_set.digest for input_set in input_sets}):
         result.warnings.append(
             f"The {len(input_sets):,} inputs hold only {counted(len(input_sets) - repeated, 'distinct input')}: "

@@ -1,10 +1,31 @@
 """Which inputs a check runs on."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from ..artifacts.declarations import Inputs
 from ..artifacts.inputs import InputSet, prepare_inputs
+from ..artifacts.interface import Ends
 from ..backends.protocol import Build
 from ..errors import UsageError
 from .context import Context
+
+
+def outputs_of(build: Build) -> Ends:
+    return Ends(build.shipped.graph.outputs, build.notes.source_outputs, build.notes.sources)
+
+
+def _for_graph(source: Any, build: Build) -> Any:
+    """Inputs may be given by the name of the graph that they are for."""
+    tensors = {*(spec.name for spec in build.shipped.graph.inputs), *build.notes.source_inputs}
+    if not isinstance(source, Mapping) or not tensors.isdisjoint(source):
+        return source
+    if set(build.backend.graph_names(build.binary)).isdisjoint(source):
+        return source
+    for name in (build.binary.graph, build.shipped.graph.name):
+        if name in source:
+            return source[name]
+    raise UsageError(f"The inputs are given by graph, and there are none for {build.shipped.graph.name!r}.")
 
 
 def read_inputs(context: Context, given: Inputs | None, *builds: Build, default: str | None = None) -> list[InputSet]:
@@ -15,5 +36,7 @@ def read_inputs(context: Context, given: Inputs | None, *builds: Build, default:
             f"There are no inputs for {builds[0].shipped.label}. Give inputs to the check, the Model or the "
             'Binary; "random" is seeded random data.'
         )
-    specs = builds[0].shipped.graph.inputs
-    return prepare_inputs(source, specs, context.site.folders, context.folders.scratch / "inputs")
+    # A binary without a manifest has the interface of the one that it is paired with.
+    known = next((build for build in builds if build.notes.source_inputs), builds[0])
+    ends = Ends(builds[0].shipped.graph.inputs, known.notes.source_inputs, known.notes.sources)
+    return prepare_inputs(_for_graph(source, builds[0]), ends, context.site.folders, context.folders.scratch / "inputs")

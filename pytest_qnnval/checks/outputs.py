@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from ..artifacts.interface import NamedArrays
 from ..artifacts.manifest import manifest_of_twin
 from ..artifacts.tensors import Array, TensorSpec, file_name, to_array
 from ..backends.protocol import Build
@@ -16,8 +17,8 @@ from ..runners.executor import Outputs, pull_everything
 from .blame import run_or_blame
 from .context import Context
 from .hashes import leave_hashes
-from .hollow import hollow_reasons
-from .inputs import read_inputs
+from .hollow import dropped_outputs, hollow_reasons
+from .inputs import outputs_of, read_inputs
 from .provenance import caption_of, facts_of, setup_of
 
 DESCRIPTION = "tensors.json"
@@ -33,8 +34,7 @@ def _in_graph_order(build: Build) -> list[TensorSpec]:
     return sorted(specs, key=lambda spec: spec.id)
 
 
-def _run(context: Context, binary: Any, inputs: Any) -> tuple[Run, list[TensorSpec], Outputs]:
-    build = context.load(binary)
+def _run(context: Context, build: Build, inputs: Any) -> tuple[Run, list[TensorSpec], Outputs]:
     input_sets, executor = read_inputs(context, inputs, build), context.executor(build)
     context.progress(f"running {build.shipped.label}")
     outputs = run_or_blame(
@@ -43,7 +43,7 @@ def _run(context: Context, binary: Any, inputs: Any) -> tuple[Run, list[TensorSp
     result = Run(
         verdict=Verdict.PASS,
         summary="",
-        warnings=hollow_reasons(build.shipped, input_sets, outputs),
+        warnings=hollow_reasons(build.shipped, input_sets, outputs) + dropped_outputs(build),
         binary=facts_of(build),
         setup=setup_of(executor, input_sets),
     )
@@ -55,7 +55,8 @@ def _run(context: Context, binary: Any, inputs: Any) -> tuple[Run, list[TensorSp
 
 def run_to_arrays(context: Context, binary: Any, inputs: Any) -> tuple[Run, list[dict[str, Array]]]:
     """The run's result and, for each input, the output tensors by name."""
-    result, specs, outputs = _run(context, binary, inputs)
+    build = context.load(binary)
+    result, specs, outputs = _run(context, build, inputs)
 
     def take(number: int, spec: TensorSpec) -> Array:
         path = outputs.files[number, spec.name]
@@ -63,14 +64,15 @@ def run_to_arrays(context: Context, binary: Any, inputs: Any) -> tuple[Run, list
         path.unlink()
         return array.view(bool) if spec.kind == "bool" else array
 
-    return result, [{spec.name: take(number, spec) for spec in specs} for number in range(len(outputs.hashes))]
+    aliases, numbers = outputs_of(build).by_source_name(), range(len(outputs.hashes))
+    return result, [NamedArrays({spec.name: take(number, spec) for spec in specs}, aliases) for number in numbers]
 
 
 def run_to_folder(context: Context, binary: Any, inputs: Any, folder: Path) -> Run:
     """Write the outputs as Result_N/NAME.raw, with a description of them."""
     if any(folder.glob("Result_*")):
         raise UsageError(f"{folder} already holds results, which could be taken for this run's. Use a new folder.")
-    result, specs, outputs = _run(context, binary, inputs)
+    result, specs, outputs = _run(context, context.load(binary), inputs)
     write_atomically(folder / DESCRIPTION, msgspec.json.format(msgspec.json.encode(specs)))
     for (number, name), path in outputs.files.items():
         (folder / f"Result_{number}").mkdir(exist_ok=True)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from pytest_qnnval.artifacts.input_list import parse_input_list
 from pytest_qnnval.artifacts.inputs import prepare_inputs
+from pytest_qnnval.artifacts.interface import Ends
 from pytest_qnnval.artifacts.manifest import BuildOptions, read_manifest
 from pytest_qnnval.artifacts.tensors import TensorSpec
 from pytest_qnnval.compile.estimate_text import parse_estimates
@@ -86,7 +87,7 @@ def saved(save):
 
 
 def read_inputs(path):
-    return prepare_inputs(path, X, [Path.cwd()], Path("scratch"))
+    return prepare_inputs(path, Ends(X), [Path.cwd()], Path("scratch"))
 
 
 PARSERS = {

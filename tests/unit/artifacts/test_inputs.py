@@ -5,6 +5,7 @@ import pytest
 
 from pytest_qnnval.artifacts.input_list import read_input_list
 from pytest_qnnval.artifacts.inputs import prepare_inputs
+from pytest_qnnval.artifacts.interface import Ends
 from pytest_qnnval.artifacts.tensors import Quantization, TensorSpec
 from pytest_qnnval.errors import UsageError
 from tests.environment import sample
@@ -16,7 +17,7 @@ STORED = bytes([0, 10, 11, 12, 14, 255])
 
 
 def read(source, *specs):
-    samples = prepare_inputs(source, specs or [IMAGE], [Path.cwd()], Path("scratch"))
+    samples = prepare_inputs(source, Ends(specs or [IMAGE]), [Path.cwd()], Path("scratch"))
     return [b"".join(path.read_bytes() for path in sample.files.values()) for sample in samples]
 
 
@@ -92,3 +93,24 @@ def test_real_lists():
     assert [name for name, _ in first.entries] == ["input_ids:0", "attention_mask:0", "token_type_ids:0"]
     assert read_input_list(sample("input_list/qidk_plain.txt"))[0].entries == [(None, "query.raw"), (None, "mask.raw")]
     assert len(read_input_list(sample("input_list/tristanqiu8_single.txt"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values", "words"),
+    [
+        ("int32", np.float32([3, 0] * 4), "evidently holds float32.*3 would be read as 1,077,936,128"),
+        ("uint32", np.float32([0.3, 12.5] * 4), "evidently holds float32"),
+        ("float32", np.int32([3, 0] * 4), "evidently holds int32"),
+        ("int64", np.int32([3, 0] * 4), "evidently holds int32"),
+    ],
+)
+def test_a_raw_file_of_the_right_size_and_another_type(dtype, values, words):
+    values.tofile("x.raw")
+    with pytest.raises(UsageError, match=words):
+        read("x.raw", TensorSpec("x", dtype, (8,)))
+
+
+@pytest.mark.parametrize("values", [[0] * 8, [-1, 30521] * 4, [1_700_000_000] * 8, [2**31 - 1, -(2**31)] * 4])
+def test_real_integers_are_not_taken_for_floats(values):
+    np.int32(values).tofile("x.raw")
+    assert read("x.raw", TensorSpec("x", "int32", (8,))) == [np.int32(values).tobytes()]
