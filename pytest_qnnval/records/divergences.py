@@ -31,6 +31,8 @@ class Divergence(msgspec.Struct, kw_only=True, omit_defaults=True):
     """Whether it diverges although its inputs match. None if the graph's edges are not known."""
     difference: Difference | None = None
     waiver: str | None = None
+    graph: str | None = None
+    """Set in a result that covers several graphs."""
 
 
 def name_of(divergence: Divergence) -> str:

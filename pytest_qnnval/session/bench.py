@@ -12,6 +12,7 @@ from ..checks.accuracy.bit_accuracy import check_bit_accuracy
 from ..checks.accuracy.closeness import check_close
 from ..checks.context import Context
 from ..checks.delegation import check_delegated
+from ..checks.graphs import unpicked_graphs, with_graph
 from ..checks.metric import check_metric
 from ..checks.outputs import run_to_arrays
 from ..checks.timing.budgets import Timing, check_latency
@@ -65,11 +66,14 @@ class Bench:
         """In an upgrade run, compare a binary with the old SDK's, once for each graph and set of inputs."""
         if (old_sdk := self._test_run.session.upgrade_from) is None:
             return
-        key = (str(binary), getattr(binary, "graph", None), id(inputs), layers is not False)
-        if key not in self._revalidated:
-            self._revalidated[key] = inputs  # kept alive, or other inputs could come to have the same id
-            check = partial(check_upgrade, self._context, old_sdk, binary, inputs, layers, default_inputs="random")
-            self._test_run.record_aside(check)
+        with self._test_run.noting_errors():
+            subjects: list[Subject] = [with_graph(binary, graph) for graph in unpicked_graphs(self._context, binary)]
+        for each in subjects or [binary]:
+            key = (str(each), getattr(each, "graph", None), id(inputs), layers is not False)
+            if key not in self._revalidated:
+                self._revalidated[key] = inputs  # kept alive, or other inputs could come to have the same id
+                check = partial(check_upgrade, self._context, old_sdk, each, inputs, layers, default_inputs="random")
+                self._test_run.record_aside(check)
 
     @property
     def device(self) -> Device:

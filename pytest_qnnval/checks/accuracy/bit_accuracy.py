@@ -1,6 +1,7 @@
 """Is a candidate bit-accurate with its baseline?"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ...artifacts.inputs import InputSet
@@ -9,7 +10,9 @@ from ...config.socs import describe_soc_model
 from ...errors import UsageError, Verdict
 from ...records.results import Comparison
 from ...scalars import plain
+from ...wording import some
 from ..context import Context
+from ..graphs import unpicked_graphs, with_graph
 from ..inputs import read_inputs
 from ..provenance import caption_of, facts_of
 from .comparison import Side, compare_builds, discard_pulled, measure_twin_gaps
@@ -75,8 +78,31 @@ def check_bit_accuracy(
     layers, repeats = wants_layers(layers), plain(repeats)
     if isinstance(repeats, bool) or not isinstance(repeats, int) or repeats < 1:
         raise UsageError(f"repeats must be 1 or more, not {repeats!r}.")
-    new = context.load(candidate, layers)
-    old = require_baseline(context, new, baseline, layers)
+    if not (graphs := unpicked_graphs(context, candidate)):
+        new = context.load(candidate, layers)
+        return _check_graph(context, require_baseline(context, new, baseline, layers), new, inputs, layers, repeats)
+    if baseline is not None and set(theirs := unpicked_graphs(context, baseline)) != set(graphs):
+        raise UsageError(
+            f"The candidate holds the graphs {some(graphs, 12)}, and the baseline {some(theirs, 12) or 'only one'}. "
+            "Pick a graph in each with graph= or --graph."
+        )
+    builds = {graph: replace(context.load(with_graph(candidate, graph), layers), other_graphs=()) for graph in graphs}
+    results = {}
+    for graph, new in builds.items():
+        old = require_baseline(context, new, None if baseline is None else with_graph(baseline, graph), layers)
+        try:
+            results[graph] = _check_graph(context, old, new, inputs, layers, repeats)
+        except UsageError as error:
+            raise UsageError(f"In the graph {graph!r}: {error}") from None
+        if old is None:
+            return results[graph]
+    assert old
+    return Comparison.of_graphs(results, caption_of(context, new), old.shipped.label)
+
+
+def _check_graph(
+    context: Context, old: Build | None, new: Build, inputs: Any, layers: bool, repeats: int
+) -> Comparison:
     if old is None:
         summary = f"{new.model_name} is pinned to P=0, which is the baseline itself"
         return Comparison(verdict=Verdict.NOT_JUDGED, summary=summary, binary=facts_of(new))
@@ -100,13 +126,13 @@ def judge_pair(
     result, findings, pairs = compare_builds(context, *sides, input_sets, repeats=repeats, workers=workers)
     result.warnings += notes
     caption = caption_of(context, new)
-    covered = result.coverage + caption.graphs + (f", {repeats} runs" if repeats > 1 else "")
+    remarks = caption.graphs + (f", {repeats} runs" if repeats > 1 else "")
     if new.twins and not (old.manifest and new.manifest):
-        covered += ", twins as declared"
+        remarks += ", twins as declared"
     if not result:
         result.files = findings.save(result.divergences[0], context.folders.evidence)
     result.twin_gaps = measure_twin_gaps(pairs, may_run_again=bool(result))
     equal_runs = max((pair.equal_runs for pair in pairs if pair.differing), default=0)
-    result.describe(caption, old.shipped.label, covered, equal_runs)
+    result.describe(caption, old.shipped.label, result.coverage + remarks, equal_runs)
     discard_pulled(pairs)
     return result

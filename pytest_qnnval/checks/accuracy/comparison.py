@@ -131,7 +131,8 @@ def compare_builds(
 
 def measure_twin_gaps(pairs: Sequence[ProgramPair], may_run_again: bool) -> dict[str, TwinGap]:
     """The candidate's. If the outputs that differ were not at hand, one input is run again for them."""
-    shipped, gaps = pairs[-1], {}
+    shipped = pairs[-1]
+    gaps: dict[str, TwinGap] = {}
     for twin in pairs[:-1]:
         runs = (shipped.candidate.program, shipped.observed, twin.candidate.program, twin.observed)
         unsized = {name for name, gap in twin_gaps(*runs).items() if not gap.equal and gap.sqnr_db is None}

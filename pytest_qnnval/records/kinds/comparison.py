@@ -1,10 +1,16 @@
 """The result of a bit-accuracy check."""
 
-from typing import Literal, Self
+from collections.abc import Callable, Mapping
+from typing import Literal, Self, TypeVar
 
+from msgspec.structs import replace
+
+from ...host.cache import key_of
 from ...wording import counted
 from ..divergences import Divergence, explain, name_of, overview
 from ..result import BinaryFacts, Caption, Change, Hashed, RecordPair
+
+T = TypeVar("T")
 
 
 class Comparison(Hashed, kw_only=True, tag="bit_accuracy"):
@@ -17,6 +23,57 @@ class Comparison(Hashed, kw_only=True, tag="bit_accuracy"):
     divergences: list[Divergence] = []
     ignores_inputs: bool = False
     files: list[str] = []
+    graphs: list[str] = []
+    """Set if it covers several. Each name in `hashes`, `golden` and `twin_gaps` then begins with "GRAPH:"."""
+
+    @classmethod
+    def of_graphs(cls, parts: Mapping[str, Self], caption: Caption, baseline: str) -> Self:
+        """One result for all the graphs of a binary. It leads with the first that failed, and lists every one."""
+        lead = next((graph for graph, part in parts.items() if not part), next(iter(parts)))
+        first, results = parts[lead], parts.values()
+        assert first.binary
+        assert first.baseline
+        assert first.setup
+
+        def by_graph(field: Callable[[Self], Mapping[str, T]]) -> dict[str, T]:
+            return {f"{graph}:{name}": value for graph, part in parts.items() for name, value in field(part).items()}
+
+        def noted(field: Callable[[Self], list[str]]) -> list[str]:
+            return [f"In the graph {graph!r}: {line}" for graph, part in parts.items() for line in field(part)]
+
+        totals, setups = [part.layers_total or 0 for part in results], [part.setup for part in results if part.setup]
+        whole = replace(
+            first,
+            graphs=list(parts),
+            binary=replace(first.binary, graph=", ".join(parts), estimate=None),
+            baseline=replace(first.baseline, graph=", ".join(parts), estimate=None),
+            setup=replace(
+                first.setup,
+                inputs_digest=key_of([setup.inputs_digest for setup in setups]),
+                input_count=sum(setup.input_count for setup in setups),
+            ),
+            warnings=noted(lambda part: part.warnings),
+            hollow=noted(lambda part: part.hollow),
+            hashes={pair: by_graph(lambda part, pair=pair: part.hashes.get(pair, {})) for pair in first.hashes},  # type: ignore[misc]
+            golden={pair: by_graph(lambda part, pair=pair: part.golden.get(pair, {})) for pair in first.golden},  # type: ignore[misc]
+            twin_gaps=by_graph(lambda part: part.twin_gaps),
+            layers_compared=sum(part.layers_compared for part in results),
+            layers_total=sum(totals) if all(totals) else None,
+            divergences=[replace(d, graph=graph) for graph, part in parts.items() for d in part.divergences],
+            ignores_inputs=any(part.ignores_inputs for part in results),
+            files=[file for part in results for file in part.files],
+        )
+        lines = [f"graph {graph!r}: {part.verdict.label.lower()}, {part.coverage}" for graph, part in parts.items()]
+        if whole:
+            whole.summary = (
+                f"{caption.label} is bit-accurate with {baseline}: all {len(parts)} graphs, {whole.coverage}, "
+                f"{caption.place}"
+            )
+            whole.details = [*lines, *filter(None, [whole.twin_gap_line])]
+        else:
+            whole.summary = f"graph {lead!r}: {first.summary}"
+            whole.details = [*lines, *first.details]
+        return whole
 
     @property
     def coverage(self) -> str:

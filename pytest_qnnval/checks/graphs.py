@@ -1,0 +1,21 @@
+"""A binary with several graphs, as one binary for each of them."""
+
+import copy
+
+from ..artifacts.declarations import Binary
+from ..backends.protocol import Subject
+from .context import Context
+
+
+def unpicked_graphs(context: Context, subject: Subject) -> tuple[str, ...]:
+    """All of a binary's graphs if it has several and none was picked, and otherwise none."""
+    if isinstance(subject, Binary) and subject.graph is not None:
+        return ()
+    names = context.backend(subject).graph_names(subject)
+    return names if len(names) > 1 else ()
+
+
+def with_graph(subject: Subject, graph: str) -> Binary:
+    picked = copy.copy(subject) if isinstance(subject, Binary) else Binary(subject)  # type: ignore[arg-type]
+    picked.graph = graph
+    return picked
