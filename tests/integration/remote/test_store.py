@@ -16,7 +16,7 @@ from tests.environment import ROOT
 BIG_PUSH = """
 import resource, sys
 from pathlib import Path
-from testbed.bench import open_bench
+from testbed.bench import open_bench, target_of
 with open_bench(Path(sys.argv[1])) as qnn:
     store = target_of(qnn).store
     with store.holding([{"big": Path(sys.argv[1], "big")}]):
