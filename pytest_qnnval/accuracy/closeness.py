@@ -1,6 +1,6 @@
 """How close layers are to a reference that they need not equal, and where the error enters."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 import numpy as np
@@ -9,6 +9,7 @@ from ..artifacts.manifest import Op
 from ..artifacts.quantize import in_steps
 from ..artifacts.tensors import Array, TensorSpec
 from .difference import SQNR_LIMIT_DB, Similarity
+from .ranges import Excess
 
 _HARMLESS_DB = 40.0
 _LARGEST_STEPS = 1e18  # JSON has no infinity
@@ -75,3 +76,22 @@ def entry_point(ops: Sequence[Op], sqnr_db: Mapping[str, float], first_failing: 
             lineage.update(op.inputs)
     steepest = max((name for name in drops if name in lineage), key=drops.__getitem__, default=first_failing)
     return steepest if drops.get(steepest, 0) > 0 else first_failing
+
+
+def harmful_excess(
+    ops: Sequence[Op], excess: Mapping[str, Excess], scored: Collection[str], failing: str
+) -> str | None:
+    """The tensor whose values beyond range explain a failing one: itself, or the start of a chain that leads to it.
+
+    A chain ends at a scored tensor that holds no such values, since whatever lay before that did no harm.
+    """
+    chain, found = {failing}, None
+    for op in reversed(ops):
+        for name in chain.intersection(op.outputs):
+            is_harmful = name in excess and excess[name].harm
+            found = name if is_harmful else found
+            if is_harmful or name == failing or name not in scored:
+                chain.update(op.inputs)
+    produced = {name for op in ops for name in op.outputs}
+    ends = (name for name in excess if name not in produced and (name in chain or not ops))
+    return next((name for name in ends if excess[name].harm), found)
