@@ -1,0 +1,94 @@
+"""Matching a binary's inputs and outputs to those of an ONNX reference, by name and by layout."""
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...accuracy.layouts import Layout, Shape, channels_last, possible_layouts
+from ...artifacts.tensors import TensorSpec, converter_name
+
+# What the SDK's converters add to a name when they change a tensor's layout or type.
+_SUFFIX = re.compile(r"(_(nchw|nhwc|ncf|nfc|ncw|nwc|ncdhw|ndhwc|0231|0312|converted_\w+))+$", re.IGNORECASE)
+_SPELLINGS: tuple[Callable[[str], str], ...] = (
+    lambda name: name,
+    converter_name,
+    lambda name: _SUFFIX.sub("", converter_name(name)).strip("_"),
+)
+
+
+def declared_shape(value: Any) -> Shape | None:
+    """The shape of an ONNX input or output, if it states one."""
+    kind = value.type.tensor_type
+    return (
+        [axis.dim_value if axis.dim_value > 0 else None for axis in kind.shape.dim] if kind.HasField("shape") else None
+    )
+
+
+def _read_by(node: Any) -> list[str]:
+    """The tensors whose values a node uses, with those that its subgraphs take from outside."""
+    inner = (each for attribute in node.attribute for graph in (attribute.g, *attribute.graphs) for each in graph.node)
+    own = () if node.op_type in ("Shape", "Size") else node.input
+    return [*own, *(name for each in inner for name in _read_by(each))]
+
+
+def feeding(graph: Any, tensors: Collection[str]) -> set[str]:
+    """These tensors of an ONNX graph, and all whose values go into them."""
+    producers = {name: node for node in graph.node for name in node.output}
+    found, pending = set[str](), list(tensors)
+    while pending:
+        if (name := pending.pop()) not in found:
+            found.add(name)
+            pending += _read_by(producers[name]) if name in producers else ()
+    return found
+
+
+@dataclass
+class Interface:
+    """Matches tensors, and keeps what it had to assume."""
+
+    is_traced: bool
+    """Whether the converter's trace is known. It keeps the source's layouts, and names are not guessed beside it."""
+    assumed: list[str] = field(default_factory=list)
+    unsettled: list[str] = field(default_factory=list)
+    """The tensors whose layout the shapes leave open."""
+    _transposed: bool = False
+
+    def names(self, specs: Sequence[TensorSpec], theirs: Mapping[str, Shape | None]) -> dict[str, str]:
+        """The reference's name for each tensor that has exactly one counterpart."""
+        found: dict[str, str] = {}
+
+        def pair(matches: Callable[[TensorSpec, str], bool], how: str | None) -> None:
+            free = [name for name in theirs if name not in found.values()]
+            options = {s.name: [name for name in free if matches(s, name)] for s in specs if s.name not in found}
+            for ours, names in options.items():
+                if len(names) == 1 and sum(names[0] in others for others in options.values()) == 1:
+                    found[ours] = names[0]
+                    self.assumed += [f"{ours!r} is the reference's {names[0]!r}, by its {how}"] if how else []
+
+        for spell in _SPELLINGS:
+            is_plain = spell is _SPELLINGS[0] or (self.is_traced and spell is converter_name)
+            pair(lambda spec, name: spell(spec.name) == spell(name), None if is_plain else "name")  # noqa: B023
+        if not self.is_traced:
+            pair(lambda spec, name: bool(possible_layouts(theirs[name], spec.shape)), "shape alone")
+        return found
+
+    def layouts(self, pairs: Sequence[tuple[TensorSpec, Shape | None]]) -> dict[str, Layout]:
+        """The layout of each tensor that fits the reference's shape. Values never decide it.
+
+        Where several fit, channels are taken to be last if the shapes showed that for another tensor.
+        """
+        options = {spec.name: possible_layouts(shape, spec.shape) for spec, shape in pairs}
+        self._transposed |= any(options[spec.name] == [channels_last(len(spec.shape))] for spec, _ in pairs)
+        found = {}
+        for spec, _ in pairs:
+            if not (fitting := options[spec.name]):
+                continue
+            moved = channels_last(len(spec.shape))
+            layout = found[spec.name] = moved if self._transposed and moved in fitting else fitting[0]
+            if len(fitting) > 1 and (self._transposed or not self.is_traced):
+                self.unsettled.append(spec.name)
+                self.assumed.append(f"{spec.name!r} is {layout}, which its shape {list(spec.shape)} does not settle")
+            elif layout.order:
+                self.assumed.append(f"{spec.name!r} is {layout}, by their shapes")
+        return found
