@@ -11,7 +11,7 @@ from .onnx_session import open_session
 
 
 def run_reference(request: dict[str, Any]) -> dict[str, Any]:
-    """Run the model as written, with the wanted tensors as further outputs."""
+    """Run the model as written, with the wanted tensors as further outputs, and zeros for unused inputs."""
     from onnx.helper import tensor_dtype_to_np_dtype
 
     path, folder, wanted = Path(request["model"]), Path(request["folder"]), request["outputs"]
@@ -23,7 +23,7 @@ def run_reference(request: dict[str, Any]) -> dict[str, Any]:
     session = open_session(model, path, options, providers=["CPUExecutionProvider"])
     types = {value.name: tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type) for value in model.graph.input}
     for number in range(request["count"]):
-        feeds = {}
+        feeds = {name: np.zeros(shape, types[name]) for name, shape in request["unused"].items()}
         for place, name in enumerate(request["inputs"]):
             with np.load(folder / f"in-{number}-{place}.npz") as given:
                 feeds[name] = given["real" if types[name].kind == "f" else "stored"].astype(types[name])

@@ -23,12 +23,15 @@ def _depth(title: str, divergences: Sequence[Divergence], depth: int) -> Iterato
 
 
 def _closeness(title: str, result: Closeness) -> Iterator[Plot]:
-    points = {layer.layer: (layer.position, min(layer.distance.sqnr_db, 150)) for layer in reversed(result.layers)}
+    scored = [layer for layer in reversed(result.layers) if layer.scored]
+    points = {layer.layer: (layer.position, min(layer.distance.sqnr_db, 150)) for layer in scored}
     floor = [result.thresholds.min_sqnr_db] if result.thresholds.min_sqnr_db is not None else []
-    depths, values = zip(*points.values(), strict=True)
+    depths, values = zip(*((row.position, min(row.distance.sqnr_db, 150)) for row in scored), strict=True)
     plot = Plot.around(title, ("layer, in graph order", depths), ("SQNR, dB (lower is worse)", [*values, *floor]), True)
     plot.line("data", "against the reference", sorted(points.values()))
-    plot.dots("alarm large", "where the error enters", [points[result.entry]] if result.entry else [])
+    plot.dots("alarm large", "first layer out of bounds", [points[result.entry]] if result.entry else [])
+    shipped = [(row.position, min(row.distance.sqnr_db, 150)) for row in scored if row.pair == "outputs"]
+    plot.dots("muted large", "shipped output", shipped)
     for limit in floor:
         plot.line("limit", "threshold", [(min(depths), limit), (max(depths), limit)])
     yield plot

@@ -1,19 +1,21 @@
 """Is a binary close to a reference, layer by layer?"""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...accuracy.closeness import Distance, Thresholds, distance, entry_point, worst_of
-from ...artifacts.declarations import Model
+from ...accuracy.closeness import Distance, Thresholds, entry_point, harmful_excess
+from ...accuracy.difference import SQNR_LIMIT_DB
+from ...accuracy.ranges import Excess, input_excess
+from ...artifacts.declarations import Model, layer_choice
 from ...artifacts.inputs import InputSet
 from ...artifacts.programs import Program
-from ...artifacts.tensors import TensorSpec
 from ...backends.protocol import Build
 from ...config.per_device import for_device
 from ...errors import UsageError, Verdict
 from ...host.files import locate
-from ...records.results import Closeness, LayerDistance
+from ...records.kinds.closeness import RangeCause
+from ...records.results import Closeness, LayerDistance, Pair
 from ...runners.executor import Outputs, pull_everything
 from ...scalars import finite_number
 from ...wording import some
@@ -23,7 +25,13 @@ from ..hashes import leave_hashes
 from ..hollow import hollow_reasons, warn_of_gaps
 from ..inputs import read_inputs
 from ..provenance import caption_of, facts_of, setup_of
-from .references import Reference, from_device, from_onnx, real_tensor
+from .onnx_source import from_onnx
+from .references import Reference, from_device, real_tensor
+from .scoring import Score, scores
+from .selection import exclusions, left_out
+from .twin_gap import twin_gaps
+
+Scores = Mapping[Pair, Mapping[str, Score]]
 
 
 def _thresholds(context: Context, written: dict[str, Any]) -> Thresholds:
@@ -58,85 +66,136 @@ def _reference(context: Context, written: Any, build: Build, input_sets: Sequenc
     return from_onnx(context, locate(path, context.site.folders, "reference"), build, input_sets)
 
 
-def _before_dequantizing(build: Build) -> dict[str, TensorSpec]:
-    """A float tensor that only dequantizes a layer has that layer's steps."""
-    specs = {spec.name: spec for twin in build.twins for spec in twin.graph.outputs}
-    dequantizing = (op for op in build.notes.ops if op.type == "Dequantize" and op.inputs and op.inputs[0] in specs)
-    return {op.outputs[0]: specs[op.inputs[0]] for op in dequantizing}
-
-
-def _distances(build: Build, program: Program, reference: Reference, outputs: Outputs) -> dict[str, Distance]:
-    """A layer whose shape is not the reference's is left out, and so listed as unmapped."""
-    found, is_shipped, stepped = {}, program is build.shipped, _before_dequantizing(build)
-    for spec in (spec for spec in program.graph.outputs if spec.name in reference.origins):
-        each = []
-        for number in range(len(outputs.hashes)):
-            expected = reference.values(number, spec.name, is_shipped)
-            if expected.shape == spec.shape or expected.size == spec.size == 1:
-                each.append(
-                    distance(
-                        stepped.get(spec.name, spec),
-                        expected.ravel(),
-                        real_tensor(spec, outputs.files[number, spec.name]).ravel(),
-                    )
-                )
-        if len(each) == len(outputs.hashes):
-            found[spec.name] = worst_of(each)
-    return found
-
-
 def check_close(
     context: Context, binary: Any, reference: Any, inputs: Any, limits: dict[str, Any], layers: Any, exclude: Any
 ) -> Closeness:
-    if exclude or not isinstance(layers, bool):
-        raise UsageError("assert_close cannot pick layers by pattern.")
-    thresholds, build = _thresholds(context, limits), context.load(binary, with_twins=layers)
+    layers, exclude = layer_choice(layers), exclusions(exclude)
+    thresholds, build = _thresholds(context, limits), context.load(binary, with_twins=bool(layers))
     input_sets, executor = read_inputs(context, inputs, build), context.executor(build)
     source = _reference(context, reference, build, input_sets)
     result = Closeness(
-        verdict=Verdict.PASS, summary="", reference=source.label, thresholds=thresholds, binary=facts_of(build)
+        verdict=Verdict.PASS,
+        summary="",
+        warnings=list(source.warnings),
+        reference=source.label,
+        thresholds=thresholds,
+        binary=facts_of(build),
+        excluded=left_out(build, source.origins, layers, exclude),
+        assumed=source.assumed,
+        unsettled=source.unsettled,
     )
     positions = {name: position for position, name in enumerate(build.layer_order(), 1)}
-    producers = {name: op for op in build.notes.ops for name in op.outputs}
+    finals, excluded = {spec.name for spec in build.shipped.graph.outputs}, set(result.excluded)
+    runs: list[tuple[Program, Outputs]] = []
+    found: dict[Pair, dict[str, Score]] = {"layers": {}, "outputs": {}}
     for program in (*build.twins, build.shipped):
-        is_shipped = program is build.shipped
+        pair: Pair = "outputs" if program is build.shipped else "layers"
         outputs = run_or_blame(
             context, build, program, lambda each: executor.outputs(each, input_sets, pull_everything)
         )
-        found = _distances(build, program, source, outputs)
-        leave_hashes(context, result, "outputs" if is_shipped else "layers", program, outputs, positions)
-        for reason in hollow_reasons(program, input_sets, outputs) if is_shipped else ():
+        runs.append((program, outputs))
+        scored = scores(build, program, source, outputs)
+        found[pair] |= scored
+        leave_hashes(context, result, pair, program, outputs, positions)
+        for reason in hollow_reasons(program, input_sets, outputs) if pair == "outputs" else ():
             result.mark_hollow(reason)
-        for file in outputs.files.values():
+        for file in (file for (_, name), file in outputs.files.items() if name not in finals):
             file.unlink()
-        if is_shipped and (lost := [spec.name for spec in program.graph.outputs if spec.name not in found]):
+        lost = [spec.name for spec in program.graph.outputs if spec.name not in scored and spec.name not in excluded]
+        if lost and pair == "outputs":
             raise UsageError(f"{source.label} has no tensor with the name and shape of the output {some(lost)}.")
-        result.unmapped += [spec.name for spec in program.graph.outputs if spec.name not in found]
-        for name, each in found.items():
-            op = producers.get(name)
-            result.layers.append(
-                LayerDistance(
-                    layer=name,
-                    pair="outputs" if is_shipped else "layers",
-                    position=positions[name],
-                    reference=source.origins[name],
-                    source=(op.source or op.name) if op else None,
-                    distance=each,
-                    within=thresholds.met_by(each),
-                )
-            )
-    result.layers.sort(key=lambda layer: (layer.position, layer.pair == "outputs"))
+        result.unmapped += [name for name in lost if name not in result.unmapped]
+    for twin, outputs in runs[:-1]:
+        result.twin_gaps |= twin_gaps(*runs[-1], twin, outputs)
+    for _, outputs in runs:
+        for file in outputs.files.values():
+            file.unlink(missing_ok=True)
+    result.layers = _rows(build, source, result, found, positions)
     result.setup = setup_of(executor, input_sets)
-    _conclude(context, build, result)
+    _require_judgement(result)
+    _explain(build, input_sets, result, found)
+    result.describe(caption_of(context, build), build.layer_count)
+    _mark_hollow(build, source, result)
+    warn_of_gaps(result, build, input_sets)
+    return result
+
+
+def _rows(
+    build: Build, source: Reference, result: Closeness, found: Scores, positions: Mapping[str, int]
+) -> list[LayerDistance]:
+    nodes = {name: op.source or op.name for op in build.notes.ops for name in op.outputs}
+    excluded = set(result.excluded)
+    rows = [
+        LayerDistance(
+            layer=name,
+            pair=pair,
+            position=positions[name],
+            reference=source.origins[name],
+            source=nodes.get(name),
+            distance=score.distance or Distance(SQNR_LIMIT_DB, 1.0, None),
+            within=result.thresholds.met_by(score.distance) if score.distance else None,
+            scored=score.distance is not None,
+            saturated=score.excess.left_out,
+            dead=score.dead,
+        )
+        for pair, scored in found.items()
+        for name, score in scored.items()
+        if name not in excluded
+    ]
+    return sorted(rows, key=lambda row: (row.position, row.pair == "outputs"))
+
+
+def _require_judgement(result: Closeness) -> None:
+    outputs = [row for row in result.layers if row.pair == "outputs"]
+    if unjudged := [row.layer for row in outputs if row.scored and row.within is None]:
+        raise UsageError(
+            f"The output {some(unjudged)} is not quantized, so max_steps judges nothing there. Add min_sqnr_db."
+        )
+    if all(row.within is None for row in result.layers):
+        raise UsageError(
+            f"Nothing is left to judge against {result.reference}: every tensor is excluded, unmapped, beyond "
+            "range in all its values, or without a threshold that applies."
+        )
+
+
+def _explain(build: Build, input_sets: Sequence[InputSet], result: Closeness, found: Scores) -> None:
+    """Give the verdict and, for a failure, its place and cause. Only a layer that fails in the twin is blamed."""
+    failing = [row for row in result.layers if row.within is False]
+    if not failing:
+        return
+    result.verdict = Verdict.FAIL
+    first = next((row for row in failing if row.pair == "layers"), failing[0])
+    if result.fails_only_as_shipped:
+        return
+    ops, scored = build.notes.ops, found[first.pair]
+    sqnr_db = {name: score.distance.sqnr_db for name, score in scored.items() if score.distance}
+    if first.pair == "layers":
+        result.entry = first.layer
+        steepest = entry_point(ops, sqnr_db, first.layer, result.thresholds.min_sqnr_db)
+        result.steepest_drop = steepest if steepest != first.layer else None
+    excess = {name: score.excess for name, score in scored.items()}
+    for spec in build.shipped.graph.inputs:
+        each = (input_excess(spec, real_tensor(spec, input_set.files[spec.name])) for input_set in input_sets)
+        excess[spec.name] = sum(each, Excess())
+    for name in filter(None, (first.layer, result.steepest_drop)):
+        if (tensor := harmful_excess(ops, excess, sqnr_db, name)) and (harm := excess[tensor].harm):
+            result.cause = RangeCause(harm, tensor, excess[tensor].peak)
+            return
+
+
+def _mark_hollow(build: Build, source: Reference, result: Closeness) -> None:
     if _misses_every_inner_layer(build, source, result):
         result.mark_hollow(
             f"No inner layer of the twin was judged against {source.label}. Use a reference whose tensors have the "
-            "model's names and a threshold that applies to them, or build with layers=False."
+            "model's names and a threshold that applies to them, or pass layers=False."
         )
-    if thresholds.cannot_fail:
+    outputs = [row for row in result.layers if row.pair == "outputs"]
+    if unscored := [repr(row.layer) for row in outputs if not row.scored]:
+        result.mark_hollow(f"The output {some(unscored)} holds nothing but a mask or infinity, so it was not judged.")
+    if not outputs:
+        result.mark_hollow("Every output of the shipped binary is excluded, so only its twin was judged.")
+    if result.thresholds.cannot_fail:
         result.mark_hollow("Every tensor meets these thresholds, however wrong it is.")
-    warn_of_gaps(result, build, input_sets)
-    return result
 
 
 def _misses_every_inner_layer(build: Build, reference: Reference, result: Closeness) -> bool:
@@ -145,15 +204,3 @@ def _misses_every_inner_layer(build: Build, reference: Reference, result: Closen
     inner = [layer for layer in exposed if layer.reference not in reference.ends]
     has_more = inner or result.unmapped or (build.layer_count or 0) > len({layer.layer for layer in exposed})
     return bool(build.twins and has_more) and all(layer.within is None for layer in inner)
-
-
-def _conclude(context: Context, build: Build, result: Closeness) -> None:
-    if unjudged := [layer.layer for layer in result.layers if layer.pair == "outputs" and layer.within is None]:
-        raise UsageError(
-            f"The output {some(unjudged)} is not quantized, so max_steps judges nothing there. Add min_sqnr_db."
-        )
-    if failing := [layer for layer in result.layers if layer.within is False]:
-        sqnr_db = {layer.layer: layer.distance.sqnr_db for layer in reversed(result.layers)}
-        result.entry = entry_point(build.notes.ops, sqnr_db, failing[0].layer, result.thresholds.min_sqnr_db)
-        result.verdict = Verdict.FAIL
-    result.describe(caption_of(context, build), build.layer_count)

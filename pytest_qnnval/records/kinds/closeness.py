@@ -5,12 +5,14 @@ from typing import Self
 import msgspec
 
 from ...accuracy.closeness import Distance, Thresholds
+from ...accuracy.dead_channels import DeadChannels
+from ...accuracy.ranges import Harm
 from ...wording import counted, some
 from ..divergences import Pair
 from ..result import Caption, Change, Hashed, RecordPair
 
 
-class LayerDistance(msgspec.Struct, frozen=True, kw_only=True):
+class LayerDistance(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How far one tensor is from the reference's."""
 
     layer: str
@@ -22,6 +24,11 @@ class LayerDistance(msgspec.Struct, frozen=True, kw_only=True):
     distance: Distance
     """The worst over all inputs."""
     within: bool | None
+    scored: bool = True
+    """False if every value was left out. The distance then means nothing."""
+    saturated: int = 0
+    """How many values, over all inputs, were beyond the device's range and left out of the distance."""
+    dead: DeadChannels | None = None
 
     @property
     def figures(self) -> str:
@@ -30,49 +37,160 @@ class LayerDistance(msgspec.Struct, frozen=True, kw_only=True):
         return f"SQNR {found.sqnr_db:.1f} dB, cosine {found.cosine:.5f}{steps}"
 
 
+_HARMS: dict[Harm, tuple[str, str]] = {
+    "overflow": (
+        "{tensor!r} overflows fp16 (the reference reaches {peak:.3g}, and fp16 ends at 65,504)",
+        "scale the model's values down before that tensor, so that they stay within fp16",
+    ),
+    "truncation": (
+        "the integers of {tensor!r} are truncated (the reference reaches {peak:,.0f})",
+        "keep that tensor within its type on the device; the HTP computes int64 as int32",
+    ),
+    "weak mask": (
+        "the mask in {tensor!r} is too weak on the device to hide its values",
+        "clamp the mask further below the scores, and calibrate again",
+    ),
+    "mask in range": (
+        "a mask of -{peak:.3g} stretches the range of {tensor!r} until its other values are lost",
+        "clamp the mask, to -100 for example, and calibrate again",
+    ),
+}
+
+
+class RangeCause(msgspec.Struct, frozen=True):
+    """Values beyond the range of the device's types that explain a failure."""
+
+    harm: Harm
+    tensor: str
+    peak: float
+    """Their largest magnitude in the reference."""
+
+    def __str__(self) -> str:
+        return _HARMS[self.harm][0].format(tensor=self.tensor, peak=self.peak)
+
+
 class Closeness(Hashed, kw_only=True, tag="closeness"):
-    """How near each layer is to a reference. `entry` is the layer at which the error of a failure enters."""
+    """How near each layer is to a reference. `entry` is the first layer of the twin that fails, if one does."""
 
     reference: str
     thresholds: Thresholds
     layers: list[LayerDistance] = []
     unmapped: list[str] = []
     entry: str | None = None
+    steepest_drop: str | None = None
+    """A layer before `entry` that does not fail, although it loses more SQNR."""
+    cause: RangeCause | None = None
+    excluded: list[str] = []
+    """What `layers=` and `exclude=` left out."""
+    assumed: list[str] = []
+    """What was taken for granted to match the binary's inputs and outputs to the reference's."""
+    unsettled: list[str] = []
+    """The inputs and outputs whose layout their shapes leave open."""
+
+    @property
+    def fails_only_as_shipped(self) -> bool:
+        """Whether the twin passes, even in the outputs in which the shipped binary fails."""
+        failing = [row for row in self.layers if row.within is False]
+        passing = {row.layer for row in self.layers if row.pair == "layers" and row.within}
+        return bool(failing) and all(row.pair == "outputs" and row.layer in passing for row in failing)
 
     def describe(self, caption: Caption, layer_count: int | None) -> None:
         """`layer_count` is how many layers the graph has, if that is known."""
-        assert self.setup
-        judged = [layer for layer in self.layers if layer.within is not None]
-        inner = len({layer.layer for layer in judged if layer.pair == "layers"})
-        total = layer_count or inner + len(self.unmapped)
-        layers = f"{inner:,} of {total:,} layers" if "layers" in self.hashes else "no layers"
-        outputs = counted(sum(layer.pair == "outputs" for layer in judged), "shipped output")
-        covered = f"{layers}, {counted(self.setup.input_count, 'input')}, {outputs}{caption.graphs}"
-        lowest = min(judged, key=lambda layer: layer.distance.sqnr_db)
-        if self.unmapped:
-            self.warnings.append(
-                f"{counted(len(self.unmapped), 'layer')} could not be mapped: {some(self.unmapped, 10)}."
-            )
+        judged = [row for row in self.layers if row.within is not None]
+        covered = f"{self._coverage(judged, layer_count)}{caption.graphs}"
+        lowest = min(judged, key=lambda row: row.distance.sqnr_db)
+        remarks = [f"lowest: {lowest.layer!r}, {lowest.figures}", *self._remarks()]
+        self.warnings += self._warnings()
         if self:
             self.summary = f"{caption.label} is close to {self.reference}: {covered}, {caption.place}"
-            self.details = [f"lowest: {lowest.layer!r}, {lowest.figures}"]
+            self.details = remarks
             return
-        failing = [layer for layer in judged if not layer.within]
-        entry = next(layer for layer in self.layers if layer.layer == self.entry)
-        node = f", node {entry.source}" if entry.source else ""
-        self.summary = (
-            f"{caption.label} is not close to {self.reference}: the error enters at {entry.layer!r} "
-            f"(tensor {entry.reference}{node}), {caption.place}"
-        )
+        failing = [row for row in judged if not row.within]
+        first = next((row for row in failing if row.layer == self.entry), failing[0])
+        finding, advice = self._reading(first)
+        self.summary = f"{caption.label} is not close to {self.reference}: {finding}, {caption.place}"
         limits = msgspec.structs.asdict(self.thresholds).items()
         asked = ", ".join(f"{key} {value:g}" for key, value in limits if value is not None)
         self.details = [
-            f"there: {entry.figures}; asked for: {asked}",
+            f"there: {first.figures}; asked for: {asked}",
+            *self._earlier_loss(),
             f"{counted(len(failing), 'tensor')} out of bounds, first {failing[0].layer!r} ({failing[0].figures})",
-            f"lowest: {lowest.layer!r}, {lowest.figures}",
+            *remarks,
             f"covered: {covered}",
-            "next: check that layer's quantization range, or give it more bits",
+            f"next: {advice}",
         ]
+
+    def _coverage(self, judged: list[LayerDistance], layer_count: int | None) -> str:
+        assert self.setup
+        inner = len({row.layer for row in judged if row.pair == "layers"})
+        total = layer_count or len(self.hashes.get("layers", ()))
+        layers = f"{inner:,} of {total:,} layers" if "layers" in self.hashes else "no layers"
+        outputs = counted(sum(row.pair == "outputs" for row in judged), "shipped output")
+        excluded = f", {len(self.excluded):,} left out as asked ({some(self.excluded, 3)})" if self.excluded else ""
+        return f"{layers}, {counted(self.setup.input_count, 'input')}, {outputs}{excluded}"
+
+    def _reading(self, first: LayerDistance) -> tuple[str, str]:
+        """What a failure's first line says of it, and what to try next."""
+        if self.fails_only_as_shipped:
+            return (
+                f"only the shipped binary fails, in its output {first.layer!r}, while its twin passes",
+                "the shipped binary fuses ops that its twin keeps apart; build with fewer layers= to see which matter",
+            )
+        place = f"{first.layer!r} (tensor {first.reference}{f', node {first.source}' if first.source else ''})"
+        if self.entry is None:
+            finding, advice = f"its output {place} is out of bounds", "check it with a twin, to find the layer"
+        elif self.steepest_drop:
+            finding = f"the error builds up until {place} is out of bounds"
+            advice = "look first at the layer that loses most, and at the threshold"
+        elif first.distance.steps is None:
+            finding = f"the error enters at {place}"
+            advice = "check that node against the reference's, and whether the device's precision suffices for it"
+        else:
+            finding = f"the error enters at {place}"
+            advice = "check that layer's quantization range, or give it more bits"
+        if self.cause:
+            return f"{finding}, because {self.cause}", _HARMS[self.cause.harm][1]
+        if self.unsettled:
+            return (
+                f"{finding}, but the shapes do not settle the layout of {some(map(repr, self.unsettled))}",
+                "the build may be sound; use a reference whose shapes show the layout, or convert keeping the source's",
+            )
+        return finding, advice
+
+    def _earlier_loss(self) -> list[str]:
+        if self.steepest_drop is None:
+            return []
+        row = next((row for row in self.layers if row.layer == self.steepest_drop), None)
+        state = f"{f'node {row.source}, ' if row.source else ''}{row.figures}" if row else "left out as asked"
+        return [f"most is lost earlier, at {self.steepest_drop!r} ({state}), which does not fail"]
+
+    def _remarks(self) -> list[str]:
+        lines = [line] if (line := self.twin_gap_line) else []
+        if saturated := {row.layer: row.saturated for row in self.layers if row.saturated}:
+            lines.append(
+                f"left out of the scores: {counted(sum(saturated.values()), 'value')} beyond the device's range, "
+                f"saturated with the right sign, in {some(saturated, 3)}"
+            )
+        if unscored := dict.fromkeys(row.layer for row in self.layers if not row.scored):
+            lines.append(f"not judged, with no value left to score: {some(unscored)}")
+        return lines
+
+    def _warnings(self) -> list[str]:
+        lines = [f"It was assumed that {'; '.join(self.assumed)}."] if self.assumed else []
+        if self.unmapped:
+            lines.append(f"{counted(len(self.unmapped), 'layer')} could not be mapped: {some(self.unmapped, 10)}.")
+        rows = sorted(self.layers, key=lambda row: row.pair != "outputs")
+        dead = {
+            row.layer: f"{row.layer!r} ({row.dead.count:,} along axis {row.dead.axis}, first index {row.dead.first})"
+            for row in rows
+            if row.dead
+        }
+        if dead:
+            lines.append(
+                f"Some channels hold one value on the device although they vary in the reference: "
+                f"{some(dead.values(), 3)}. If small values share a scale with large ones there, split the tensor."
+            )
+        return lines
 
     def diff(self, old: Self, records: RecordPair) -> Change:
         return records.tensors(old, self)

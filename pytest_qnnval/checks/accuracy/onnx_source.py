@@ -1,0 +1,129 @@
+"""An ONNX model on ONNX Runtime's CPU provider, as the reference for a binary."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...artifacts.inputs import InputSet
+from ...artifacts.onnx_files import load_onnx
+from ...artifacts.tensors import Array, to_array
+from ...backends.protocol import Build
+from ...compile.conversion import WORKER, converter_versions
+from ...errors import UsageError
+from ...host import child
+from ...wording import some
+from ..context import Context
+from .interface import Interface, declared_shape, feeding
+from .references import Reference, real_tensor
+
+
+def _origins(graph: Any, build: Build, interface: Interface) -> dict[str, str]:
+    """The reference's tensor for each layer. Without a trace, only the final outputs are known."""
+    present = {*(value.name for value in graph.input), *(name for node in graph.node for name in node.output)}
+    traced = {
+        spec.name: name
+        for program in (build.shipped, *build.twins)
+        for spec in program.graph.outputs
+        if (source := build.notes.sources.get(spec.name))
+        if (name := next((name for name in source.names if name in present), None))
+    }
+    taken = {traced.get(spec.name) for spec in build.shipped.graph.outputs}
+    outputs = {value.name: declared_shape(value) for value in graph.output if value.name not in taken}
+    return traced | interface.names([s for s in build.shipped.graph.outputs if s.name not in traced], outputs)
+
+
+def _stand_ins(values: Sequence[Any], sizes: Mapping[str, int]) -> dict[str, list[int]]:
+    """A shape for each input that the binary lacks."""
+    return {
+        value.name: [
+            axis.dim_value if axis.dim_value > 0 else sizes.get(axis.dim_param, 1)
+            for axis in value.type.tensor_type.shape.dim
+        ]
+        for value in values
+    }
+
+
+def _write_inputs(
+    path: Path,
+    graph: Any,
+    build: Build,
+    input_sets: Sequence[InputSet],
+    interface: Interface,
+    used: set[str],
+    folder: Path,
+) -> dict[str, Any]:
+    """Save the binary's inputs as the reference takes them, and return the worker's account of them."""
+    constants = {tensor.name for tensor in graph.initializer}
+    theirs = {value.name: value for value in graph.input if value.name not in constants}
+    shapes, specs = {name: declared_shape(value) for name, value in theirs.items()}, build.shipped.graph.inputs
+    names = interface.names(specs, shapes)
+    absent = [name for name in theirs if name not in names.values()]
+    if len(names) < len(specs) or any(name in used and name not in build.notes.source_inputs for name in absent):
+        raise UsageError(
+            f"{path.name} has the inputs {sorted(theirs)}, which are not those of {build.shipped.label}: "
+            f"{sorted(spec.name for spec in specs)}. Give the reference's inputs the binary's names."
+        )
+    layouts = interface.layouts([(spec, shapes[names[spec.name]]) for spec in specs])
+    sizes = dict(build.recipe.model.dims or {}) if build.recipe else {}
+    for place, spec in enumerate(specs):
+        name = names[spec.name]
+        if spec.name not in layouts:
+            raise UsageError(
+                f"The input {name!r} of {path.name} has the shape {[size or '?' for size in shapes[name] or ()]}, "
+                f"which does not fit the {list(spec.shape)} of {build.shipped.label}, with channels first or last."
+            )
+        for number, input_set in enumerate(input_sets):
+            file = input_set.files[spec.name]
+            stored, real = (
+                layouts[spec.name].to_reference(values, shapes[name])
+                for values in (to_array(spec, file.read_bytes()), real_tensor(spec, file))
+            )
+            np.savez(folder / f"in-{number}-{place}.npz", stored=stored, real=real)
+        axes = theirs[name].type.tensor_type.shape.dim
+        sizes |= {axis.dim_param: size for axis, size in zip(axes, real.shape, strict=False) if axis.dim_param}
+    unused = _stand_ins([theirs[name] for name in absent], sizes)
+    return {"inputs": [names[spec.name] for spec in specs], "unused": unused, "count": len(input_sets)}
+
+
+def from_onnx(context: Context, path: Path, build: Build, input_sets: Sequence[InputSet]) -> Reference:
+    converter_versions()
+    graph, sources, interface = load_onnx(path).graph, build.notes.sources, Interface(bool(build.notes.sources))
+    origins, finals = _origins(graph, build, interface), build.shipped.graph.outputs
+    wanted = {name: number for number, name in enumerate(dict.fromkeys(origins.values()))}
+    folder = context.folders.scratch / secrets.token_hex(8)
+    folder.mkdir(parents=True)
+    request = {"action": "reference", "model": str(path), "folder": str(folder), "outputs": list(wanted)}
+    request |= _write_inputs(path, graph, build, input_sets, interface, feeding(graph, wanted), folder)
+    try:
+        child.call(request, context.settings.build_timeout, WORKER)
+    except child.ChildError as error:
+        raise UsageError(f"ONNX Runtime cannot run the reference {path}: {error.with_log()}.") from None
+    shapes = {spec.name: spec.shape for program in (*build.twins, build.shipped) for spec in program.graph.outputs}
+
+    def as_traced(number: int, layer: str) -> Array:
+        tensor: Array = np.load(folder / f"out-{number}-{wanted[origins[layer]]}.npy").astype(np.float64)
+        return sources[layer].arrange(tensor, shapes[layer]) if layer in sources else tensor
+
+    layouts = interface.layouts([(s, as_traced(0, s.name).shape) for s in finals if s.name in origins])
+
+    def values(number: int, layer: str, is_shipped: bool) -> Array:
+        tensor = as_traced(number, layer)
+        fits = layer in layouts and tensor.size == np.prod(shapes[layer])
+        return layouts[layer].to_binary(tensor, shapes[layer]) if fits else tensor
+
+    compared = {origins.get(spec.name) for spec in finals}
+    compared |= {name for spec in finals if spec.name in sources for name in sources[spec.name].names}
+    absent = [repr(value.name) for value in graph.output if value.name not in compared]
+    warning = f"The output {some(absent)} of {path.name} is not in {build.shipped.label}, so it was not compared."
+    return Reference(
+        f"{path.name} on ONNX Runtime's CPU provider",
+        origins,
+        values,
+        ends={value.name for value in (*graph.input, *graph.output)},
+        assumed=interface.assumed,
+        unsettled=interface.unsettled,
+        warnings=[warning] if absent else [],
+    )

@@ -1,0 +1,80 @@
+"""Scoring each tensor of one run against the reference."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...accuracy.closeness import Distance, distance, worst_of
+from ...accuracy.dead_channels import ChannelWatch, DeadChannels
+from ...accuracy.ranges import Excess, find_excess
+from ...artifacts.programs import Program
+from ...artifacts.tensors import Array, TensorSpec
+from ...backends.protocol import Build
+from ...runners.executor import Outputs
+from .references import Reference, real_tensor
+
+
+@dataclass(frozen=True)
+class Score:
+    distance: Distance | None
+    """The worst over all inputs, or None if every value was left out."""
+    excess: Excess
+    dead: DeadChannels | None
+
+
+class _OtherShape(Exception):
+    pass
+
+
+def _before_dequantizing(build: Build) -> dict[str, TensorSpec]:
+    """A float tensor that only dequantizes a layer has that layer's steps."""
+    specs = {spec.name: spec for twin in build.twins for spec in twin.graph.outputs}
+    dequantizing = (op for op in build.notes.ops if op.type == "Dequantize" and op.inputs and op.inputs[0] in specs)
+    return {op.outputs[0]: specs[op.inputs[0]] for op in dequantizing}
+
+
+def _score(
+    spec: TensorSpec, stepped: TensorSpec, reference: Reference, outputs: Outputs, is_shipped: bool, is_output: bool
+) -> Score:
+    def scored_values() -> Iterator[tuple[Array, Array, Excess]]:
+        """What is left out is zero on both sides, which adds to neither signal nor error."""
+        for number in range(len(outputs.hashes)):
+            expected = reference.values(number, spec.name, is_shipped)
+            if not (expected.shape == spec.shape or expected.size == spec.size == 1):
+                raise _OtherShape
+            expected, observed = expected.ravel(), real_tensor(spec, outputs.files[number, spec.name]).ravel()
+            ignored, excess = find_excess(stepped, expected, observed, is_output)
+            if excess.left_out:
+                expected, observed = np.where(ignored, 0, expected), np.where(ignored, 0, observed)
+            yield expected.reshape(spec.shape), observed.reshape(spec.shape), excess
+
+    distances, total, watch = [], Excess(), ChannelWatch(stepped, len(outputs.hashes), is_output)
+    with np.errstate(invalid="ignore", over="ignore"):
+        for expected, observed, excess in scored_values():
+            total += excess
+            watch.add(observed)
+            if excess.left_out < spec.size:
+                distances.append(distance(stepped, expected.ravel(), observed.ravel()))
+        dead = watch.dead(lambda: (each[:2] for each in scored_values()))
+    return Score(worst_of(distances) if distances else None, total, dead)
+
+
+def scores(build: Build, program: Program, reference: Reference, outputs: Outputs) -> dict[str, Score]:
+    """A layer whose shape is not the reference's has none, and so is listed as unmapped."""
+    found, stepped = {}, _before_dequantizing(build)
+    finals = {spec.name for spec in build.shipped.graph.outputs}
+    for spec in (spec for spec in program.graph.outputs if spec.name in reference.origins):
+        steps = stepped.get(spec.name, spec)
+        try:
+            found[spec.name] = _score(
+                spec,
+                steps if steps.shape == spec.shape else spec,
+                reference,
+                outputs,
+                is_shipped=program is build.shipped,
+                is_output=spec.name in finals,
+            )
+        except _OtherShape:
+            continue
+    return found
