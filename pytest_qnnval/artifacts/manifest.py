@@ -62,7 +62,7 @@ class SourceTensor(msgspec.Struct, frozen=True, omit_defaults=True):
     def arrange(self, array: Array, layer_shape: tuple[int, ...]) -> Array:
         """The ONNX tensor's values as the layer holds them. If they do not fit, the shape is not `layer_shape`."""
         if self.perm and len(self.perm) != array.ndim:
-            return array.reshape((*array.shape, *(1,) * (len(layer_shape) + 1)))
+            return array.reshape((*array.shape, *(1,) * (len(layer_shape) + 1)))  # more axes than the layer has
         ordered = array.transpose(self.perm) if self.perm else array
         fits = ordered.size == math.prod(layer_shape) and (self.reshaped or ordered.size == 1)
         return ordered.reshape(layer_shape) if fits else ordered

@@ -6,13 +6,22 @@ import msgspec
 
 from ..artifacts.manifest import Op
 
+_INT64 = 7
+
+
+class Node(Op, frozen=True, omit_defaults=True):
+    """An ONNX node, with the attributes that decide its result's layout."""
+
+    drops_axes: bool = False
+
 
 class SourceGraph(msgspec.Struct, frozen=True):
     """An ONNX graph without its weights. Inputs and outputs are in the model's own order."""
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    nodes: tuple[Op, ...]
+    nodes: tuple[Node, ...]
+    int64_inputs: tuple[str, ...] = ()
 
 
 def open_inputs(graph: Any) -> list[Any]:
@@ -21,10 +30,23 @@ def open_inputs(graph: Any) -> list[Any]:
     return [value for value in graph.input if value.name not in constants]
 
 
+def _describe_node(node: Any) -> Node:
+    attributes = {attribute.name: attribute for attribute in node.attribute}
+    return Node(
+        node.name,
+        node.op_type,
+        tuple(node.input),
+        tuple(node.output),
+        perm=tuple(attributes["perm"].ints) if "perm" in attributes else None,
+        drops_axes="keepdims" in attributes and not attributes["keepdims"].i,
+    )
+
+
 def describe_graph(model: Any) -> SourceGraph:
     graph = model.graph
     return SourceGraph(
         inputs=tuple(value.name for value in open_inputs(graph)),
         outputs=tuple(value.name for value in graph.output),
-        nodes=tuple(Op(node.name, node.op_type, tuple(node.input), tuple(node.output)) for node in graph.node),
+        nodes=tuple(map(_describe_node, graph.node)),
+        int64_inputs=tuple(value.name for value in open_inputs(graph) if value.type.tensor_type.elem_type == _INT64),
     )

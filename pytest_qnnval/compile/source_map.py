@@ -1,120 +1,170 @@
 """Which ONNX node each QNN op came from, and which ONNX tensor each layer is, by the converter's own trace.
 
-A layer whose tensor or layout does not follow from the trace is left out, never guessed.
+A layer is placed by its name, as the result of a node whose inputs are placed, or as a copy of a placed layer.
+One whose tensor or layout does not follow from these is left out, never guessed.
 """
 
-import re
-from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 
 from ..artifacts.manifest import GraphNotes, Op, SourceTensor
-from ..artifacts.tensors import converter_name
 from .conversion import Conversion
+from .layer_names import named_tensors
+from .layouts import CHANNELS_LAST, RESHAPES, Layout, channels_last, inverse, keeps_layout, then
+from .source_graph import Node
+from .traced_model import TracedModel
 
-QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
-_QDQ = (QUANTIZE, DEQUANTIZE)
-_FOLDED_INTO_PRODUCER = ("BatchNormalization", "Add", "Mul", "Relu", "Clip", "Identity")
-_COPY = re.compile(r"_token_\d+$")
-_NHWC = (0, 2, 3, 1)
-_CHANNELS_LAST_2D = ("Conv2d", "DepthWiseConv2d", "TransposeConv2d", "PoolAvg2d", "PoolMax2d")
-_KEEP_LAYOUT = (
-    "ElementWise",
-    "Relu",
-    "Sigmoid",
-    "Tanh",
-    "Gelu",
-    "HardSwish",
-    "Prelu",
-    "Concat",
-    "Quantize",
-    "Dequantize",
-    "Convert",
-)
-_Place = tuple[str, tuple[int, ...] | None]
-"""An ONNX tensor, and how a layer is transposed from it."""
+_CHANGE_TYPE = ("Quantize", "Dequantize", "Convert")
 
 
-class _Model:
-    def __init__(self, conversion: Conversion) -> None:
-        self.nodes = {node.name: node for node in conversion.graph.nodes}
-        self.producers = {name: node for node in conversion.graph.nodes for name in node.outputs}
-        self.consumers: dict[str, list[Op]] = {}
-        for node in conversion.graph.nodes:
-            for name in node.inputs:
-                self.consumers.setdefault(name, []).append(node)
-        self.sources = {
-            op: list(filter(None, map(self._original, names))) for op, names in conversion.op_sources.items()
-        }
-        self._traced = {node.name for nodes in self.sources.values() for node in nodes}
-        tensors = [*conversion.graph.inputs, *self.producers]
-        clashes = Counter(map(converter_name, tensors))
-        self.by_converted_name = {converter_name(name): name for name in tensors if clashes[converter_name(name)] == 1}
+class _Place(NamedTuple):
+    """An ONNX tensor, and how a layer is laid out from it."""
 
-    def _original(self, name: str) -> Op | None:
-        # The layout pass replaces a node with a copy called NAME_token_N. Nodes that it adds are named
-        # in the same way after their type, and those are not the model's.
-        copied = self.nodes.get(_COPY.sub("", name))
-        return self.nodes.get(name) or (copied if copied and copied.type not in (*_QDQ, "Transpose") else None)
+    tensor: str
+    layout: Layout = None
+    reshaped: bool = False
 
-    def main_node(self, op: Op) -> Op | None:
-        return next((n for n in self.sources.get(op.name, ()) if n.type not in _QDQ or n.name == op.name), None)
-
-    def root(self, tensor: str) -> str:
-        """The tensor before it was quantized and dequantized."""
-        while (node := self.producers.get(tensor)) and node.type in _QDQ:
-            tensor = node.inputs[0]
-        return tensor
-
-    def result_of(self, op: Op) -> str | None:
-        """The output of the last node in an op, and of those that the optimizer folded into that."""
-        last = self.sources[op.name][-1]
-        while last.type not in _QDQ and len(readers := self.consumers.get(last.outputs[0], [])) == 1:
-            if readers[0].name in self._traced or readers[0].type not in _FOLDED_INTO_PRODUCER:
-                break
-            last = readers[0]
-        return last.outputs[0] if len(last.outputs) == len(op.outputs) == 1 and last.type != DEQUANTIZE else None
-
-    def real_names(self, tensor: str) -> tuple[str, ...]:
-        """Its real values are a DequantizeLinear's output in a quantized model, and the root in its float source."""
-        if (node := self.producers.get(tensor)) is None or node.type not in _QDQ:
-            return (tensor,)
-        readers = [r.outputs[0] for r in self.consumers.get(tensor, []) if r.type == DEQUANTIZE]
-        return (*(readers if node.type == QUANTIZE else [tensor]), self.root(tensor))
-
-
-def _place(model: _Model, op: Op, output: str, places: dict[str, _Place]) -> _Place | None:
-    main = model.main_node(op)
-    inputs = [places.get(name) for name in op.inputs]
-    if exact := model.by_converted_name.get(output):
-        return exact, None
-    if main is None:
-        if op.type != "Transpose" or not (op.perm and inputs and inputs[0]):
+    def transposed(self, perm: Layout) -> "_Place | None":
+        if self.reshaped or not perm or len(self.layout or perm) != len(perm):
             return None
-        tensor, before = inputs[0]
-        order = tuple((before or range(len(op.perm)))[axis] for axis in op.perm)
-        return tensor, None if order == tuple(range(len(order))) else order
-    if (result := model.result_of(op)) is None:
-        return None
-    if op.type in _CHANNELS_LAST_2D:
-        return result, _NHWC
-    # Any other op keeps its inputs' layout, provided that they are the very tensors that its node reads.
-    read = {model.root(name) for node in model.sources[op.name] for name in node.inputs}
-    layouts = {place[1] if place and model.root(place[0]) in read else "unknown" for place in inputs}
-    if len(layouts) != 1 or isinstance(layout := layouts.pop(), str) or not op.type.startswith(_KEEP_LAYOUT):
-        return None
-    return result, layout
+        return _Place(self.tensor, then(self.layout, perm))
+
+
+class _Placer:
+    def __init__(self, model: TracedModel, ops: Sequence[Op]) -> None:
+        self._model, self._ops = model, ops
+        self.main_nodes = {op.name: node for op in ops if (node := model.main_node(op))}
+        self._ops_of: dict[str, list[Op]] = {}
+        for op in ops:
+            if node := self.main_nodes.get(op.name):
+                self._ops_of.setdefault(node.name, []).append(op)
+        self.named = named_tensors(model, ops)
+        self.places = {layer: _Place(tensor) for layer, tensor in self.named.items()}
+        for op in ops:
+            for layer in self.named.keys() & op.outputs:
+                if model.root(self.named[layer]) != self.named[layer]:
+                    self.places[layer] = _Place(model.as_stored_by(op, self.named[layer]))
+
+    def place_all(self) -> None:
+        count = -1
+        while count != (count := len(self.places)):
+            for op in self._ops:
+                if any(layer not in self.places for layer in op.outputs):
+                    for layer, place in (self._as_results(op) or self._as_copy(op)).items():
+                        self.places.setdefault(layer, place)
+            for op in reversed(self._ops):
+                if op.inputs and op.inputs[0] not in self.places and (before := self._input_of_copy(op)):
+                    self.places[op.inputs[0]] = before
+
+    def _siblings(self, op: Op) -> list[Op]:
+        """All ops that the converter made of an op's node."""
+        return self._ops_of[self.main_nodes[op.name].name] if op.name in self.main_nodes else [op]
+
+    def _is_helper(self, op: Op) -> bool:
+        """Whether an op only prepares something for another op of the same node."""
+        return any(name in op.outputs for sibling in self._siblings(op) for name in sibling.inputs)
+
+    def _as_results(self, op: Op) -> dict[str, _Place]:
+        nodes = self._model.nodes_of(op)
+        # The optimizer merges its own transpositions into such nodes, which then no longer do what the model says.
+        moves_axes = any(node.type in (*RESHAPES, "Transpose") for node in nodes)
+        if op.name not in self.main_nodes or moves_axes or self._is_helper(op) or not self._model.is_fully_traced(op):
+            return {}
+        layouts, results = self._layouts_of(op, nodes), self._model.results_of(op)
+        if len(layouts) != 1 or len(results) != len(op.outputs):
+            return {}
+        (layout,) = layouts
+        return {layer: _Place(tensor, layout) for layer, tensor in zip(op.outputs, results, strict=True)}
+
+    def _layouts_of(self, op: Op, nodes: list[Node]) -> set[Layout]:
+        """The layouts in which the node of an op may have been run."""
+        siblings = self._siblings(op)
+        if self.main_nodes[op.name].type in CHANNELS_LAST:
+            if len(siblings) == 1 and op.type.endswith(("2d", "3d")):
+                return {channels_last(int(op.type[-2]) + 2)}
+            if len(siblings) == 3 and siblings[0].type == op.type == "Reshape" and siblings[1].type.endswith("Conv2d"):
+                return {channels_last(3)}
+        inner = {name for sibling in siblings for name in sibling.outputs}
+        read = {self._model.untransposed(name) for node in nodes for name in node.inputs}
+        each = [self._layouts_among(name, read) for other in siblings for name in other.inputs if name not in inner]
+        layouts = set.intersection(*each) if each else set()
+        return layouts if all(map(keeps_layout, nodes)) else layouts & {None}
+
+    def _layouts_among(self, layer: str, tensors: set[tuple[str, Layout]]) -> set[Layout]:
+        """How a layer is laid out from each of these untransposed tensors that it holds."""
+        if (place := self.places.get(layer)) is None or place.reshaped:
+            return set()
+        origin, layout = self._model.untransposed(place.tensor)
+        return {then(inverse(theirs), then(layout, place.layout)) for tensor, theirs in tensors if tensor == origin}
+
+    def _as_copy(self, op: Op) -> dict[str, _Place]:
+        """An op that only moves or re-encodes a layer's values leaves the same tensor, whichever node it serves."""
+        place = self.places.get(op.inputs[0]) if len(op.inputs) == len(op.outputs) == 1 else None
+        node = self.main_nodes.get(op.name)
+        if place is None:
+            return {}
+        if op.type == "Transpose":
+            place = place.transposed(op.perm)
+            place = place and self._after_transpose_node(op, place)
+        elif op.type == "Reshape":
+            if node and node.type in RESHAPES and not place.layout and node in self._model.users(place.tensor):
+                place = _Place(node.outputs[0])
+            place = place._replace(reshaped=True)
+        elif not (self._only_changes_type(op, node) or self._narrows_integers(op, node, place)):
+            return {}
+        return {op.outputs[0]: place._replace(tensor=self._model.as_stored_by(op, place.tensor))} if place else {}
+
+    def _only_changes_type(self, op: Op, node: Node | None) -> bool:
+        return op.type in _CHANGE_TYPE and (node is None or node.type.endswith("uantizeLinear") or self._is_helper(op))
+
+    def _narrows_integers(self, op: Op, node: Node | None, place: _Place) -> bool:
+        """The HTP computes with 32-bit integers, so the converter casts 64-bit ones before a node reads them."""
+        if not (node and op.type == "Cast" and op.outputs[0].endswith("_int32") and self._is_helper(op)):
+            return False
+        return node.type != "Cast" or place.tensor in self._model.graph.int64_inputs
+
+    def _after_transpose_node(self, op: Op, place: _Place) -> _Place:
+        """The same values, as the result of the model's own Transpose node if the op does its work."""
+        own = self.main_nodes.get(op.name)
+        for node in self._model.users(place.tensor):
+            if node.type != "Transpose" or not node.perm:
+                continue
+            if node is own or (own is None and node.perm == place.layout and not self._model.is_traced(node)):
+                self.main_nodes[op.name] = node
+                self._ops_of.setdefault(node.name, [op])
+                return _Place(node.outputs[0], then(inverse(node.perm), place.layout))
+        return place
+
+    def _input_of_copy(self, op: Op) -> _Place | None:
+        """Quantizing and casting lose something, so only the other copies say what their input is."""
+        if len(op.outputs) != 1 or (place := self.places.get(op.outputs[0])) is None:
+            return None
+        if op.type == "Transpose":
+            return place.transposed(inverse(op.perm))
+        if op.type != "Reshape":
+            return place if op.type == "Dequantize" else None
+        tensor = place.tensor
+        while not place.layout and (node := self._model.producers.get(self._model.root(tensor))):
+            if node.type not in RESHAPES:
+                break
+            tensor = node.inputs[0]
+        return _Place(tensor, place.layout, reshaped=True)
 
 
 def annotate(notes: GraphNotes, conversion: Conversion | None) -> GraphNotes:
     if conversion is None:
         return notes
-    model = _Model(conversion)
-    places: dict[str, _Place] = {converter_name(name): (name, None) for name in conversion.graph.inputs}
-    ops = []
-    for op in notes.ops:
-        main = model.main_node(op)
-        ops.append(msgspec.structs.replace(op, source=main.name if main else None))
-        places.update({output: place for output in op.outputs if (place := _place(model, op, output, places))})
-    sources = {layer: SourceTensor(model.real_names(tensor), order) for layer, (tensor, order) in places.items()}
-    return msgspec.structs.replace(notes, ops=tuple(ops), sources=sources)
+    model = TracedModel(conversion)
+    placer = _Placer(model, notes.ops)
+    placer.place_all()
+    nodes = {op: node.name for op, node in placer.main_nodes.items()}
+    whole = {*placer.named, *(name for op in notes.ops if op.type == "Quantize" for name in op.inputs)}
+    sources = {
+        layer: SourceTensor(model.real_names(place.tensor), place.layout, place.reshaped)
+        for layer, place in placer.places.items()
+        if layer in whole or not model.may_be_clipped(place.tensor)
+    }
+    ops = tuple(msgspec.structs.replace(op, source=nodes.get(op.name)) for op in notes.ops)
+    return msgspec.structs.replace(notes, ops=ops, sources=sources)
