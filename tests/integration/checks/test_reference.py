@@ -33,6 +33,7 @@ def test_resnet_maps_to_its_float_model_and_a_bad_range_is_named(emulator):
     arguments = {"reference": folder / "resnet18_float.onnx", "inputs": folder / "photos/chelsea.npy", "min_sqnr_db": 8}
     good = emulator.assert_close(emulator.build(folder / "resnet18.onnx"), **arguments)
     assert (good.unmapped, "36 of 36 layers" in good.summary) == ([], True)
+    assert [row.layer for row in good.layers if row.dead] == []
 
     model = onnx.load(folder / "resnet18.onnx")
     scale = next(tensor for tensor in model.graph.initializer if tensor.name == "layer2.0.act2_scale")

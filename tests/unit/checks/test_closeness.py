@@ -1,0 +1,113 @@
+"""What a closeness check leaves out, and whom it blames."""
+
+import numpy as np
+import pytest
+
+from pytest_qnnval import CheckFailed, UsageError
+from pytest_qnnval.reports.charts import plots_of
+from tests.in_memory.toy_backend import Toy
+
+
+def on_device(function):
+    """A layer that differs on the device under test, and passes its input on in the reference."""
+    return lambda value, run: function(value, run) if run.device == "first" else value
+
+
+def in_fp16(function):
+    return lambda value, run: np.clip(function(value), -65536, 65536) if run.device == "first" else function(value)
+
+
+@pytest.fixture
+def close(in_memory):
+    qnn = in_memory()
+
+    def check(model, **options):
+        try:
+            return qnn.assert_close(qnn.build(model), reference="second", **{"min_sqnr_db": 20, **options})
+        except CheckFailed:
+            return qnn.test_run.results[-1]
+
+    return check
+
+
+@pytest.mark.parametrize("mask", [-np.inf, np.finfo(np.float32).min, -1e9])
+def test_a_mask_is_left_out_and_hides_no_fault(close, mask):
+    def masked(gain):
+        def layer(a, run):
+            held, scale = (-65536, gain) if run.device == "first" else (mask, 1)
+            return np.where(np.arange(8) < 3, held, a * scale)
+
+        return Toy(b=layer, y=lambda b, run: np.exp(b))
+
+    healthy = close(masked(1))
+    assert healthy
+    assert "12 values beyond the device's range, saturated with the right sign, in b" in str(healthy)
+    faulty = close(masked(2))
+    assert (faulty.entry, faulty.cause) == ("b", None)
+
+
+def test_a_layer_with_nothing_to_score_is_not_judged(close):
+    result = close(Toy(b=in_fp16(lambda a: np.full(8, -np.inf)), y=lambda b, run: np.exp(b) + np.arange(8)))
+    assert "2 of 3 layers" in result.summary
+    assert "not judged, with no value left to score: b" in result.details
+    assert len(list(plots_of(result))) == 1
+
+
+def test_overflow_that_does_harm_is_named(close):
+    result = close(Toy(b=in_fp16(lambda a: a + np.arange(8) * 1e5), y=lambda b, run: b / 1e4))
+    assert (result.entry, result.cause.tensor) == ("y", "b")
+    assert ("'b' overflows fp16" in result.summary, "quantization" in str(result)) == (True, False)
+
+
+def test_overflow_in_a_final_output_fails(close):
+    assert "'y' overflows fp16" in close(Toy(y=in_fp16(lambda b: b + np.arange(8) * 1e5))).summary
+
+
+def test_no_layer_is_blamed_if_only_the_shipped_binary_fails(close):
+    result = close(Toy(y=on_device(lambda b, run: b if run.is_twin else b * 2)))
+    assert "only the shipped binary fails, in its output 'y'" in result.summary
+    assert (result.entry, round(result.twin_gaps["y"].sqnr_db)) == (None, 6)
+    assert result.twin_gap_line in result.details
+
+
+def test_a_layer_that_passes_is_not_blamed(close):
+    result = close(Toy(a=on_device(lambda x, run: x * 1.09), y=on_device(lambda b, run: b * 1.05)))
+    assert (result.entry, result.steepest_drop) == ("y", "a")
+    assert ("enters" in result.summary, "most is lost earlier, at 'a'" in str(result)) == (False, True)
+
+
+def test_without_a_twin_no_layer_is_blamed(close):
+    result = close(Toy(a=on_device(lambda x, run: -x)), layers=False)
+    assert (result.entry, "its output 'y'" in result.summary) == (None, True)
+
+
+UNDONE = Toy(b=on_device(lambda a, run: -a), y=on_device(lambda b, run: -b))
+
+
+@pytest.mark.parametrize("choice", [{"exclude": "b"}, {"exclude": ["[b]"]}, {"layers": "a"}])
+def test_what_patterns_leave_out_is_stated(close, choice):
+    assert close(UNDONE).entry == "b"
+    result = close(UNDONE, **choice)
+    assert (bool(result), result.excluded, result.hollow) == (True, ["b"], [])
+    assert "2 of 3 layers, 4 inputs, 1 shipped output, 1 left out as asked (b)" in result.summary
+
+
+@pytest.mark.parametrize(
+    ("choice", "words"),
+    [
+        ({"exclude": "c"}, "exclude pattern 'c' matches no layer"),
+        ({"layers": ["a", "c"]}, "layers pattern 'c' matches no layer"),
+        ({"exclude": "*"}, "nothing to judge"),
+        ({"exclude": "y", "layers": False}, "nothing to judge"),
+        ({"exclude": 3}, "exclude must be"),
+        ({"layers": []}, "layers must be"),
+    ],
+)
+def test_patterns_that_are_refused(close, choice, words):
+    with pytest.raises(UsageError, match=words):
+        close(Toy(), **choice)
+
+
+def test_leaving_out_all_outputs_or_all_inner_layers_is_hollow(close):
+    assert "only its twin was judged" in close(Toy(), exclude="y").hollow[0]
+    assert "No inner layer" in close(Toy(), exclude=["a", "b"]).hollow[0]
