@@ -1,0 +1,75 @@
+"""Putting a generated graph through `assert_close`, healthy and with a planted fault."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from pytest_qnnval import Model
+from pytest_qnnval.errors import BuildError, CheckFailed, UsageError
+
+from .graphs import Graph, plant_fault
+
+MIN_SQNR_DB = 15
+REFUSED, PASSED, TRUE_ALARM, FALSE_ALARM = "did not build", "passed", "true alarm", "false alarm"
+
+
+@dataclass
+class Trial:
+    graph: Graph
+    outcome: str
+    note: str = ""
+    mapped: int = 0
+    layers: int = 0
+    is_fault_named: bool | None = None
+
+
+def _judge(qnn, binary, **arguments):
+    try:
+        return qnn.assert_close(binary, min_sqnr_db=MIN_SQNR_DB, **arguments)
+    except CheckFailed:
+        return qnn.test_run.results[-1]
+
+
+def _is_really_far(qnn, graph, tensor):
+    """A second opinion without twin or mapping: the tensor is made the model's only output, and both sides run that."""
+    model = onnx.shape_inference.infer_shapes(onnx.load(graph.path))
+    cut = onnx.utils.Extractor(model).extract_model([value.name for value in model.graph.input], [tensor])
+    read = {name for node in cut.graph.node for name in node.input}
+    for value in [value for value in cut.graph.input if value.name not in read]:
+        cut.graph.input.remove(value)
+    onnx.save(cut, path := graph.path.with_suffix(".cut.onnx"))
+    feeds = {name: values for name, values in np.load(graph.inputs).items() if name in read}
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    (expected,) = onnxruntime.InferenceSession(path, options).run(None, feeds)
+    np.savez(inputs := path.with_suffix(".npz"), **feeds)
+    (observed,) = qnn.run(qnn.build(Model(path, inputs=inputs), layers=False))[0].values()
+    errors = observed.astype(expected.dtype).astype(float) - expected
+    return not np.sum(errors**2) <= np.sum(expected.astype(float) ** 2) * 10 ** (-MIN_SQNR_DB / 10)
+
+
+def try_graph(qnn, graph):
+    """The fault is planted only in a graph that passes, where it is the only one."""
+    try:
+        binary = qnn.build(Model(graph.path, inputs=graph.inputs))
+    except (UsageError, BuildError) as error:
+        return Trial(graph, REFUSED, str(error))
+    try:
+        result = _judge(qnn, binary)
+    except UsageError as error:
+        return Trial(graph, FALSE_ALARM, str(error))
+    mapped = len({layer.layer for layer in result.layers if layer.pair == "layers"})
+    trial = Trial(graph, PASSED, "", mapped, mapped + len(result.unmapped))
+    if not result:
+        failing = next((layer for layer in result.layers if layer.within is False), None)
+        is_true = failing and _is_really_far(qnn, graph, failing.reference)
+        trial.outcome, trial.note = TRUE_ALARM if is_true else FALSE_ALARM, result.summary
+        return trial
+    fault = plant_fault(graph)
+    faulty = _judge(qnn, binary, reference=fault.reference)
+    trial.is_fault_named = not faulty and fault.is_named_by(faulty)
+    trial.note = "" if trial.is_fault_named else f"the fault is in {fault.kind} {fault.node!r}, but {faulty.summary}"
+    return trial
