@@ -76,7 +76,11 @@ def test_a_folded_batch_norm_and_a_transformer_are_mapped_or_listed(emulator):
         emulator.build(models.transformer_block("block.onnx", 16, 32)), inputs="random", min_sqnr_db=25
     )
     assert len(block.layers) > 15
-    assert block.unmapped[0] in block.warnings[0]
+    assert block.unmapped == []
+    nodes[1].output[0] = nodes[2].input[0] = "renamed"
+    other = models.save("other.onnx", nodes, {"x": [1, 8, 8, 8]}, {"y": [1, 8, 8, 8]}, constants)
+    partly = emulator.assert_close(emulator.build(folded), reference=other, inputs="random", min_sqnr_db=40)
+    assert partly.unmapped[0] in partly.warnings[0]
 
 
 def test_the_cpu_backend_agrees_with_onnx_runtime(bench, lab, cnn):
