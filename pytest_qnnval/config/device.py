@@ -11,7 +11,7 @@ from msgspec import Meta
 from ..errors import UsageError
 from ..host.files import as_path
 from ..wording import did_you_mean
-from .socs import Soc, find_soc
+from .socs import Soc, described_soc, find_soc
 from .tables import convert, expand, refuse_unknown_keys
 
 Seconds = Annotated[float, Meta(gt=0, le=1e6)]
@@ -41,13 +41,13 @@ class Member(msgspec.Struct, frozen=True):
 
     name: str
     tags: tuple[str, ...]
-    soc: str
+    soc: str | Soc
 
 
 class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     transport: str
-    soc: str
+    soc: str | Soc
     tags: tuple[str, ...] = ()
     os: Literal["android", "linux", "qnx"] | None = None
     serial: str | None = None
@@ -120,7 +120,7 @@ def read_device(name: str, table: dict[str, Any], folder: Path, where: str) -> D
     values.update({key: [values[key]] for key in ("tags", "extra_files") if isinstance(values.get(key), str)})
     if "soc" in values:
         try:
-            values["soc"] = str(values["soc"])
+            values["soc"] = described_soc(values["soc"]) if isinstance(values["soc"], dict) else str(values["soc"])
             find_soc(values["soc"])
         except UsageError as error:
             raise UsageError(f"{where}: {error}") from None

@@ -35,7 +35,7 @@ def _traits(device: DeviceConfig, folder_of: Callable[[str], str]) -> dict[str, 
     traits = {key: getattr(device, key) for key in ALIKE_KEYS}
     traits |= {f"env.{name}": str(value) for name, value in traits.pop("env").items()}
     return traits | {
-        "soc": device.chip.model,
+        "soc": (device.chip.model, device.chip.arch, device.chip.vtcm_mb),
         "transport": device.transport == "local",
         "runtime": device.runtime and folder_of(device.runtime),
         "extra_files": [os.path.realpath(path) for path in device.extra_files],

@@ -2,9 +2,13 @@
 
 import re
 from dataclasses import dataclass
+from typing import Annotated, Any
+
+import msgspec
 
 from ..errors import UsageError
 from ..wording import did_you_mean
+from .tables import convert, refuse_unknown_keys
 
 
 @dataclass(frozen=True)
@@ -14,10 +18,21 @@ class Soc:
     arch: int
     vtcm_mb: int
 
+    def __str__(self) -> str:
+        return f"{self.name}, v{self.arch}, {self.vtcm_mb} MB"
+
     def has_model(self, model: int) -> bool:
         return model == self.model or {model, self.model} == _QCM6490_MODELS
 
 
+class _Described(msgspec.Struct):
+    model: Annotated[int, msgspec.Meta(gt=0, lt=10**9)]
+    arch: str | int
+    vtcm_mb: Annotated[int, msgspec.Meta(gt=0, le=1024)]
+
+
+_EXAMPLE = '{ model = 70, arch = "v73", vtcm_mb = 4 }'
+_FIRST_ARCH = 68
 _QCM6490_MODELS = {35, 93}  # the vendor's own sources give both
 _TABLE = (
     ("SA8295", 39, 68, 8),
@@ -34,11 +49,29 @@ _TABLE = (
     ("SM8750", 69, 79, 8),
     ("SM8850", 87, 81, 8),
     ("SM8845", 97, 81, 8),
-    ("QCM6490 QCS6490", 35, 68, 2),
-    ("QCS8550", 66, 73, 8),
+    ("QCM6490 QCS6490 SM7325", 35, 68, 2),
+    ("QCS8550 QCM8550 QCM8550LA QCM8550LE", 66, 73, 8),
     ("QCS9100 QCS9075", 77, 73, 8),
     ("QCS8300 QCS8275", 82, 75, 8),
+    ("QCS8625", 90, 75, 8),
+    ("QCS6690 QCM6690", 78, 73, 2),
     ("SC8380XP", 60, 73, 8),
+    ("SC8480XP", 88, 81, 8),
+    ("SM8635", 68, 73, 4),
+    ("SM8735", 85, 73, 8),
+    ("SM7315", 38, 68, 2),
+    ("SM7350", 32, 68, 2),
+    ("SM7450", 41, 69, 2),
+    ("SM7475", 54, 69, 4),
+    ("SM7675", 70, 73, 4),
+    ("SM6450", 50, 73, 2),
+    ("SXR1230P", 45, 73, 2),
+    ("SXR2230P", 53, 69, 8),
+    ("SXR2330P", 75, 79, 8),
+    ("SAR2130P SSG2115P", 46, 73, 2),
+    ("SAR2230P", 95, 81, 4),
+    ("SSG2125P", 58, 73, 2),
+    ("SW6100", 96, 81, 4),
 )
 SOCS = {name: Soc(name, *facts) for names, *facts in _TABLE for name in names.split()}
 
@@ -50,14 +83,32 @@ def soc_by_model(model: int) -> Soc | None:
 
 def soc_by_name(written: str) -> Soc | None:
     name = written.strip().upper()
-    return SOCS.get(name) or SOCS.get(name.removesuffix("P"))
+    return SOCS.get(name) or SOCS.get(name.removesuffix("P")) or SOCS.get(f"{name}P")
 
 
-def find_soc(written: str | int) -> Soc:
+def described_soc(table: dict[str, Any]) -> Soc:
+    """A SoC that devices.toml gives by its facts, so that it need not be in the table."""
+    refuse_unknown_keys(table, _Described.__struct_fields__, "soc")
+    given = convert(table, _Described, f"soc is written as {_EXAMPLE}")
+    written = re.fullmatch(r"v?([0-9]{2,3})", str(given.arch).strip().lower())
+    if not written or (arch := int(written[1])) < _FIRST_ARCH:
+        raise UsageError(f'The arch of soc must be an HTP version from "v{_FIRST_ARCH}" on, not {given.arch!r}.')
+    known = soc_by_model(given.model)
+    if known and known.arch != arch:
+        raise UsageError(f"soc has arch v{arch}, but {describe_soc_model(given.model)} has v{known.arch}.")
+    return Soc(known.name if known else f"soc_model {given.model}", given.model, arch, given.vtcm_mb)
+
+
+def find_soc(written: str | int | Soc) -> Soc:
+    if isinstance(written, Soc):
+        return written
     text = str(written).strip()
     soc = soc_by_model(int(text)) if re.fullmatch(r"[0-9]{1,9}", text) else soc_by_name(text)
     if soc is None:
-        raise UsageError(f"{text!r} is not a known SoC name or soc_model. {did_you_mean(text, SOCS)}")
+        raise UsageError(
+            f"{text!r} is not a known SoC name or soc_model. {did_you_mean(text, SOCS)} "
+            f"Describe any other SoC with an HTP in devices.toml, as soc = {_EXAMPLE}."
+        )
     return soc
 
 
