@@ -21,7 +21,14 @@ _TOKEN = re.compile(r""""(?:\\.|[^"\\])*"?|'(?:\\.|[^'\\])*'?|//[^\r\n]*|/\*.*?(
 _WRAPPER_ONLY = {"backend_extensions", "context_configs", "graph_configs", "profile_configs"}
 _BUILT_IN_GRAPH_KEYS = {"graph_names", "O", "vtcm_mb", "hvx_threads", "finalize_config"}
 _BUILT_IN_DEVICE_KEYS = {"soc_id", "soc_model", "dsp_arch"}
-_RUN_TIME_DEVICE_KEYS = {"device_id": 0, "pd_session": "unsigned"}
+_DEFAULT_DEVICE_VALUES = {"device_id": 0, "pd_session": "unsigned"}
+_RUN_TIME_DEVICE_KEYS = {"device_id", "cores", "core_id", "perf_profile", "rpc_control_latency", "rpc_polling_time"}
+_RUN_TIME_SECTIONS = {
+    "memory": {"mem_type"},
+    "context_configs": {"context_priority", "cache_compatibility_mode"},
+    "graph_configs": {"graph_name", "graph_priority"},
+    "profile_configs": {"num_max_events"},
+}
 _KNOWN_KEYS = {"graphs", "devices", "context", "memory", "groupContext"}
 
 
@@ -66,17 +73,34 @@ class HtpConfig:
             if str(device.get("dsp_arch", f"v{soc.arch}")).strip().lower() != f"v{soc.arch}":
                 raise UsageError(f"{self.path} has dsp_arch {device['dsp_arch']!r}, and {soc.name} has v{soc.arch}.")
 
+    def _run_time_sections(self) -> list[str]:
+        def is_run_time(key: str, section: Any) -> bool:
+            blocks = section if isinstance(section, list) else [section]
+            return all(isinstance(block, dict) and block.keys() <= _RUN_TIME_SECTIONS[key] for block in blocks)
+
+        sections = {**self.wrapper, **self.content}
+        return [key for key, section in sections.items() if key in _RUN_TIME_SECTIONS and is_run_time(key, section)]
+
+    def _device_settings(self) -> list[str]:
+        """The keys of `devices` that ask for more than the SoC and the defaults."""
+        items = (item for device in self.content.get("devices", ()) for item in device.items())
+        keys = (key for key, value in items if (key, value) not in _DEFAULT_DEVICE_VALUES.items())
+        return [key for key in dict.fromkeys(keys) if key not in _BUILT_IN_DEVICE_KEYS]
+
+    def run_time_keys(self) -> list[str]:
+        """The keys that say how to run a binary, and are no part of it."""
+        of_devices = (f"devices.{key}" for key in self._device_settings() if key in _RUN_TIME_DEVICE_KEYS)
+        return [*of_devices, *self._run_time_sections()]
+
     def beyond_built_in(self) -> Iterator[str]:
         """The keys that only the vendor's generator can honour."""
-        yield from (key for key in self.wrapper if key != "backend_extensions")
-        yield from (key for key in self.content if key not in ("graphs", "devices"))
+        run_time = self._run_time_sections()
+        yield from (key for key in self.wrapper if key not in ("backend_extensions", *run_time))
+        yield from (key for key in self.content if key not in ("graphs", "devices", *run_time))
         for graph in self.content.get("graphs", ()):
             yield from (f"graphs.{key}" for key in graph if key not in _BUILT_IN_GRAPH_KEYS)
             yield from (f"graphs.finalize_config.{key}" for key in graph.get("finalize_config", ()) if key != "P")
-        for device in self.content.get("devices", ()):
-            for key, value in device.items():
-                if key not in _BUILT_IN_DEVICE_KEYS and (key, value) not in _RUN_TIME_DEVICE_KEYS.items():
-                    yield f"devices.{key}"
+        yield from (f"devices.{key}" for key in self._device_settings() if key not in _RUN_TIME_DEVICE_KEYS)
 
     def varied(self, options: BuildOptions, soc: Soc, names: dict[str, str]) -> dict[str, Any]:
         """The config for one build. `names` maps the graphs' names as the user knows them to the compiler's."""
