@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..errors import UsageError
 from ..host.files import PathLike
-from ..scalars import plain
+from ..scalars import is_integer, plain
 
 Inputs: TypeAlias = PathLike | NDArray[Any] | Mapping[str, ArrayLike | PathLike] | Sequence["Inputs"]
 """What a binary is run on: `"random"`, a file or folder, an array, arrays by tensor name, or a list of these."""
+_LONGEST_AXIS = 1 << 24
 
 
 def _path(value: object, what: str) -> Path:
@@ -27,10 +28,26 @@ def _paths(value: PathLike | Sequence[PathLike] | None, what: str) -> tuple[Path
     return tuple(_path(item, what) for item in several)
 
 
+def _dims(dims: object, paths: Sequence[Path]) -> dict[str, int]:
+    if dims is None:
+        return {}
+    if not (isinstance(dims, Mapping) and all(isinstance(name, str) and name for name in dims)):
+        raise UsageError(f'dims takes sizes by axis name, such as {{"batch_size": 1}}, not {dims!r}.')
+    sizes = {name: plain(size) for name, size in dims.items()}
+    for name, size in sizes.items():
+        if not (is_integer(size) and 0 < size <= _LONGEST_AXIS):
+            raise UsageError(
+                f"The size of {name!r} in dims must be a whole number from 1 to {_LONGEST_AXIS:,}, not {size!r}."
+            )
+    if sizes and not any(path.suffix.lower() == ".onnx" for path in paths):
+        raise UsageError(f"dims fixes the open axes of ONNX models, and {paths[0].name} is not one. Leave it out.")
+    return {name: int(size) for name, size in sizes.items()}
+
+
 class Model:
     """A model to compile: an ONNX file, a DLC, a model library, or a TFLite file for the delegate.
 
-    Several files become the graphs of one binary.
+    Several files become the graphs of one binary. `dims` gives sizes to the axes that ONNX inputs leave open.
     """
 
     def __init__(
@@ -55,7 +72,7 @@ class Model:
         self.htp_config = htp_config
         self.op_packages = (op_packages,) if isinstance(op_packages, str) else tuple(op_packages)
         self.delegate_options = dict(delegate_options or {})
-        self.dims = dict(dims or {})
+        self.dims = _dims(dims, self._paths)
 
     def __repr__(self) -> str:
         return f"Model({str(self.path)!r})"

@@ -38,7 +38,11 @@ class CpuBackend(Backend):
 
     def _source(self, model: Model) -> Source:
         only_file(model, "The CPU backend")
-        return sources_of(model, self.site.device.chip, self.site.settings, self.site.folders)[0]
+        site = self.site
+        try:
+            return sources_of(model, site.device.chip.model, site.settings, site.folders)[0]
+        except UsageError:  # what this chip's HTP lacks, such as fp16, is no limit to its CPU
+            return sources_of(model, None, site.settings, site.folders)[0]
 
     def build(self, recipe: Recipe, workers: int | None = None) -> BuiltBinary:
         self.require_no_p(recipe)

@@ -1,8 +1,8 @@
 """How much of an ONNX model the HTP takes, as the converter decides it."""
 
 from ..artifacts.declarations import Model, only_file
-from ..artifacts.onnx_files import model_digest
-from ..compile.conversion import Fitting, convert
+from ..compile.conversion import Fitting, convert, fitted_digest
+from ..compile.open_axes import input_shapes
 from ..errors import UsageError
 from ..host.files import locate
 from .protocol import BuildSite, Partition
@@ -12,14 +12,21 @@ def partition_onnx(model: Model, site: BuildSite) -> Partition:
     path, settings = locate(only_file(model, "The partition check"), site.folders, "model"), site.settings
     if path.suffix.lower() != ".onnx":
         raise UsageError(f"Only ONNX and TFLite models are partitioned, and {path.name} is neither.")
-    conversion = convert(path, Fitting(site.device.chip.model, model.dims), settings.cache, settings.build_timeout)[1]
+    fitting = Fitting(site.device.chip.model, input_shapes([path], model.dims, settings.cache)[path])
+    conversion = convert(path, fitting, settings.cache, settings.build_timeout)[1]
+    if not conversion.knows_soc:
+        raise UsageError(
+            f"The converter ({conversion.converter}) does not know soc_model {fitting.soc_model}, so it cannot tell "
+            "what that HTP takes. Check the number, or upgrade onnxruntime-qnn."
+        )
     delegated = sum(map(len, conversion.islands))
     return Partition(
         islands=len(conversion.islands),
         delegated=delegated,
-        nodes=delegated + len(conversion.on_cpu),
+        nodes=delegated + len(conversion.on_cpu) if conversion.loads else len(conversion.graph.nodes),
         on_cpu=conversion.on_cpu,
+        refusals=conversion.refusals(),
         island_ends=[(len(nodes), nodes[-1][0]) for nodes in conversion.islands],
-        model_sha256=model_digest(path, settings.cache),
+        model_sha256=fitted_digest(path, model.dims, settings.cache),
         converter=conversion.converter,
     )

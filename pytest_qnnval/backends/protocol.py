@@ -100,6 +100,8 @@ class Partition:
     """The size and last node of each island, where they are known."""
     model_sha256: str = ""
     converter: str | None = None
+    refusals: list[str] = field(default_factory=list)
+    """Lines that say why nodes are left, where that is known."""
 
 
 class Backend(Protocol):

@@ -1,11 +1,13 @@
 """How to build a shipped binary again, so that the SDK is all that differs."""
 
 import copy
+import re
 from dataclasses import replace
 
 from ..artifacts.declarations import Model, Recipe
 from ..compile.builder import Builder, extras_digest
-from ..compile.requests import request_for
+from ..compile.open_axes import input_shapes
+from ..compile.requests import model_files, request_for
 from ..config.socs import describe_soc_model
 from ..errors import UsageError
 from .htp import builder_at
@@ -31,6 +33,7 @@ def recipe_like(shipped: Build, model: Model, p: int | None, layers: bool) -> tu
     recipe = Recipe(model, p, 3 if p else own.o, layers, shipped.binary.graph)  # P points exist only at O=3
 
     request = request_for(recipe, builder.soc, builder.settings, builder.folders)
+    _require_same_shapes(shipped, builder, model)
     new = request.options
     pairs = {
         "P": (own_p, new.p),
@@ -44,7 +47,9 @@ def recipe_like(shipped: Build, model: Model, p: int | None, layers: bool) -> tu
         if was != now and (manifest or was is not None)
     ]
     if manifest and manifest.model_sha256 != builder.model_sha256(model, request):
-        differences.append(f"was built from another model than {model.path.name}")
+        differences.append(
+            f"was built from another model than {model.path.name}{', or with other dims' * bool(model.dims)}"
+        )
     if manifest and manifest.extras_digest != extras_digest(replace(request, options=manifest.options)):
         differences.append("was not built with this HTP config and these op packages")
     warnings = [f"{label} {difference}, {_CONFOUNDED}." for difference in differences]
@@ -54,6 +59,25 @@ def recipe_like(shipped: Build, model: Model, p: int | None, layers: bool) -> tu
             f"{label} has no manifest, so its P, {unknown}HTP config and op packages are taken to be the rebuild's."
         )
     return recipe, warnings
+
+
+def _require_same_shapes(shipped: Build, builder: Builder, model: Model) -> None:
+    """With other sizes for its open axes, a rebuild is another program."""
+    graph, paths = shipped.shipped.graph, model_files(model, builder.folders)
+    stated = {_letters(spec.name): list(spec.shape) for spec in graph.inputs}
+    arranged = list if shipped.manifest else sorted  # the SDK's converter may have moved the channels
+    for path, shapes in input_shapes(paths, model.dims, builder.settings.cache).items():
+        for name, shape in shapes.items() if len(paths) == 1 or path.stem == graph.name else ():
+            if arranged(own := stated.get(_letters(name), shape)) != arranged(shape):
+                raise UsageError(
+                    f"{shipped.binary.path} has the shape {own} for its input {name!r}, and these dims give {shape}. "
+                    "Give the dims that it was built with."
+                )
+
+
+def _letters(name: str) -> str:
+    """What converters keep of a tensor's name."""
+    return re.sub(r"[\W_]+", "_", name).lstrip("_")
 
 
 def _require_rebuildable(shipped: Build, builder: Builder, model: Model, p: int | None) -> None:

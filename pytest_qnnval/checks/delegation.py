@@ -37,5 +37,5 @@ def check_delegated(context: Context, model: Model, max_islands: Any) -> Delegat
     # One island means all of the model: an op at its edge is a fallback too.
     if not 0 < found.islands <= allowed or (allowed == 1 and found.nodes > found.delegated):
         result.verdict = Verdict.FAIL
-    result.describe(context.place if result.setup else None, found.island_ends)
+    result.describe(context.place if result.setup else None, found.island_ends, found.refusals)
     return result

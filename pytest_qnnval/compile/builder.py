@@ -14,24 +14,28 @@ import msgspec
 from ..artifacts.declarations import BuiltBinary, Model, Recipe
 from ..artifacts.info import remember_info
 from ..artifacts.manifest import Manifest, Op, Twin, manifest_path, twin_path
-from ..artifacts.onnx_files import model_digest
 from ..artifacts.tensors import file_name
 from ..config.sdk import Sdk, short_version
 from ..config.settings import Settings
-from ..config.socs import Soc
+from ..config.socs import Soc, soc_by_model
 from ..errors import BuildError, InfrastructureError, UsageError
 from ..host.cache import key_of
 from ..host.child import ChildError, ChildTimeout
 from ..host.digests import file_digest
 from ..host.parallel import cores, in_parallel
-from ..wording import did_you_mean
-from .compiler import BuiltinCompiler, Compiled, Compiler, Request
-from .conversion import converter_digest
+from ..wording import Waiting, did_you_mean, some
+from .compiler import BuiltinCompiler, Compiled, Compiler, Request, outline
+from .conversion import converter_digest, fitted_digest
 from .generator import TOOL as GENERATOR
 from .generator import Generator
-from .options import confirm_options
+from .options import confirm_arch, confirm_options
 from .requests import model_files, request_for
 from .source_notes import notes_with_source
+
+_RUN_TIME = (
+    "{keys} in {path}: run-time settings belong to the device, so no build or run takes them from this file. "
+    "Set perf_profile and device_id in devices.toml."
+)
 
 
 class _Entry(msgspec.Struct):
@@ -83,6 +87,8 @@ class Builder:
         model, cache = recipe.model, self.settings.cache
         request = request_for(recipe, self.soc, self.settings, self.folders)
         compiler = Generator(self.sdk, cache) if self.sdk.find_for_host(GENERATOR) else BuiltinCompiler(self.sdk)
+        if keys := request.config.run_time_keys():
+            self.progress(Waiting(_RUN_TIME.format(keys=some(keys, 9), path=request.config.path)))  # never held back
         conversions = [source.conversion for source in request.sources]
         identity = {
             "model": model.name,
@@ -103,7 +109,7 @@ class Builder:
 
         def compile_exposing(expose: bool | tuple[str, ...]) -> tuple[Path, _Entry]:
             label = f"the twin of {what}" if expose else what
-            key = key_of(identity, tools, expose)
+            key = key_of(identity, tools, expose, self.soc.arch)
             return self._compile(compiler, replace(request, expose=expose), key, label, is_unchanged)
 
         files = in_parallel(compile_exposing, [False, True] if recipe.layers is True else [False], workers or cores())
@@ -121,8 +127,7 @@ class Builder:
         return BuiltBinary(folder / name, recipe, "htp", [folder / twin.file for twin in twins])
 
     def model_sha256(self, model: Model, request: Request) -> str:
-        digests = [model_digest(path, self.settings.cache) for path in model_files(model, self.folders)]
-        digests = [key_of(digest, sorted(model.dims.items())) for digest in digests] if model.dims else digests
+        digests = [fitted_digest(path, model.dims, self.settings.cache) for path in model_files(model, self.folders)]
         return digests[0] if len(digests) == 1 else key_of(digests, [source.name for source in request.sources])
 
     def config_of(self, recipe: Recipe, graphs: Sequence[str]) -> dict[str, Any]:
@@ -146,6 +151,11 @@ class Builder:
                     raise UsageError(f"{request.sources[0].path} is not a readable DLC: {error.with_log()}.") from None
                 if error.step == "load":
                     raise InfrastructureError(f"The SDK at {self.sdk.root} does not work here: {error}.") from None
+                if error.step == "deviceCreate" and soc_by_model(self.soc.model) is None:
+                    raise UsageError(
+                        f"SDK {release} does not know {self.soc.name}: {error}. Check the number, or use a newer SDK."
+                    ) from None
+                self._require_readable(request, error, release)
                 hint = " To allow more time, raise build_timeout." if isinstance(error, ChildTimeout) else ""
                 raise BuildError(
                     f"Compiling {what} with SDK {release} failed: {error.with_log()}.{hint} "
@@ -155,11 +165,30 @@ class Builder:
                 raise UsageError(f"The model or an op package changed while {what} was being compiled.")
             if not request.config.is_mcp:
                 confirm_options(request.options, compiled.info, what)
+                confirm_arch(request.soc, compiled.info)
             remember_info(folder / "context.bin", compiled.info, self.sdk, cache)
             return _Entry(file_digest(folder / "context.bin"), compiled)
 
         folder, entry = cache.entry("compiled", key, _Entry, produce, lambda f, e: _holds(f / "context.bin", e.sha256))
         return folder / "context.bin", entry
+
+    def _require_readable(self, request: Request, error: ChildError, release: str) -> None:
+        """A failure with block-quantized weights is not the build's if merely reading their DLC crashes too."""
+        for source in () if isinstance(error, ChildTimeout) else request.sources:
+            if not (source.conversion and source.conversion.block_quantized):
+                continue
+            try:
+                outline(self.sdk, "libQnnHtp.so", (source,), False, request.timeout)
+            except ChildError as reading:
+                if reading.step or isinstance(reading, ChildTimeout):
+                    continue
+                ops = some(f"{kind} ({name})" for name, kind in source.conversion.block_quantized)
+                raise UsageError(
+                    f"{source.name} cannot be built at any P: it has block-quantized weights, in {ops}, and SDK "
+                    f"{release} cannot read the DLC that the converter writes for them (its reader {reading}). "
+                    "Quantize these weights per channel, or compile the model with ONNX Runtime, which has no "
+                    "P points, and check its EPContext model as a Binary."
+                ) from None
 
     def _assemble(self, manifest: Manifest, name: Path, files: list[Path]) -> Path:
         """The binary, its twin and the manifest side by side, as `qnnval build` would write them."""

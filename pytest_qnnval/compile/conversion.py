@@ -3,6 +3,7 @@
 import functools
 import importlib.metadata
 import importlib.util
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
@@ -16,6 +17,7 @@ from ..host.cache import Cache, key_of
 from ..host.digests import file_digest
 from ..host.faults import require_room
 from ..wording import counted, some
+from .refusals import refusal_lines
 from .source_graph import SourceGraph
 
 WORKER = "pytest_qnnval.compile.onnx_worker"
@@ -23,10 +25,10 @@ _LIBRARIES = (*HTP_LIBRARIES, "libQnnIr.so", "libonnxruntime_providers_qnn.so")
 
 
 class Fitting(msgspec.Struct, frozen=True):
-    """What an ONNX model is converted for: a chip, which decides what the HTP takes, and sizes for its open axes."""
+    """What an ONNX model is converted for: a chip, which decides what the HTP takes, and its open inputs' shapes."""
 
     soc_model: int | None
-    dims: dict[str, int] = {}
+    shapes: dict[str, list[int]] = {}
 
 
 class Conversion(msgspec.Struct, frozen=True):
@@ -38,6 +40,17 @@ class Conversion(msgspec.Struct, frozen=True):
     op_sources: dict[str, list[str]]
     """The converter's trace: the nodes that went into each QNN op."""
     dlcs: dict[str, str] = {}
+    reasons: dict[str, str] = {}
+    """Why the nodes `on_cpu` were refused, by name."""
+    loads: bool = True
+    """False if a refused op cannot stay on the CPU either. There are no islands then, and `on_cpu` is that op."""
+    knows_soc: bool = True
+    """False if the converter is older than the SoC, and so took no op."""
+    block_quantized: list[tuple[str, str]] = []
+
+    def refusals(self) -> list[str]:
+        lines = refusal_lines(self.on_cpu, self.reasons)[:10]
+        return lines if self.loads else [*lines, "ONNX Runtime cannot leave this op on the CPU, so it loads no part"]
 
     def cpu_ops(self) -> str:
         return some((f"{kind} ({name})" for name, kind in self.on_cpu), 10)
@@ -79,12 +92,24 @@ def convert(path: Path, fitting: Fitting, cache: Cache, timeout: float) -> tuple
     return cache.entry("dlcs", key_of(converter_digest(cache), digest, fitting), Conversion, produce, is_intact)
 
 
+def fitted_digest(path: Path, dims: Mapping[str, int], cache: Cache) -> str:
+    """A model's hash. With other sizes for its open axes it is another model."""
+    return key_of(model_digest(path, cache), sorted(dims.items())) if dims else model_digest(path, cache)
+
+
 def whole_dlc(path: Path, fitting: Fitting, cache: Cache, timeout: float) -> tuple[Path, Conversion]:
     folder, conversion = convert(path, fitting, cache, timeout)
+    if not conversion.knows_soc:  # the build SDK may be newer, and has the last word
+        folder, conversion = convert(path, Fitting(None, fitting.shapes), cache, timeout)
     if conversion.on_cpu or len(conversion.islands) != 1:
+        left = (
+            f"it splits into {counted(len(conversion.islands), 'partition')}, and these ops would stay on the CPU"
+            if conversion.islands
+            else "it refuses these ops"
+        )
         raise UsageError(
-            f"The HTP cannot take {path.name} whole: it splits into {counted(len(conversion.islands), 'partition')}, "
-            f"and these ops would stay on the CPU: {conversion.cpu_ops() or 'none'}. Replace them, or split the model."
+            f"The HTP cannot take {path.name} whole: {left}: {conversion.cpu_ops() or 'none'}. "
+            "Replace them, or split the model." + "".join(f"\n  {line}" for line in conversion.refusals())
         )
     if len(conversion.dlcs) != 1:
         raise UsageError(f"{path} cannot be converted: the converter wrote {len(conversion.dlcs)} DLC files for it.")

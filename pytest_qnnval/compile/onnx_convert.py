@@ -1,6 +1,10 @@
 """The worker's conversion of an ONNX model, which the QNN provider writes out as a DLC."""
 
 import json
+import os
+import re
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +15,16 @@ from ..artifacts.onnx_files import load_onnx
 from ..native.library import NativeError
 from .onnx_session import open_session
 from .open_axes import fix_axes
+from .refusals import reasons_in, source_node
 from .source_graph import describe_graph
+
+_Nodes = list[tuple[str, str]]
+_VERBOSE, _ERRORS = 0, 3
+_STRANDED = re.compile(r"Node '(.*)' OpType:(\w+) with domain:com\.ms\.internal\.nhwc was inserted")
+
+
+def _is_block_quantized(node: Any) -> bool:
+    return any(attribute.name == "block_size" and attribute.i for attribute in node.attribute)
 
 
 def _name_nodes(graph: Any) -> None:
@@ -23,17 +36,9 @@ def _name_nodes(graph: Any) -> None:
         taken.add(node.name)
 
 
-def convert(request: dict[str, Any]) -> dict[str, Any]:
+def _session_options(soc_model: int | None, folder: Path) -> Any:
     import onnxruntime_qnn as qnn
 
-    path, folder = Path(request["model"]), Path(request["folder"])
-    model = load_onnx(path)
-    graph = model.graph
-    if any(node.op_type == "EPContext" for node in graph.node):
-        raise NativeError("it is an EPContext model, which is already compiled. Use it as a Binary")
-    fix_axes(model, request["dims"])
-    _name_nodes(graph)
-    onnxruntime.register_execution_provider_library(qnn.get_ep_name(), qnn.get_library_path())
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     backend = Path(qnn.get_qnn_htp_path())
@@ -42,7 +47,7 @@ def convert(request: dict[str, Any]) -> dict[str, Any]:
         {
             "backend_path": str(backend),
             "qnn_ir_backend_path": str(backend.with_name(backend.name.replace("Htp", "Ir"))),
-            **({"soc_model": str(request["soc_model"])} if request["soc_model"] else {}),
+            **({"soc_model": str(soc_model)} if soc_model else {}),
             "dump_qnn_ir_dlc": "1",
             "dump_qnn_ir_dlc_dir": str(folder),
             "offload_graph_io_quantization": "0",
@@ -50,24 +55,87 @@ def convert(request: dict[str, Any]) -> dict[str, Any]:
             "framework_op_trace_dir": str(folder),
         },
     )
-    session = open_session(model, path, options, enable_fallback=False)
-    islands, on_cpu = [], []
-    for part in session.get_provider_graph_assignment_info():
-        nodes = [[node.name, node.op_type] for node in part.get_nodes()]
-        if part.ep_name == qnn.get_ep_name():
+    return options
+
+
+def _verbose_log(model: Any, path: Path, soc_model: int | None) -> str:
+    """Convert again for the log. Only the verbose one has the backend's errors, and it is too slow for every model."""
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
+        standard_error = os.dup(2)
+        os.dup2(log.fileno(), 2)
+        onnxruntime.set_default_logger_severity(_VERBOSE)
+        try:
+            with suppress(Exception):  # the first conversion has met the same error
+                open_session(model, path, _session_options(soc_model, Path(folder)), _VERBOSE, enable_fallback=False)
+        finally:
+            onnxruntime.set_default_logger_severity(_ERRORS)
+            os.dup2(standard_error, 2)
+        log.seek(0)
+        return log.read().decode("utf-8", "replace")
+
+
+def _partition(model: Any, path: Path, options: Any, provider: str) -> tuple[list[_Nodes], _Nodes]:
+    """The provider's islands, and the nodes that are left on the CPU."""
+    islands: list[_Nodes] = []
+    on_cpu: _Nodes = []
+    for part in open_session(model, path, options, enable_fallback=False).get_provider_graph_assignment_info():
+        nodes = [(node.name, node.op_type) for node in part.get_nodes()]
+        if part.ep_name == provider:
             islands.append(nodes)
         else:
             on_cpu += nodes
+    return islands, on_cpu
+
+
+def _reasons(log: str, trace: dict[str, Any], nodes: _Nodes) -> dict[str, str]:
+    """The backend's reason where it gave one, and else the provider's."""
+    stated = {node["node_name"]: node["reason"].strip().rstrip(".") for node in trace.get("unsupported_nodes", ())}
+    names = dict(nodes)
+    found = (
+        (name if name in names else source_node(name, names), why) for name, why in (stated | reasons_in(log)).items()
+    )
+    return {name: why for name, why in found if name and why}
+
+
+def convert(request: dict[str, Any]) -> dict[str, Any]:
+    import onnxruntime_qnn as qnn
+
+    path, folder, soc_model = Path(request["model"]), Path(request["folder"]), request["soc_model"]
+    model = load_onnx(path)
+    graph = model.graph
+    if any(node.op_type == "EPContext" for node in graph.node):
+        raise NativeError("it is an EPContext model, which is already compiled. Use it as a Binary")
+    fix_axes(model, request["shapes"])
+    _name_nodes(graph)
+    onnxruntime.set_default_logger_severity(_VERBOSE)  # the provider never logs more than it may when it is loaded
+    onnxruntime.register_execution_provider_library(qnn.get_ep_name(), qnn.get_library_path())
+    onnxruntime.set_default_logger_severity(_ERRORS)
+    loads = True
+    try:
+        islands, on_cpu = _partition(model, path, _session_options(soc_model, folder), qnn.get_ep_name())
+    except Exception as error:  # ONNX Runtime's errors share no base class
+        # An op that is refused only after it was made NHWC cannot go back to the CPU.
+        nodes = {node.name: node.op_type for node in graph.node}
+        stranded = _STRANDED.search(str(error))
+        if not stranded:
+            raise
+        name = source_node(stranded[1], nodes) or stranded[1]
+        islands, on_cpu, loads = [], [(name, stranded[2])], False
     trace_file = folder / "qnn_op_trace.json"
-    traces = json.loads(trace_file.read_bytes()).get("subgraph_traces", []) if trace_file.exists() else []
+    trace = json.loads(trace_file.read_bytes()) if trace_file.exists() else {}
+    log = _verbose_log(model, path, soc_model) if on_cpu else ""
     return {
         "converter": f"onnxruntime-qnn {qnn.__version__}, onnxruntime {onnxruntime.__version__}",
         "islands": islands,
         "on_cpu": on_cpu,
+        "reasons": _reasons(log, trace, on_cpu),
+        "knows_soc": "QNN_DEVICE_ERROR_INVALID_CONFIG" not in log,
+        "loads": loads,
+        "block_quantized": [(node.name, node.op_type) for node in graph.node if _is_block_quantized(node)],
         "graph": msgspec.to_builtins(describe_graph(model)),
         "op_sources": {
             op["dst_name"]: [source["name"] for source in op["sources"] if source["type"] == "OP"]
-            for trace in traces
-            for op in trace["op_mappings"]
+            for part in trace.get("subgraph_traces", ())
+            for op in part["op_mappings"]
         },
     }

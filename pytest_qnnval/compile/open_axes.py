@@ -1,18 +1,138 @@
 """Giving sizes to the axes that an ONNX model leaves open, since the HTP needs fixed shapes."""
 
-from collections.abc import Mapping
+import json
+import math
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from ..native.library import NativeError
+import msgspec
+
+from ..artifacts.onnx_files import load_onnx
+from ..errors import UsageError
+from ..host.cache import Cache
+from ..host.digests import file_digest
+from ..wording import did_you_mean, some
+from .axis_expressions import evaluate, variables
 from .source_graph import open_inputs
 
+VALUES_LIMIT = 1 << 30
+_PLACEHOLDERS = ("", "?", "-1", "None")  # what exporters call an axis that has no name
 
-def fix_axes(model: Any, dims: Mapping[str, int]) -> None:
+
+class InputAxis(msgspec.Struct, frozen=True):
+    """One axis of a model's input. It is open if it has no size."""
+
+    place: str
+    """The input and the axis's position, as x[0]. It is a name for any open axis."""
+    name: str
+    size: int | None
+
+    @property
+    def label(self) -> str:
+        """The name to suggest. `--dims` cannot take one with a comma, or with a space at an end."""
+        is_usable = self.name not in _PLACEHOLDERS and "," not in self.name and self.name == self.name.strip()
+        return self.name if is_usable else self.place
+
+    @property
+    def names(self) -> list[str]:
+        return [] if self.size else [self.place, *filter(None, [self.name]), *variables(self.name)]
+
+    def size_with(self, dims: Mapping[str, int]) -> int | None:
+        return self.size or dims.get(self.place) or dims.get(self.name) or evaluate(self.name, dims)
+
+
+Axes = dict[str, list[InputAxis]]
+"""The axes of each input."""
+Shapes = dict[str, list[int]]
+
+
+def read_axes(path: Path, cache: Cache) -> Axes:
+    def read(folder: Path) -> Axes:
+        axes: Axes = {}
+        for value in open_inputs(load_onnx(path).graph):
+            if value.type.HasField("tensor_type") and not value.type.tensor_type.HasField("shape"):
+                raise UsageError(
+                    f"The input {value.name!r} of {path} has no shape, not even a number of axes, and the HTP needs "
+                    "a fixed one. Export the model with shapes."
+                )
+            axes[value.name] = [
+                InputAxis(f"{value.name}[{number}]", axis.dim_param, axis.dim_value if axis.dim_value > 0 else None)
+                for number, axis in enumerate(value.type.tensor_type.shape.dim)
+            ]
+        return axes
+
+    return cache.entry("axes", file_digest(path), Axes, read)[1]
+
+
+def _open(axes: Sequence[Axes]) -> list[InputAxis]:
+    return [axis for inputs in axes for shape in inputs.values() for axis in shape if not axis.size]
+
+
+def _require_used(dims: Mapping[str, int], opened: Sequence[InputAxis], files: str) -> None:
+    known = {name for axis in opened for name in axis.names}
+    if unused := next((name for name in dims if name not in known), None):
+        hint = did_you_mean(unused, [axis.label for axis in opened]) if opened else "All are fixed, so leave dims out."
+        raise UsageError(f"dims names {unused!r}, which is not an open axis of an input of {files}. {hint}")
+
+
+def _require_complete(dims: Mapping[str, int], opened: Sequence[InputAxis], files: str) -> None:
+    unsized = [axis for axis in opened if axis.size_with(dims) is None]
+    if not unsized:
+        return
+    alone = {*dims, *(axis.label for axis in opened)}
+    places: dict[str, list[str]] = {}
+    for axis in unsized:
+        parts = set(variables(axis.name))
+        follows_others = parts <= alone and parts - set(dims) and axis.name not in parts
+        if not follows_others:
+            places.setdefault(axis.label, []).append(axis.place)
+    listed = some((name if at == [name] else f"{name} ({some(at, 3)})" for name, at in places.items()), 20)
+    sizes = {**{name: str(size) for name, size in dims.items()}, **dict.fromkeys(places, "N")}
+    python = ", ".join(f"{json.dumps(name, ensure_ascii=False)}: {size}" for name, size in sizes.items())
+    shell = shlex.quote(",".join(f"{name}={size}" for name, size in sizes.items()))
+    raise UsageError(
+        f"The input {unsized[0].place.rpartition('[')[0]!r} has a dynamic shape, and the HTP needs fixed ones. "
+        f"Open in {files}: {listed}. With a size for each N, write Model(..., dims={{{python}}}) or --dims {shell}"
+    )
+
+
+def input_shapes(paths: Sequence[Path], dims: Mapping[str, int], cache: Cache) -> dict[Path, Shapes]:
+    """The shapes that `dims` gives to the inputs with open axes, for each ONNX file. A name may serve only some."""
+    axes = {path: read_axes(path, cache) for path in paths if path.suffix.lower() == ".onnx"}
+    opened, files = _open(list(axes.values())), some(path.name for path in axes)
+    _require_used(dims, opened, files)
+    _require_complete(dims, opened, files)
+    shapes: dict[Path, Shapes] = {path: {} for path in axes}
+    for path, inputs in axes.items():
+        for name, shape in inputs.items():
+            if all(axis.size for axis in shape):
+                continue
+            shapes[path][name] = sizes = [axis.size_with(dims) or 0 for axis in shape]
+            if math.prod(sizes) > VALUES_LIMIT:
+                raise UsageError(
+                    f"dims gives the input {name!r} of {path.name} the shape {sizes}, which is over the limit of "
+                    f"{VALUES_LIMIT:,} values."
+                )
+    return shapes
+
+
+def fix_axes(model: Any, shapes: Shapes) -> None:
+    """Set the inputs' shapes, and leave all others to be inferred from them."""
     graph = model.graph
-    for value in (*graph.input, *graph.output, *graph.value_info):
+    named: dict[str, set[int]] = {}
+    for value in graph.input:
+        for axis, size in zip(value.type.tensor_type.shape.dim, shapes.get(value.name, ()), strict=False):
+            if axis.dim_param not in _PLACEHOLDERS:
+                named.setdefault(axis.dim_param, set()).add(size)
+            axis.dim_value = size
+    sizes = {name: min(found) for name, found in named.items() if len(found) == 1}
+    # Exporters reuse a name for another size, such as a pooled height, so it counts only where nothing infers one.
+    custom = {name for node in graph.node if node.domain not in ("", "ai.onnx") for name in node.output}
+    for value in (*graph.output, *graph.value_info):
         for axis in value.type.tensor_type.shape.dim:
-            if axis.dim_param in dims:
-                axis.dim_value = dims[axis.dim_param]
-    for value in open_inputs(graph):
-        if any(axis.dim_value <= 0 for axis in value.type.tensor_type.shape.dim):
-            raise NativeError(f"its input {value.name!r} has a dynamic shape, and the HTP needs fixed ones")
+            if value.name in shapes or value.name in custom:
+                axis.dim_value = sizes.get(axis.dim_param) or evaluate(axis.dim_param, sizes) or axis.dim_value
+            if axis.dim_value <= 0 and (value.name in custom or axis.dim_value or axis.dim_param):
+                axis.ClearField("value")

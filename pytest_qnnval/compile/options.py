@@ -2,7 +2,7 @@
 
 from ..artifacts.info import BinaryInfo
 from ..artifacts.manifest import BuildOptions
-from ..config.socs import Soc
+from ..config.socs import Soc, soc_by_model
 from ..errors import BuildError, UsageError
 from ..scalars import is_integer
 
@@ -19,6 +19,12 @@ def check_options(options: BuildOptions, soc: Soc) -> None:
         )
     if threads is not None and not (is_integer(threads) and 0 < threads <= 64):
         raise UsageError(f"hvx_threads must be a whole number from 1 to 64, not {threads!r}.")
+
+
+def confirm_arch(soc: Soc, info: BinaryInfo) -> None:
+    """The compiler goes by `soc_model` alone, so it can contradict a SoC that devices.toml describes."""
+    if soc_by_model(soc.model) is None and info.arch not in (None, soc.arch):
+        raise UsageError(f"The device's soc has arch v{soc.arch}, but the compiler builds {soc.name} for v{info.arch}.")
 
 
 def confirm_options(options: BuildOptions, info: BinaryInfo, what: str) -> None:

@@ -14,6 +14,7 @@ from ..host.files import locate
 from .compiler import Request, Source
 from .conversion import Fitting, whole_dlc
 from .htp_config import HtpConfig, read_htp_config
+from .open_axes import input_shapes
 from .options import check_options
 
 _SUFFIXES = (".onnx", ".dlc", ".so")
@@ -32,11 +33,12 @@ def model_files(model: Model, folders: Sequence[Path]) -> list[Path]:
     return paths
 
 
-def sources_of(model: Model, soc: Soc, settings: Settings, folders: Sequence[Path]) -> tuple[Source, ...]:
-    paths, fitting = model_files(model, folders), Fitting(soc.model, model.dims)
+def sources_of(model: Model, soc_model: int | None, settings: Settings, folders: Sequence[Path]) -> tuple[Source, ...]:
+    paths = model_files(model, folders)
+    shapes = input_shapes(paths, model.dims, settings.cache)
     return tuple(
         Source(
-            *whole_dlc(path, fitting, settings.cache, settings.build_timeout),
+            *whole_dlc(path, Fitting(soc_model, shapes[path]), settings.cache, settings.build_timeout),
             model.name if len(paths) == 1 else path.stem,
         )
         if path.suffix.lower() == ".onnx"
@@ -71,4 +73,6 @@ def request_for(recipe: Recipe, soc: Soc, settings: Settings, folders: Sequence[
     )
     check_options(options, soc)
     packages = read_op_packages(model.op_packages, folders)
-    return Request(sources_of(model, soc, settings, folders), soc, options, config, packages, settings.build_timeout)
+    return Request(
+        sources_of(model, soc.model, settings, folders), soc, options, config, packages, settings.build_timeout
+    )

@@ -17,12 +17,13 @@ class Delegation(Hashed, kw_only=True, tag="delegation"):
     nodes: int
     on_cpu: list[tuple[str, str]] = []
 
-    def describe(self, place: str | None, island_ends: Sequence[tuple[int, str]]) -> None:
+    def describe(self, place: str | None, island_ends: Sequence[tuple[int, str]], refusals: Sequence[str] = ()) -> None:
         """`place` is None if no device was asked, and `island_ends` are each island's size and last node."""
         self.details = [
             f"island {number}: {counted(size, 'node')}, up to {last}"
             for number, (size, last) in enumerate(island_ends[:20], 1)
         ]
+        self.details += refusals
         if not self:
             self.details.append("next: replace these ops, move them out of the model, or raise max_islands")
         left = f", on the CPU: {some((f'{kind} ({name})' for name, kind in self.on_cpu), 10)}" if self.on_cpu else ""
