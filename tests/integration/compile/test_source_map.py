@@ -92,6 +92,7 @@ def test_values_that_are_quantized_early_in_a_narrow_range_are_left_out(close):
     ]
     result = close(nodes, {"x": CUBE}, {"y": CUBE}, constants)
     assert (references(result)["t_pre_q"], "t_q_to_dq" in result.unmapped) == ("t", True)
+    assert result.unmapped[0] in result.warnings[0]
 
 
 def test_a_relu_that_is_folded_into_the_next_node_is_not_part_of_the_one_before(close):
