@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from ..config.sdk import Sdk
 from ..errors import UsageError
 from ..host.cache import Cache
 from ..wording import did_you_mean, some
 from .info import BinaryInfo, GraphInfo, read_info
-from .onnx_files import ep_contexts
+from .unpacking import cached_layout, file_of
 
 
 class Contained(NamedTuple):
@@ -23,10 +25,12 @@ class Contained(NamedTuple):
 
 
 def contexts_in(path: Path, sdk: Sdk, cache: Cache) -> list[Contained]:
-    if path.is_dir():
-        raise UsageError(f"{path} is a folder, not a context binary.")
-    files = ep_contexts(path, cache).items() if path.suffix.lower() == ".onnx" else [(None, path)]
-    return [Contained(node, file, read_info(file, sdk, cache)) for node, file in files]
+    layout, contexts = cached_layout(path, cache), []
+    for node, span in layout.contexts.items():
+        file = file_of(span, cache)
+        info = read_info(file, sdk, cache, None if node is None else f"The context {node!r} of {path}")
+        contexts.append(Contained(node, file, msgspec.structs.replace(info, other_ops=layout.other_ops)))
+    return contexts
 
 
 def graph_names(contexts: Sequence[Contained]) -> tuple[str, ...]:
@@ -37,6 +41,12 @@ def graph_names(contexts: Sequence[Contained]) -> tuple[str, ...]:
         name if by_name[name] == 1 else node if node and by_node[node] == 1 and not by_name[node] else f"{node}/{name}"
         for node, name in graphs
     )
+
+
+def name_in(contexts: Sequence[Contained], file: Path, graph: GraphInfo) -> str:
+    """The one of `graph_names` that picks this graph."""
+    graphs = [(context.file, each.name) for context in contexts for each in context.info.graphs]
+    return graph_names(contexts)[graphs.index((file, graph.name))]
 
 
 def graphs_called(contexts: Sequence[Contained], wanted: str | None) -> list[tuple[Contained, GraphInfo]]:

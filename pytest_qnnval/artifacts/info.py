@@ -9,8 +9,10 @@ from ..errors import UsageError
 from ..host import child
 from ..host.cache import Cache, key_of
 from ..host.digests import file_digest
+from ..wording import counted, some
 from .tensors import TensorSpec
 from .tool_digests import tools_digest
+from .zip_files import is_dlc
 
 
 class GraphInfo(msgspec.Struct, frozen=True):
@@ -28,6 +30,13 @@ class BinaryInfo(msgspec.Struct, frozen=True):
     sdk_build: str | None = None
     soc_model: int | None = None
     arch: int | None = None
+    other_ops: tuple[tuple[str, int], ...] = ()
+    """The type and number of the ops that its container has outside all contexts."""
+
+    def describe_other_ops(self) -> str:
+        """Such as "3 ops outside QNN: 2 x ADD, TANH"."""
+        kinds = (kind if count == 1 else f"{count:,} x {kind}" for kind, count in self.other_ops)
+        return f"{counted(sum(count for _, count in self.other_ops), 'op')} outside QNN: {some(kinds)}"
 
 
 def _likely_cause(path: Path) -> str:
@@ -37,7 +46,9 @@ def _likely_cause(path: Path) -> str:
         return "It is a tar archive, like the weights file that a converter writes."
     if head.startswith(b"version https://git-lfs"):
         return "It is a Git LFS pointer: run git lfs pull."
-    if path.suffix.lower() in (".dlc", ".so", ".tflite"):
+    if path.suffix.lower() != ".dlc" and is_dlc(path):
+        return "It is a DLC: a model, which has to be built first, or the context of a multi-SoC EPContext model."
+    if path.suffix.lower() in (".dlc", ".so"):
         return "It looks like a model, which has to be built first."
     return "It is truncated, damaged or another kind of file."
 
@@ -52,7 +63,9 @@ def _key(path: Path, sdk: Sdk, cache: Cache) -> str:
     return key_of(file_digest(path), tools_digest(_readers(sdk), cache))
 
 
-def read_info(path: Path, sdk: Sdk, cache: Cache) -> BinaryInfo:
+def read_info(path: Path, sdk: Sdk, cache: Cache, shown: str | None = None) -> BinaryInfo:
+    """`shown` is what messages call a binary that came out of a container."""
+
     def inspect(folder: Path) -> BinaryInfo:
         libraries = _readers(sdk)
         if not libraries:
@@ -65,11 +78,11 @@ def read_info(path: Path, sdk: Sdk, cache: Cache) -> BinaryInfo:
                 failure = error
         if failure.step == "load":
             raise UsageError(f"Cannot read {path}: {failure}.")
-        raise UsageError(f"{path} is not a usable QNN context binary ({failure}). {_likely_cause(path)}")
+        raise UsageError(f"{shown or path} is not a usable QNN context binary ({failure}). {_likely_cause(path)}")
 
     key = _key(path, sdk, cache)
     if not path.stat().st_size:
-        raise UsageError(f"{path} is empty, so it is not a QNN context binary.")
+        raise UsageError(f"{shown or path} is empty, so it is not a QNN context binary.")
     return cache.entry("info", key, BinaryInfo, inspect)[1]
 
 

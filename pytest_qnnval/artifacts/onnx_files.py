@@ -1,7 +1,8 @@
-"""What ONNX files hold or point at: QNN contexts in EPContext nodes, and external data."""
+"""Reading ONNX models, and the files that they point at."""
 
 import functools
 import importlib.util
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -42,44 +43,14 @@ def load_onnx(path: Path) -> Any:
     return model
 
 
-def _beside(model: Path, location: str, what: str) -> Path:
-    relative = Path(location.replace("\\", "/"))
+def file_beside(model: Path, location: str, what: str, shown: Path | None = None) -> Path:
+    """A file that a model names. `shown` is what messages call a model that was unpacked."""
+    relative, shown = Path(location.replace("\\", "/")), shown or model
     if relative.is_absolute() or ".." in relative.parts:
-        raise UsageError(f"{model} points at {location!r}, which is outside its folder.")
-    if not (model.parent / relative).is_file():
-        raise UsageError(f"{model} keeps its {what} in {model.parent / relative}, which does not exist.")
+        raise UsageError(f"{shown} points at {location!r}, which is outside its folder.")
+    if not os.path.isfile(model.parent / relative):
+        raise UsageError(f"{shown} keeps its {what} in {shown.parent / relative}, which does not exist.")
     return model.parent / relative
-
-
-def ep_contexts(path: Path, cache: Cache) -> dict[str, Path]:
-    """The context binary of each main EPContext node, by node name."""
-
-    def extract(folder: Path) -> dict[str, tuple[str, str | None]]:
-        found: dict[str, tuple[str, str | None]] = {}
-        for number, node in enumerate(load_onnx(path).graph.node):
-            fields = {attribute.name: attribute for attribute in node.attribute}
-            if node.op_type != "EPContext" or "ep_cache_context" not in fields:
-                continue
-            if "main_context" in fields and not fields["main_context"].i:
-                continue
-            content, name = fields["ep_cache_context"].s, node.name or str(number)
-            if "embed_mode" in fields and not fields["embed_mode"].i:
-                found[name] = (content.decode(errors="replace"), None)
-            else:
-                (folder / f"{number}.bin").write_bytes(content)
-                found[name] = (f"{number}.bin", file_digest(folder / f"{number}.bin"))
-        if not found:
-            raise UsageError(f"{path} has no EPContext node, so it is a model and not a binary. Build it first.")
-        return found
-
-    def is_intact(folder: Path, found: dict[str, tuple[str, str | None]]) -> bool:
-        embedded = [(folder / name, digest) for name, digest in found.values() if digest]
-        return all(file.exists() and file_digest(file) == digest for file, digest in embedded)
-
-    folder, found = cache.entry("contexts", file_digest(path), dict[str, tuple[str, str | None]], extract, is_intact)
-    return {
-        node: folder / name if embedded else _beside(path, name, "context") for node, (name, embedded) in found.items()
-    }
 
 
 def _tensors(model: Any) -> Iterator[Any]:
@@ -104,4 +75,6 @@ def model_digest(path: Path, cache: Cache) -> str:
 
     digest = file_digest(path)
     external = cache.entry("external", digest, list[str], locations)[1] if path.suffix.lower() == ".onnx" else []
-    return key_of(digest, [file_digest(_beside(path, name, "weights")) for name in external]) if external else digest
+    return (
+        key_of(digest, [file_digest(file_beside(path, name, "weights")) for name in external]) if external else digest
+    )

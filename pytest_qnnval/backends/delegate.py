@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..artifacts.declarations import Binary, BuiltBinary, Model, Recipe, as_model, only_file
+from ..artifacts.litert_files import is_compiled_tflite
 from ..artifacts.tflite_files import read_tflite
 from ..host.files import locate
 from ..runners import Launch
@@ -26,7 +27,9 @@ class DelegateBackend(Backend):
         if isinstance(subject, Binary):
             return isinstance(subject, BuiltBinary) and subject.backend == cls.name
         path = subject.path if isinstance(subject, Model) else subject
-        return isinstance(path, str | os.PathLike) and Path(path).suffix.lower() == ".tflite"
+        if not (isinstance(path, str | os.PathLike) and Path(path).suffix.lower() == ".tflite"):
+            return False
+        return isinstance(subject, Model) or not is_compiled_tflite(locate(path, site.folders, "model"))
 
     def _file(self, model: Model) -> Path:
         return locate(only_file(model, "The delegate"), self.site.folders, "model")

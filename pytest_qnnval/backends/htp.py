@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..artifacts.containers import Contained, contexts_in, graph_names, other_graphs, pick_graph
+from ..artifacts.containers import Contained, contexts_in, graph_names, name_in, other_graphs, pick_graph
 from ..artifacts.declarations import Binary, BuiltBinary, Model, Recipe
 from ..artifacts.manifest import GraphNotes, manifest_path, read_manifest
 from ..artifacts.op_packages import OpPackage, read_op_packages
@@ -35,6 +35,9 @@ def _program(
     file, info, graph = pick_graph(path, contexts, wanted, or_only)
     if info.backend != HTP_BACKEND:
         raise UsageError(f"{path} was built for QNN backend {info.backend}, and only HTP binaries can be run.")
+    if info.other_ops:
+        # Every result names its program by the label, so none can seem to cover the whole file.
+        label += f" (leaving out {info.describe_other_ops()})"
     return Program(file, file_digest(file), info, graph, label, op_packages=packages)
 
 
@@ -87,7 +90,8 @@ class HtpBackend(Backend):
         for written in (binary.layers or listed) if with_twins else ():
             file = locate(written, folders, f"twin of {path.name},")
             twin_label = f"the twin of {label}" if recipe else file.name
-            twins.append(_program(file, self._contexts(file), shipped.graph.name, twin_label, packages, or_only=True))
+            wanted = name_in(contexts, shipped.path, shipped.graph)
+            twins.append(_program(file, self._contexts(file), wanted, twin_label, packages, or_only=True))
             require_own_twin(shipped, twins[-1], file, manifest)
         notes = (manifest.graphs if manifest else {}).get(shipped.graph.name, GraphNotes())
         left_out = other_graphs(contexts, shipped.path, shipped.graph.name)

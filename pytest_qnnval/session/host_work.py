@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from ..artifacts.containers import Contained, contexts_in
+from ..artifacts.containers import Contained, contexts_in, graph_names, graphs_called
 from ..artifacts.declarations import Recipe
 from ..artifacts.manifest import Manifest, read_manifest
 from ..backends import backend_for
@@ -21,11 +21,12 @@ from ..wording import did_you_mean
 def inspect_binary(settings: Settings, path: Path, graph: str | None) -> tuple[list[Contained], Manifest | None]:
     """The contexts in a file, less the graphs that were not asked for, and its manifest if that describes it."""
     contexts, described = contexts_in(path, settings.build_sdk(), settings.cache), []
-    for node, file, info in contexts:
-        if graphs := tuple(each for each in info.graphs if graph in (None, each.name, node or each.name)):
-            described.append(Contained(node, file, msgspec.structs.replace(info, graphs=graphs)))
+    wanted = graphs_called(contexts, graph)
+    for context in contexts:
+        if graphs := tuple(each for owner, each in wanted if owner is context):
+            described.append(context._replace(info=msgspec.structs.replace(context.info, graphs=graphs)))
     if not described:
-        names = [each.name for *_, info in contexts for each in info.graphs]
+        names = graph_names(contexts)
         raise UsageError(f"{path} has no graph {graph!r}. {did_you_mean(graph or '', names)}")
     manifest = read_manifest(path)
     return described, manifest if manifest and manifest.sha256 == file_digest(path) else None

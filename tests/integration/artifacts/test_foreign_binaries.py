@@ -48,3 +48,23 @@ def test_inspect_agrees_with_the_vendors_utility(qnnval, digits):
         assert [(t["name"], t["id"], t["shape"]) for t in ours["graphs"][0][side]] == [
             (t["name"], t["id"], t["dimensions"]) for t in stated
         ]
+
+
+@pytest.mark.parametrize(
+    "name", ["simple_add_op.sm8750", "simple_add_op_qc_v75_precompiled", "simple_model_qualcomm_sm8650_precompiled"]
+)
+def test_files_that_litert_compiled_are_inspected_and_add(qnnval, emulator, name):
+    path = sample(f"container/{name}.tflite")
+    (context,) = json.loads(qnnval("inspect", path, "--json").out)["contexts"]
+    (graph,) = context["graphs"]
+    assert (graph["name"], context["other_ops"]) == ("qnn_partition_0", [])
+    first, second = (np.full(spec["shape"], n, "f4") for n, spec in zip((1.5, 20), graph["inputs"], strict=True))
+    (outputs,) = emulator.run(path, inputs={graph["inputs"][0]["name"]: first, graph["inputs"][1]["name"]: second})
+    (total,) = outputs.values()
+    np.testing.assert_allclose(total, 21.5, rtol=1e-3)  # the HTP adds in fp16
+
+
+def test_a_dlc_of_the_old_snpe_is_named(qnnval, digits):
+    path = sample("container/snpe_2022_abs.dlc")
+    for command in (["inspect", path], ["build", path, "-o", "out.bin"]):
+        assert "old format of SNPE 1.56.2.3050" in qnnval(*command).refusal()

@@ -1,0 +1,82 @@
+"""Where a container keeps its context binaries. A container is another runtime's file that holds or names some."""
+
+import mmap
+import struct
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import UsageError
+from ..host.files import file_error
+
+MAX_CONTEXTS = 1024
+_CHUNK = 1 << 20
+
+
+class Span(NamedTuple):
+    """Some of a file's bytes."""
+
+    file: Path
+    offset: int
+    size: int
+
+    @classmethod
+    def whole(cls, file: Path) -> "Span":
+        return cls(file, 0, file.stat().st_size)
+
+    def chunks(self) -> Iterator[bytes]:
+        with self.file.open("rb") as source:
+            source.seek(self.offset)
+            for done in range(0, self.size, _CHUNK):
+                yield source.read(min(_CHUNK, self.size - done))
+
+
+class Layout(NamedTuple):
+    """The context binaries of a file, and what else it would execute."""
+
+    contexts: dict[str | None, Span]
+    """By what the container calls each. A bare context binary has no name."""
+    other_ops: tuple[tuple[str, int], ...] = ()
+    """The type and number of the ops that are in no context."""
+
+
+def layout_of(shown: Path, contexts: Iterable[tuple[str, Span]], other_ops: Iterable[str]) -> Layout:
+    """A binary that several ops share is listed once, and binaries that share a name are told apart."""
+    names: dict[Span, str] = {}
+    for name, span in contexts:
+        names.setdefault(span, name)
+    if len(names) > MAX_CONTEXTS:
+        raise UsageError(f"{shown} has {len(names):,} contexts, more than the {MAX_CONTEXTS:,} allowed.")
+    claimed: Counter[Path] = Counter()
+    named: dict[str | None, Span] = {}
+    for span, name in names.items():
+        length = span.file.stat().st_size
+        if span.offset < 0 or span.size < 0 or span.offset + span.size > length:
+            raise UsageError(
+                f"{shown} is truncated or damaged: its context {name!r} is said to be {span.size:,} bytes from "
+                f"offset {span.offset:,}, and the file has {length:,}."
+            )
+        claimed[span.file] += span.size
+        if claimed[span.file] > length:
+            raise UsageError(f"{shown} is damaged: its contexts overlap.")
+        while name in named:
+            name += f"#{len(named)}"
+        named[name] = span
+    return Layout(named, tuple(Counter(other_ops).most_common()))
+
+
+@contextmanager
+def parsing(path: Path, damaged: str) -> Iterator[mmap.mmap]:
+    """A file's bytes, read only as they are used. `damaged` begins the error for bytes that make no sense."""
+    try:
+        with path.open("rb") as file:
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        yield data
+    except OSError as error:
+        raise file_error(f"Cannot read {path}", error) from None
+    except struct.error:
+        raise UsageError(f"{damaged} (an offset points beyond its end).") from None
+    except (ValueError, TypeError, LookupError, OverflowError, AssertionError) as error:
+        raise UsageError(f"{damaged} ({str(error)[:200]}).") from None
