@@ -33,9 +33,18 @@ def _judge(qnn, binary, **arguments):
 
 
 def _is_really_far(qnn, graph, tensor):
-    """A second opinion without twin or mapping: the tensor is made the model's only output, and both sides run that."""
+    """A second opinion without twin or mapping, from an ordinary build that has the tensor as an output.
+
+    Some faults show only if other nodes read the tensor, so it is tried both alone and beside the model's outputs.
+    """
     model = onnx.shape_inference.infer_shapes(onnx.load(graph.path))
-    cut = onnx.utils.Extractor(model).extract_model([value.name for value in model.graph.input], [tensor])
+    inputs, outputs = ([value.name for value in values] for values in (model.graph.input, model.graph.output))
+    choices = ([tensor], list(dict.fromkeys([tensor, *outputs])))
+    cuts = (onnx.utils.Extractor(model).extract_model(inputs, chosen) for chosen in choices)
+    return any(_is_output_far(qnn, graph, cut, tensor) for cut in cuts)
+
+
+def _is_output_far(qnn, graph, cut, tensor):
     read = {name for node in cut.graph.node for name in node.input}
     for value in [value for value in cut.graph.input if value.name not in read]:
         cut.graph.input.remove(value)
@@ -44,9 +53,9 @@ def _is_really_far(qnn, graph, tensor):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    (expected,) = onnxruntime.InferenceSession(path, options).run(None, feeds)
+    (expected,) = onnxruntime.InferenceSession(path, options).run([tensor], feeds)
     np.savez(inputs := path.with_suffix(".npz"), **feeds)
-    (observed,) = qnn.run(qnn.build(Model(path, inputs=inputs), layers=False))[0].values()
+    observed = qnn.run(qnn.build(Model(path, inputs=inputs), layers=False))[0][tensor]
     errors = observed.astype(expected.dtype).astype(float) - expected
     return not np.sum(errors**2) <= np.sum(expected.astype(float) ** 2) * 10 ** (-MIN_SQNR_DB / 10)
 
