@@ -1,17 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 RESNET := examples/resnet18/generated/resnet18_faulty.onnx
+MINILM := examples/minilm/generated/minilm_a16.onnx
 RIGS := .deps/rig/.complete
 # The wheels that hold SDK 2.47 to 2.50. Their x86-64 builds have the compiler and the emulator.
 OLDER_SDKS := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(addprefix .deps/sdks/,2.3.0 2.4.0 2.5.0 2.6.0))
 
-.PHONY: demo resnet quick test lint benchmarks
+.PHONY: demo resnet minilm quick test lint benchmarks
 
 demo: .venv/.runtime
 	$(BIN)/pytest examples/digits -v --qnn-device emulator --qnn-device emulator-timed
 
 resnet: $(RESNET)
 	$(BIN)/pytest examples/resnet18 -v
+
+minilm: $(MINILM)
+	$(BIN)/pytest examples/minilm -v
 
 quick: .venv/.development
 	$(BIN)/pytest tests/unit -q $(ARGS)
@@ -45,6 +49,9 @@ lint: .venv/.development
 	mv $@.partial $@
 
 $(RESNET): examples/resnet18/prepare.py | .venv/.development
+	$(BIN)/python $<
+
+$(MINILM): examples/minilm/prepare.py | .venv/.development
 	$(BIN)/python $<
 
 $(RIGS): testbed/rigs/fetch.sh
