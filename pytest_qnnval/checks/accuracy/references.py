@@ -32,7 +32,9 @@ class Reference:
 
 
 def real_tensor(spec: TensorSpec, file: Path) -> Array:
-    return real_values(spec, unpack(spec, file.read_bytes())).reshape(spec.shape)
+    elements = unpack(spec, file.read_bytes())
+    # An integer that the HTP casts to bool keeps its value, and any but 0 is taken as true.
+    return real_values(spec, elements != 0 if spec.kind == "bool" else elements).reshape(spec.shape)
 
 
 def from_device(context: Context, name: str, build: Build, input_sets: Sequence[InputSet]) -> Reference:
