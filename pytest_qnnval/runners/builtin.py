@@ -101,6 +101,7 @@ class BuiltinRunner:
                 "count": job.count,
                 "seconds": job.seconds,
                 "profile": job.profile,
+                "perf_profile": target.config.perf_profile,
                 "emulated": target.facts.emulated,
             }
             python = ["python3", there.files[archive]] if archive else [sys.executable, str(PACKAGE_PARENT)]
