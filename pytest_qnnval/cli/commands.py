@@ -10,6 +10,7 @@ import msgspec
 
 from ..artifacts.declarations import Binary, Model, Recipe
 from ..artifacts.manifest import read_manifest
+from ..artifacts.unpacking import onnx_files_in
 from ..config.device import DeviceConfig
 from ..config.p_points import parse_p_list
 from ..config.settings import DeviceGroup
@@ -124,7 +125,7 @@ def compare(arguments: Namespace) -> Verdict:
             repeats=arguments.repeats,
         )
 
-    if baseline.is_dir() and candidate.is_dir():
+    if all(path.is_dir() and not onnx_files_in(path) for path in (baseline, candidate)):
         return on_each_device(arguments, arguments.candidate, folders, needs_device=False)
     return on_each_device(arguments, arguments.candidate, binaries)
 
