@@ -41,6 +41,21 @@ def test_inputs_and_outputs_go_by_the_sources_names_and_order(emulator, binary, 
     assert pickle.loads(pickle.dumps(outputs)).keys() == outputs.keys()
 
 
+def test_outputs_that_the_converter_spells_alike_are_told_apart(emulator):
+    names = ["a.b", "a_b", "a/b"]
+    nodes = [node("Add", [before, "x"], [name]) for before, name in zip(["x", *names], names, strict=False)]
+    binary = emulator.build(Model(models.save("m.onnx", nodes, {"x": (1, 8)}, dict.fromkeys(names, (1, 8)), {})))
+    [found] = emulator.run(binary, inputs=np.ones((1, 8), np.float32))
+    assert [found[name].mean() for name in names] == pytest.approx([2, 3, 4], abs=0.01)
+
+
+def test_inputs_that_the_converter_spells_alike_are_never_guessed(emulator):
+    inputs = dict.fromkeys(["a.b", "a_b"], (1, 8))
+    binary = emulator.build(Model(models.save("m.onnx", [node("Sub", list(inputs), ["y"])], inputs, {"y": (1, 8)}, {})))
+    with pytest.raises(UsageError, match="Name them as the graph does: a_b"):
+        emulator.run(binary, inputs=dict.fromkeys(inputs, np.ones((1, 8), np.float32)))
+
+
 def test_a_dropped_output_is_reported(emulator, binary):
     with pytest.raises(KeyError, match="dropped the output 'constant'"):
         emulator.run(binary, inputs="random")[0]["constant"]
