@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 
 class Waiting(str):
-    """A line of progress that says what the run is waiting for, and so is shown at once."""
+    """A line of progress that is shown at once, such as what the run is waiting for."""
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -112,7 +112,7 @@ def only_file(model: Model, what: str) -> Path:
 
 
 class Binary:
-    """A context binary, or an EPContext model. `layers` are its twins, which also output intermediate tensors."""
+    """A context binary, or a container of some. `layers` are its twins, which also output intermediate tensors."""
 
     def __init__(
         self,
