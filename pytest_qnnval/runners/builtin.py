@@ -12,9 +12,8 @@ from ..errors import InfrastructureError, UsageError
 from ..host.cache import Cache, key_of
 from ..host.child import BOOTSTRAP, PACKAGE_PARENT
 from ..targets.deployment import deployed
-from ..targets.files import RemoteFile, list_files
-from ..transports.shell import quote
-from .process import run_process
+from ..targets.files import RemoteFile
+from .process import run_and_collect
 from .protocol import Job, Launch
 
 _ARCHIVE = "native.zip"
@@ -45,23 +44,21 @@ def _native_archive(cache: Cache) -> Path:
     return cache.entry("native", key_of(sources), bool, store, is_intact)[0] / _ARCHIVE
 
 
-def _read_reply(job: Job) -> _Reply:
-    shell = job.target.shell
-    read = shell.run(f"cat {quote(job.folder)}/reply.json", shell.timeout)
+def _read_reply(job: Job, data: bytes | None) -> _Reply:
     ran = f"The runner on {job.target.config.name!r} exited with 0 but left"
-    if read.status or not read.stdout:
+    if not data:
         raise InfrastructureError(f"{ran} no reply. Check whether the device's work folder is full.")
     try:
-        return msgspec.json.decode(read.stdout, type=_Reply)
+        return msgspec.json.decode(data, type=_Reply)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise InfrastructureError(f"{ran} a reply that is cut short or damaged ({error}).") from None
 
 
-def _outputs(job: Job, names: list[str]) -> list[dict[str, RemoteFile]]:
+def _outputs(job: Job, names: list[str], listing: list[RemoteFile]) -> list[dict[str, RemoteFile]]:
     """The worker numbers its files by input and by tensor."""
     outputs: list[dict[str, RemoteFile]] = [{} for _ in job.inputs]
     places = {f"{i}/{t}": (found, name) for i, found in enumerate(outputs) for t, name in enumerate(names)}
-    for file in list_files(job.target.shell, job.target.facts, f"{job.folder}/out"):
+    for file in listing:
         if file.path not in places:
             raise InfrastructureError(
                 f"The runner on {job.target.config.name!r} left {file.path[:100]!r} among its outputs, which is none "
@@ -106,17 +103,18 @@ class BuiltinRunner:
             }
             python = ["python3", there.files[archive]] if archive else [sys.executable, str(PACKAGE_PARENT)]
             command = [python[0], "-I", "-S", "-c", BOOTSTRAP, python[1], "request.json", "reply.json"]
-            log = run_process(job, there, command, {"request.json": json.dumps(request)})
-        reply = _read_reply(job)
+            texts, listed = {"request.json": json.dumps(request)}, "out" if job.keep_outputs else None
+            left = run_and_collect(job, there, command, texts, read=["reply.json"], listed=listed)
+        reply = _read_reply(job, left.contents.get("reply.json"))
         return Launch(
             completed=len(reply.call_us),
-            outputs=_outputs(job, names) if job.keep_outputs else [],
+            outputs=_outputs(job, names, left.listing) if job.keep_outputs else [],
             execute_us=reply.call_us,
             accelerator_us=reply.accelerator_us,
             load_us=reply.load_us,
             op_cycles=reply.op_cycles,
             runtime_build=reply.sdk_build,
-            log=log,
+            log=left.log,
         )
 
     @staticmethod
@@ -127,7 +125,7 @@ class BuiltinRunner:
                 f"The builtin runner needs python3 on device {device.name!r}. Add its folder to PATH in the device's "
                 'env, or set runner = "net-run".'
             )
-        asked = {key: getattr(device, key) for key in ("perf_profile", "device_id", "pd_session")}
+        asked = {key: getattr(device, key) for key in ("device_id", "pd_session")}
         asked["use_qmx"] = device.use_qmx or any(device.graph_use_qmx.values()) or None
         asked["a model library"] = job.program.path.suffix == ".so" or None
         asked["op_packages"] = job.program.op_packages or None

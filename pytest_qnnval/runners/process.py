@@ -4,6 +4,7 @@ import secrets
 import signal
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import InfrastructureError, LaunchError, LinkError, QnnvalError
@@ -11,9 +12,10 @@ from ..host.child import describe_exit, error_lines
 from ..host.files import write_atomically
 from ..targets.deployment import Deployment, skel_name
 from ..targets.diagnosis import diagnose
+from ..targets.files import RemoteFile, listing_script, read_listing
 from ..targets.guard import Exit
 from ..targets.target import Target
-from ..transports.shell import words
+from ..transports.shell import quote, words
 from .protocol import Job
 
 _SYSTEM_LOGS = {"logcat": "logcat -d -t 500", "slog2info": "slog2info | tail -n 500", "dmesg": "dmesg | tail -n 200"}
@@ -30,16 +32,61 @@ _NOT_A_CRASH = {
 }
 
 
+@dataclass(frozen=True)
+class Collected:
+    """What a process that ended well left behind."""
+
+    log: str
+    contents: dict[str, bytes]
+    """The files that were to be read. One that is absent or unreadable is left out."""
+    listing: list[RemoteFile]
+
+
+def with_libraries(deployment: Deployment, command: Sequence[object]) -> str:
+    """A line of shell in which this command, and nothing else, has our search paths and the device's env."""
+    return f"({deployment.exports}\nexec {words(command)})"
+
+
 def run_process(
     job: Job, deployment: Deployment, command: Sequence[object], files: Mapping[str, str] | None = None
 ) -> str:
     """Run a command in the job's folder and return its log."""
-    target, timeout = job.target, job.target.config.timeout + job.seconds
-    ended = target.start(job.folder, f"{deployment.exports}\nexec {words(command)}", files).wait(timeout)
+    return run_and_collect(job, deployment, command, files).log
+
+
+def run_and_collect(
+    job: Job,
+    deployment: Deployment,
+    command: Sequence[object],
+    files: Mapping[str, str] | None = None,
+    *,
+    then: Mapping[str, str] | None = None,
+    read: Sequence[str] = (),
+    listed: str | None = None,
+) -> Collected:
+    """Write `files`, run a command and collect its results, in one round trip. Paths start at the job's folder.
+
+    If the command succeeds, the scripts in `then` run. Each is keyed by what it does, such as "read the profile", and
+    must succeed. After that the files in `read` are read, and those under the folder `listed` are listed and hashed.
+    """
+    target, timeout, then = job.target, job.target.config.timeout + job.seconds, then or {}
+    folder = f"{job.folder}/{listed}"
+    follow_ups = [*(f"exec >&2\n{script}" for script in then.values()), *(f"cat <{quote(path)}" for path in read)]
+    follow_ups += [listing_script(target.facts, folder)] if listed else []
+    script = f"{deployment.exports}\nexec {words(command)}"
+    ended = target.start(job.folder, script, files, "run", follow_ups).wait(timeout)
     if ended.status or ended.stopped or "Unknown Key" in ended.log or "SSR detected" in ended.log:
         target.confirm_lease()  # a runner that was ended because the lease went has not crashed
         raise _explain(target, ended, timeout, job.program.label, job.logs)
-    return ended.log
+    for doing, reply in zip(then, ended.replies, strict=False):
+        if reply.status:
+            raise InfrastructureError(f"Could not {doing}: {reply.complaint}.")
+    replies = zip(read, ended.replies[len(then) :], strict=False)
+    return Collected(
+        log=ended.log,
+        contents={path: reply.stdout for path, reply in replies if not reply.status},
+        listing=read_listing(target.shell, target.facts, folder, ended.replies[-1]) if listed else [],
+    )
 
 
 def _system_log(target: Target) -> tuple[str, str]:

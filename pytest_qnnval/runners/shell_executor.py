@@ -23,6 +23,7 @@ from ..host.digests import file_digest
 from ..host.parallel import cores
 from ..targets.deployment import exports, extra_bundle, sdk_bundles
 from ..targets.files import RemoteFile, hash_algorithm, pull
+from ..targets.guard import Guarded
 from ..targets.preflight import check_program
 from ..targets.store import free_bytes
 from ..targets.target import Target
@@ -96,8 +97,14 @@ class ShellExecutor:
         target = self.target
         folders = [target.new_folder()]
         script = f"{exports(target.config, target.facts, [])}\nexec sh -c {quote(command)}"
+
+        def start() -> Guarded:
+            running = target.start(folders[0], script)
+            running.wait_for_start()
+            return running
+
         with target.cleaning(folders):
-            running = target.retrying(lambda: target.start(folders[0], script))
+            running = target.retrying(start)
             try:
                 yield
             finally:

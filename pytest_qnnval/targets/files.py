@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..errors import InfrastructureError
-from ..transports.shell import Shell, quote, words
+from ..transports.shell import Reply, Shell, quote, words
 from .probe import Facts
 
 _NAMES_PER_COMMAND = 100
@@ -37,17 +37,25 @@ def parse_hash_line(line: str) -> tuple[str, str] | None:
 
 
 def list_files(shell: Shell, facts: Facts, folder: str) -> list[RemoteFile]:
-    """Every file under a folder. Both passes walk it in the same order, so names cross the link only once."""
+    """Every file under a folder."""
+    return read_listing(shell, facts, folder, shell.run(listing_script(facts, folder), shell.timeout))
+
+
+def listing_script(facts: Facts, folder: str) -> str:
+    """Both passes walk the folder in the same order, so names cross the link only once."""
     sizes = "stat -c %s" if "stat" in facts.tools else """sh -c 'for file; do wc -c <"$file"; done' sh"""
     hashes = f"-exec {facts.hashers[0].command} {{}} +" if facts.hashers else "-print"
     # Sent line by line as it is hashed, the listing would cost twice its size in packet headers.
-    script = (
+    return (
         f"cd {quote(folder)} 2>/dev/null || {{ echo {_LISTING_END}; exit 0; }}\n"
         f"listing={quote(facts.root)}/runs/listing-$$\n"
         f'{{ find . -type f -exec {sizes} {{}} + && find . -type f {hashes} && echo {_LISTING_END}; }} >"$listing"\n'
         'status=$?; cat "$listing" || status=$?; rm -f "$listing"; exit $status'
     )
-    reply = shell.run(script, shell.timeout)
+
+
+def read_listing(shell: Shell, facts: Facts, folder: str, reply: Reply) -> list[RemoteFile]:
+    """The files in the reply to `listing_script`. A target with no hash tool has to send them all."""
     lines = reply.text.split("\n")[:-1]
     # Not every tool reports a failed write, so the listing's last line has to show that it is whole.
     if reply.status or not lines or lines.pop() != _LISTING_END:

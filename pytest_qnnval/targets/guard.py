@@ -1,13 +1,14 @@
 """Running a program on a target so that it ends when we say so, when we vanish, or when the lease is lost."""
 
-import posixpath
+import secrets
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..errors import InfrastructureError, LinkError
 from ..host import interrupts
-from ..transports.shell import Shell, quote
+from ..transports.shell import Reply, Shell, quote
 
 LOG_LIMIT = 200_000
 
@@ -20,6 +21,7 @@ exec 3<&0
 true >"$L.$T.run$$"
 $SETSID sh "$SCRIPT" </dev/null >"$SCRIPT.log" 2>&1 3<&- &
 job=$!
+echo begun
 end() { if [ -n "$SETSID" ]; then kill -9 -$job; else pkill -9 -P $job; fi; [ -n "$1" ] || kill -9 $job; }
 (read -r line <&3; echo input-ended; end >/dev/null) 2>/dev/null &
 on_close=$!
@@ -36,6 +38,14 @@ rm -f "$L.$T.run$$"
 [ $status = 0 ] || { echo room >"$SCRIPT.room"; [ -s "$SCRIPT.room" ]; } 2>/dev/null || echo unwritable
 echo log:
 """
+# mksh counts in 32 bits, so a size of ten digits is not compared.
+_LOG = rf"""
+set -- $(wc -c <"$SCRIPT.log") 0
+if [ ${{#1}} -gt 9 ] || [ $1 -gt {LOG_LIMIT} ] && head -c {LOG_LIMIT // 2} "$SCRIPT.log" 2>/dev/null; then
+  printf '\n[the middle of this log of %s bytes is left out]\n' $1; tail -c {LOG_LIMIT // 2} "$SCRIPT.log"
+else cat "$SCRIPT.log"; fi
+[ $status = 0 ] || exit $status
+"""
 
 
 @dataclass(frozen=True)
@@ -44,29 +54,56 @@ class Exit:
     log: str
     stopped: bool
     """It was still running when it was told to end."""
+    replies: Sequence[Reply] = ()
+    """One for each follow-up, if the program exited with 0."""
 
 
 class Guarded:
-    """The script at `path`, which should `exec` its program."""
+    """One command that runs `setup`, then the script `name` in `folder`, and then its follow-ups in that folder.
 
-    def __init__(self, shell: Shell, lease_variables: str, path: str, has_setsid: bool) -> None:
+    The script should `exec` its program. What it exports reaches neither the guard nor the follow-ups.
+    """
+
+    def __init__(
+        self, shell: Shell, setup: str, folder: str, name: str, has_setsid: bool, follow_ups: Sequence[str] = ()
+    ) -> None:
+        """`setup` writes the script, and sets the lease's variables."""
         self._shell = shell
         self._stop = threading.Event()
-        self._folder = posixpath.dirname(path)
+        self._folder = folder
         self._was_given_up = False
-        script = (
-            f"{lease_variables}SCRIPT={quote(path)} SETSID={'setsid' if has_setsid else ''}{_GUARD}"
-            f'head -c {LOG_LIMIT} "$SCRIPT.log" 2>/dev/null || cat "$SCRIPT.log"\nexit $status'
-        )
-        self._command = shell.start(script, self._input())
+        self._output = bytearray()
+        self._follow_ups = len(follow_ups)
+        self._mark = mark = f"part-{secrets.token_hex(8)}"
+        script = f"{setup}\nSCRIPT={quote(f'{folder}/{name}')} SETSID={'setsid' if has_setsid else ''}{_GUARD}{_LOG}"
+        for follow_up in follow_ups:
+            script += (
+                f"printf {mark}; printf {mark} >&2\n(cd {quote(folder)} || exit\n{follow_up}\n) </dev/null 3<&-\n"
+                f"printf {mark}%s $?\n"
+            )
+        # The script can be longer than a command may be. In braces, none of it runs unless all of it has arrived.
+        self._command = shell.start("exec sh -s", self._input(f"{{\n{script}exit 0\n}}\n"), self._output.extend)
 
-    def _input(self) -> Iterator[bytes]:
+    def _input(self, script: str) -> Iterator[bytes]:
+        yield script.encode(errors="surrogateescape")
         self._stop.wait()
-        yield from ()
 
     def stop(self) -> None:
         """End the program because the device is let go. Whoever waits for it gets a `LinkError`."""
         self._stop.set()
+
+    def wait_for_start(self) -> None:
+        deadline = time.monotonic() + self._shell.quick_timeout
+        while not self._output and not self._command.done.is_set() and time.monotonic() < deadline:
+            interrupts.wait(self._command.done, 0.01)
+        if not self._output:
+            self.stop()
+            if not self._command.done.is_set():
+                threading.Thread(target=self._command.abort, daemon=True).start()  # on a frozen link, this can block
+                raise LinkError(f"no answer within {self._shell.quick_timeout:.3g} s")
+            if (reply := self._command.wait(0)).status >= 128:
+                raise LinkError("the shell that guards the runner was killed")
+            raise InfrastructureError(f"Could not start the runner in {self._folder}: {reply.complaint}.")
 
     def wait(self, timeout: float) -> Exit:
         """A program that outlasts `timeout` is ended. If even that gets no answer, it is the link that hangs.
@@ -74,15 +111,19 @@ class Guarded:
         An end that the lab caused is raised, so that no caller can take it for the program's own crash.
         """
         try:
+            self.wait_for_start()
             interrupts.wait(self._command.done, timeout)
         finally:
             self._was_given_up |= not self._stop.is_set() and not self._command.done.is_set()
             self.stop()
-        reply = self._command.wait(self._shell.quick_timeout)
-        header, has_log, log = reply.text.partition("log:\n")
-        if not has_log and reply.status < 128:
-            raise InfrastructureError(f"Could not start the runner in {self._folder}: {reply.complaint}.")
-        if not has_log:
+        if self._follow_ups:  # they have time of their own, so that slow hashing cannot pass for a hang
+            interrupts.wait(self._command.done, self._shell.quick_timeout)
+            reply = self._command.wait(self._shell.timeout if self._mark.encode() in self._output else 0.001)
+        else:
+            reply = self._command.wait(self._shell.quick_timeout)
+        own, *parts = bytes(self._output).split(self._mark.encode())
+        header, has_log, log = own.decode(errors="replace").partition("log:\n")
+        if not has_log or (parts and reply.status):
             raise LinkError("the shell that guards the runner was killed")
         said = header.split() if reply.status else []
         if "lease-lost" in said:
@@ -96,4 +137,6 @@ class Guarded:
                 f"The runner failed, and the device's work folder is full or read-only: nothing can be written in "
                 f"{self._folder}. Free some space, or set another workdir."
             )
-        return Exit(reply.status, log, stopped=False)
+        errors = [*reply.stderr.split(self._mark.encode())[1:], *[b""] * self._follow_ups]
+        replies = list(map(Reply, map(int, parts[1::2]), parts[::2], errors))
+        return Exit(reply.status, log, stopped=False, replies=replies)

@@ -3,7 +3,7 @@
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -200,17 +200,24 @@ class Target:
                 with suppress(LinkError):  # the next holder removes what is left
                     self.shell.run("rm -rf " + " ".join(map(quote, folders)), timeout)
 
-    def start(self, folder: str, script: str, files: Mapping[str, str] | None = None, name: str = "run") -> Guarded:
-        """Write `files` into `folder`, and run `script` there under guard."""
+    def start(
+        self,
+        folder: str,
+        script: str,
+        files: Mapping[str, str] | None = None,
+        name: str = "run",
+        follow_ups: Sequence[str] = (),
+    ) -> Guarded:
+        """Write `files` into `folder`, run `script` there under guard, and then `follow_ups`, all in one command."""
         contents = {**(files or {}), f"{name}.sh": f"cd {quote(folder)} || exit\n{script}\n"}
         setup = [f"mkdir -p {quote(folder)} && cd {quote(folder)} || exit"]
         for file, text in contents.items():
             # printf may be a program, and then one argument cannot be longer than 128 KB.
             parts = (quote(text[start : start + 20_000]) for start in range(0, len(text), 20_000))
             setup.append(f"{{ true{''.join(f' && printf %s {part}' for part in parts)}; }} >{quote(file)} || exit")
-        self.shell.check("\n".join(setup), f"prepare {folder} on {self.config.name}")
         if not self._leases:
             raise LinkError("the lease was lost")
-        running = Guarded(self.shell, self._leases[-1].variables, f"{folder}/{name}.sh", "setsid" in self.facts.tools)
+        setup.append(self._leases[-1].variables)
+        running = Guarded(self.shell, "\n".join(setup), folder, f"{name}.sh", "setsid" in self.facts.tools, follow_ups)
         self._running.add(running)
         return running

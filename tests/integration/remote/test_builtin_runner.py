@@ -1,7 +1,7 @@
 """The builtin runner's own files: the archive that carries it, and what it leaves behind."""
 
 import zipfile
-from pathlib import Path
+from functools import partial
 
 import pytest
 
@@ -19,24 +19,19 @@ def test_a_damaged_archive_is_made_again(tmp_path, damage):
 
 
 @pytest.mark.parametrize(
-    ("name", "change", "message"),
+    ("damage", "message"),
     [
-        ("reply.json", lambda data: b"", "no reply"),
-        ("reply.json", lambda data: data[:-9], "cut short or damaged"),
-        ("reply.json", lambda data: b"[]", "Expected `object`"),
-        ("reply.json", lambda data: data.replace(b"call_us", b"other"), "missing required field `call_us`"),
-        ("reply.json", lambda data: data.replace(b'"call_us": [', b'"call_us": [NaN, '), "damaged"),
-        ("out/0/core", lambda data: b"x", "'0/core' among its outputs"),
+        ("true >reply.json", "no reply"),
+        ("rm reply.json", "no reply"),
+        ("truncate -s -9 reply.json", "cut short or damaged"),
+        ("echo [] >reply.json", "Expected `object`"),
+        ("sed -i s/call_us/other/ reply.json", "missing required field `call_us`"),
+        ("""sed -i 's/"call_us": ./&NaN, /' reply.json""", "damaged"),
+        ("echo x >out/0/core", "'0/core' among its outputs"),
     ],
 )
-def test_odd_leavings_are_infrastructure(bench, digits, monkeypatch, name, change, message):
-    def run_and_damage(job, *arguments):
-        log, file = run_process(job, *arguments), Path(job.folder, name)
-        file.write_bytes(change(file.read_bytes() if file.exists() else b""))
-        return log
-
-    run_process = builtin.run_process
-    monkeypatch.setattr(builtin, "run_process", run_and_damage)
+def test_odd_leavings_are_infrastructure(bench, digits, monkeypatch, damage, message):
+    monkeypatch.setattr(builtin, "run_and_collect", partial(builtin.run_and_collect, then={"do damage": damage}))
     qnn = bench()
     with pytest.raises(InfrastructureError, match=message) as failure:
         qnn.run(qnn.build(digits, layers=False))

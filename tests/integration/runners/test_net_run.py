@@ -108,8 +108,8 @@ def test_op_packages_go_by_target(bench, digits, tmp_path):
 
 
 def test_the_builtin_runner_drops_no_setting(bench, digits):
-    qnn = bench(table("a", transport="local", soc=52, perf_profile="burst"), plugin=Intercept())
-    with pytest.raises(UsageError, match="cannot honour perf_profile"):
+    qnn = bench(table("a", transport="local", soc=52, device_id=1), plugin=Intercept())
+    with pytest.raises(UsageError, match="cannot honour device_id"):
         qnn.run(qnn.build(digits))
 
 
