@@ -58,6 +58,7 @@ def test_the_commands_say_what_lies_outside_the_contexts(qnnval, built):
     ):
         ran = qnnval(*command, "--inputs", DIGIT_INPUTS)
         assert (ran.status, f"m.tflite (leaving out {outside})" in ran.out) == (0, True), ran
+    assert f"m.tflite (leaving out {outside})" in qnnval("measure", "m.tflite").out
 
 
 def test_two_unzipped_models_are_not_taken_for_result_folders(qnnval, built):
@@ -65,7 +66,6 @@ def test_two_unzipped_models_are_not_taken_for_result_folders(qnnval, built):
         shutil.unpack_archive(archive(f"{name}.zip", hub_files(read(f"{name}.bin"))), name)
     ran = qnnval("compare", "base", "p6", "--outputs-only", "--inputs", DIGIT_INPUTS)
     assert (ran.status, "is bit-accurate" in ran.out) == (0, True), ran
-    assert f"m.tflite (leaving out {outside})" in qnnval("measure", "m.tflite").out
 
 
 def test_contexts_whose_graphs_share_a_name_are_picked_by_their_own(emulator, built):
