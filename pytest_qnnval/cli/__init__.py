@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from ..errors import QnnvalError, Verdict
 from .arguments import parser
@@ -20,12 +21,12 @@ EXIT_CODES = {
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
     from . import commands, records
-    from .running import print_json
+    from .running import command_log_shown, print_json
 
     try:
-        return EXIT_CODES[
-            getattr(records if hasattr(records, arguments.command) else commands, arguments.command)(arguments)
-        ]
+        command = getattr(records if hasattr(records, arguments.command) else commands, arguments.command)
+        with command_log_shown() if arguments.verbose else nullcontext():
+            return EXIT_CODES[command(arguments)]
     except QnnvalError as error:
         if getattr(arguments, "json", False):
             print_json({"verdict": error.verdict, "error": str(error)})

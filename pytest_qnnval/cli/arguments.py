@@ -31,10 +31,13 @@ def parser() -> argparse.ArgumentParser:
         description="Build, run and validate context binaries for Qualcomm NPUs.",
         epilog="Exit status: 0 pass, 1 fail, 2 bad usage or file, 3 infrastructure, 4 inconclusive or not judged.",
     )
+    verbose = "log every command, with its status and duration"
+    top.add_argument("-v", "--verbose", action="store_true", help=verbose)
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, shared: str, *positionals: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.add_argument("-v", "--verbose", action="store_true", default=argparse.SUPPRESS, help=verbose)
         for positional in positionals:
             sub.add_argument(positional, metavar=positional.upper())
         for option in shared.split():

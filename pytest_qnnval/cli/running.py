@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import importlib.util
+import logging
 import re
 import sys
 from argparse import Namespace
@@ -17,6 +18,7 @@ from .. import hooks
 from ..config.runs import DEFAULT_RESULTS, new_run_name
 from ..config.settings import FILE_NAME, DeviceGroup, Settings
 from ..errors import QnnvalError, UsageError, Verdict, worst
+from ..host.command_log import logger
 from ..host.files import as_path
 from ..records.lookup import COMMAND_PREFIX
 from ..records.recorder import new_record, valid_text
@@ -30,6 +32,19 @@ from ..session.test_run import TestRun
 
 def print_json(value: Any) -> None:
     print(msgspec.json.format(msgspec.json.encode(value, enc_hook=str)).decode())
+
+
+@contextmanager
+def command_log_shown() -> Iterator[None]:
+    handler, level = logging.StreamHandler(), logger.level
+    handler.setFormatter(logging.Formatter("%(asctime)s.%(msecs)03d %(message)s", "%H:%M:%S"))
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def progress() -> Progress:

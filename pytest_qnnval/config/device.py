@@ -33,6 +33,7 @@ _TRANSPORT_KEYS = {
     "adb": {"serial", "server"},
     "ssh": {"host", "port", "user", "key_file", "password", "known_hosts", "accept_new_host_key"},
 }
+_SECRET_NAME = re.compile(r"pass(word|wd|phrase)|secret|token|credential|auth|key", re.IGNORECASE)
 _ANY_CASE = ("transport", "os", "backend", "runner", "latency", "perf_profile", "pd_session")
 
 
@@ -89,6 +90,12 @@ class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def chip(self) -> Soc:
         return find_soc(self.soc)
+
+    @property
+    def secrets(self) -> list[str]:
+        """The password, and the values of variables and options that are named like a secret."""
+        named = {**self.env, **self.options, "password": self.password}
+        return [str(value) for name, value in named.items() if value and _SECRET_NAME.search(name)]
 
 
 _KEYS = set(DeviceConfig.__struct_fields__) - {"name", "options", "pool_members"}

@@ -1,6 +1,7 @@
 """Starting a worker on this machine, so that a crash or hang in a vendor library is only ever an error."""
 
 import json
+import shlex
 import signal
 import subprocess
 import sys
@@ -11,12 +12,14 @@ from typing import Any
 
 from ..errors import InfrastructureError
 from . import interrupts
+from .command_log import CommandLog
 from .faults import require_no_fault_in, require_not_killed, require_room
 from .forking import run_forked
 
 # Takes the folder or zip file that holds the `native` package, then the request and reply files.
 BOOTSTRAP = "import sys; sys.path.append(sys.argv[1]); from native.worker import main; main()"
 PACKAGE_PARENT = Path(__file__).parent.parent
+_LOG = CommandLog("host")
 _HARMLESS = ("LIBNATIVE:", "unexpected GraphHtpSettings option 66")
 
 
@@ -56,6 +59,7 @@ def run_program(
     command: Sequence[str], timeout: float, cwd: Path, env: dict[str, str] | None = None
 ) -> tuple[int, str]:
     """Status and output of a program. Its input stays open, so a worker can tell when this process is gone."""
+    begun = _LOG.begin(shlex.join(map(str, command)))
     with tempfile.TemporaryFile() as log:
         try:
             process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, cwd=cwd, env=env)
@@ -66,7 +70,7 @@ def run_program(
                 in_time = interrupts.finishes(process.wait, timeout)  # wait(timeout) polls, and wakes up to 50 ms late
             finally:
                 process.kill()
-                process.wait()
+                _LOG.end(begun, f"status {process.wait()}")
         log.seek(0)
         text = log.read().decode("utf-8", "replace")
     return _own_end(process.returncode if in_time else None, timeout, text, Path(command[0]).name), text
@@ -108,7 +112,9 @@ def _ask(request: dict[str, Any], timeout: float, module: str | None, folder: Pa
     python = ["-P", "-m", module] if module else ["-I", "-S", "-c", BOOTSTRAP, str(PACKAGE_PARENT)]
     (folder / "request").write_text(json.dumps({**request, "end_with_parent": True}), encoding="utf-8")
     if request.get("action") == "build" and sys.platform == "linux":
+        begun = _LOG.begin(f"compile with {request['backend']}")
         ended = run_forked(request["backend"], folder, timeout)
+        _LOG.end(begun, f"status {ended}" if ended is not None else "timed out")
         log = (folder / "log").read_text(encoding="utf-8", errors="replace") if (folder / "log").exists() else ""
         status = _own_end(ended, timeout, log, "The compiler")
     else:

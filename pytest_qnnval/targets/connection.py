@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..config.device import DeviceConfig
 from ..errors import InfrastructureError, QnnvalError, UsageError
+from ..host.command_log import CommandLog
 from ..transports.protocol import Transport
 from ..transports.shell import QUICK_SECONDS, Shell
 from ..wording import did_you_mean
@@ -77,7 +78,8 @@ class Connection:
                 call_hook(self._hooks, "pytest_qnn_device_setup", device)
                 self._is_set_up = True
             transport = call_hook(self._hooks, "pytest_qnn_transport", device) or _built_in_transport(device)
-            self._shell = Shell(transport, device.timeout, str(device.env.get("PATH", "")))
+            log = CommandLog(device.name, device.secrets)
+            self._shell = Shell(transport, device.timeout, str(device.env.get("PATH", "")), log)
         return self._shell
 
     @property

@@ -8,6 +8,7 @@ from functools import partial
 
 from ..errors import InfrastructureError, LinkError, UsageError
 from ..host import interrupts
+from ..host.command_log import CommandLog
 from .framing import Frame
 from .protocol import Channel, Transport
 
@@ -45,9 +46,15 @@ class Command:
     """A command that runs in threads of its own, so that no call into a transport can outlast a deadline."""
 
     def __init__(
-        self, connect: Callable[[], Channel], frame: Frame, feed: Iterable[bytes], sink: Callable[[bytes], None] | None
+        self,
+        connect: Callable[[], Channel],
+        frame: Frame,
+        feed: Iterable[bytes],
+        sink: Callable[[bytes], None] | None,
+        log_end: Callable[[str], None],
     ) -> None:
         self._frame = frame
+        self._log_end = log_end
         self.done = threading.Event()
         self._channel: Channel | None = None
         self._aborted = False
@@ -77,9 +84,15 @@ class Command:
         except Exception as error:
             self._error = error
         finally:
+            self._log_end(self._outcome())
             self.done.set()
         if self._error:
             self.abort()
+
+    def _outcome(self) -> str:
+        if self._reply is None:
+            return "abandoned" if self._aborted else str(self._error)
+        return f"status {self._reply.status} {self._reply.stderr.decode(errors='replace')}"
 
     @staticmethod
     def _feed(channel: Channel, feed: Iterable[bytes]) -> None:
@@ -110,10 +123,13 @@ class Command:
 
 
 class Shell:
-    def __init__(self, transport: Transport, timeout: float, path: str | None = None) -> None:
+    def __init__(
+        self, transport: Transport, timeout: float, path: str | None = None, log: CommandLog | None = None
+    ) -> None:
         """`timeout` is for work that can take long, and `path` goes in front of the target's PATH."""
         self.transport = transport
         self.timeout = timeout
+        self._log = log or CommandLog("device")
         self.quick_timeout = min(timeout, QUICK_SECONDS)
         self._prelude = f"PATH={quote(path)}:$PATH; export PATH\n" if path else ""
 
@@ -121,18 +137,22 @@ class Shell:
         self, script: str, feed: Iterable[bytes] | None = None, sink: Callable[[bytes], None] | None = None
     ) -> Command:
         """`feed` is the script's input, which ends when it does. `sink` takes its output instead of the reply."""
+        log_end = self._logged(script)
         script = self._prelude + script
         command = f"sh -c {quote(script)}"
         if feed is None and len(command.encode(errors="replace")) > _LONGEST_COMMAND:
             # In braces, a script that is cut short on the way is a syntax error and not a shorter `rm`.
             command, feed = "sh -s", [f"{{\n{script}\n}} </dev/null\n".encode(errors="surrogateescape")]
         frame = Frame()
-        return Command(partial(self.transport.open, frame.around(command)), frame, feed or (), sink)
+        return Command(partial(self.transport.open, frame.around(command)), frame, feed or (), sink, log_end)
+
+    def _logged(self, command: str) -> Callable[[str], None]:
+        return partial(self._log.end, self._log.begin(command))
 
     def upload(self, path: str, feed: Iterable[bytes]) -> Command:
         """Into a new file, so that a writer left over from a lost connection cannot reach it."""
         if open_upload := getattr(self.transport, "open_upload", None):
-            return Command(partial(open_upload, path), Frame(), feed, None)
+            return Command(partial(open_upload, path), Frame(), feed, None, self._logged(f"upload {path}"))
         return self.start(f"rm -f {quote(path)}; cat >{quote(path)}", feed)
 
     def run(self, script: str, timeout: float | None = None) -> Reply:
