@@ -12,6 +12,16 @@ _REMINDER_SECONDS = 30
 
 
 def hold_any(handles: Sequence[DeviceHandle], purpose: str, progress: Callable[[str], None]) -> DeviceHandle:
+    held = None
+    try:
+        return (held := _wait(handles, purpose, progress))
+    finally:
+        for handle in handles:
+            if handle is not held:
+                handle.release()  # which gives up its place in that device's queue
+
+
+def _wait(handles: Sequence[DeviceHandle], purpose: str, progress: Callable[[str], None]) -> DeviceHandle:
     started = time.monotonic()
     remind_at = started + 1
     failures: dict[str, InfrastructureError] = {}

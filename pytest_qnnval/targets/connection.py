@@ -61,8 +61,9 @@ def _built_in_transport(device: DeviceConfig) -> Transport:
 
 
 class Connection:
-    def __init__(self, config: DeviceConfig, hooks: Any) -> None:
+    def __init__(self, config: DeviceConfig, hooks: Any, may_share: bool) -> None:
         self._config = config
+        self._may_share = may_share
         self._hooks = hooks
         self._shell: Shell | None = None
         self._facts: Facts | None = None
@@ -95,7 +96,10 @@ class Connection:
     @property
     def lease(self) -> Lease:
         if self._lease is None:
-            self._lease = Lease(self.shell, self.facts.lease_folder)
+            device = self._config
+            is_untimed_emulator = device.transport == "local" and self.facts.emulated and device.latency != "measured"
+            is_shared = is_untimed_emulator and self._may_share and not device.lease
+            self._lease = Lease(self.shell, self.facts.lease_folder, is_shared)
         return self._lease
 
     def try_acquire(self, purpose: str) -> str | None:
@@ -108,6 +112,10 @@ class Connection:
             self._shell.transport.close()
         if self._place and link_is_up:
             self._place.release()
+
+    def leave_queue(self) -> None:
+        if self._lease:
+            self._lease.leave_queue()
 
     def recover(self, error: Exception) -> bool:
         return bool(call_hook(self._hooks, "pytest_qnn_device_recover", self._config, error=error))

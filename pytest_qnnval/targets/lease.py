@@ -1,7 +1,8 @@
-"""One holder per device, kept by a shell on the device that lives for as long as its input stays open.
+"""Who may use a device, kept by a shell on the device that lives for as long as its input stays open.
 
 A killed holder's connection closes, and the shell frees the lease. A holder that vanishes without closing it stops
-sending heartbeats, and the next waiter takes over. Only plain files are used: QNX's /tmp may have no folders.
+sending heartbeats, and the next waiter takes over. Waiters hold numbered tickets, and are served in their order.
+Only plain files are used: QNX's /tmp may have no folders.
 """
 
 import getpass
@@ -12,6 +13,7 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 from ..errors import InfrastructureError, LinkError
 from ..host import interrupts
@@ -21,32 +23,54 @@ HEARTBEAT_SECONDS = 2.0
 STALE_SECONDS = 30.0
 STALE_SECONDS_WITHOUT_KEEPER = 5.0
 POLL_SECONDS = 0.2
+_TICKET_SECONDS = 5  # a ticket that its waiter has not renewed for so long is passed over
 
+# X is the file of the one holder who has the device alone, and L is ours: the same, unless we only share the device.
+# Each side writes its own file before it looks for the other's, so the two kinds never both get in.
 _KEEPER = r"""
 trap '' HUP PIPE; umask 0
 mine() { read -r owner rest 2>/dev/null <"$L" && [ "$owner" = "$T" ]; }
 claim() { printf '%s %s %s\n' "$T" $$ "$WHO" >"$L" || { rm -f "$L"; exit 1; }; }
-if (set -C; true >"$L") 2>/dev/null; then claim
-elif [ ! -e "$L" ]; then true >"$L.wanted" && echo "busy - here 0 someone who has just left"; exit
-else
-  read -r owner keeper who <"$L"
+clock() { now=$(date +%s 2>/dev/null); case $now in ''|*[!0-9]*) now=;; esac; }
+busy() {
+  ! mine || rm -f "$L"
+  TICKET=${TICKET:-$((last + 1)).$T}; clock
+  printf '%s %s\n' "${now:-0}" "$WHO" >"$X.wanted.$TICKET" || [ -e "$X" ] || exit
+  printf 'busy %s %s\n' "$TICKET" "$*"; exit
+}
+give_way_to() {
+  owner=; read -r owner keeper who 2>/dev/null <"$1"; [ -e "$1" ] || return 0
   if [ "${owner:--}" = "$STALE" ]; then
-    claim; rm -f "$L.$owner".*
+    if [ "$1" = "$L" ]; then claim; else rm -f "$1"; fi; rm -f "$1.$owner".*
     sleep 2  # the old holder's runner looks at the lease every second, and ends itself
+    return 0
   fi
-  if ! mine; then
-    true >"$L.wanted"; read -r beat 2>/dev/null <"$L.$owner.beat"
-    case $(kill -0 "$keeper" 2>&1) in *"o such"*) state=gone;; *) state=here;; esac
-    printf 'busy %s %s %s %s\n' "${owner:--}" $state "${beat:-0}" "$who"; exit 0
-  fi
-fi
-rm -f "$L.wanted"; echo held
+  read -r beat 2>/dev/null <"$1.$owner.beat"
+  case $(kill -0 "$keeper" 2>&1) in *"o such"*) state=gone;; *) state=here;; esac
+  busy "${owner:--}" $state "${beat:-0}" "$who"
+}
+last=1000000 ahead= behind= now=
+for ticket in "$X".wanted.*; do
+  [ -e "$ticket" ] || continue
+  number=${ticket##*.wanted.}; last=${number%%.*}
+  [ "$number" != "$TICKET" ] || behind=yes
+  [ -z "$ahead$behind" ] && read -r renewed waiter 2>/dev/null <"$ticket" || continue
+  [ -n "$now" ] || clock
+  age=$((${now:-999} - renewed))
+  if [ ${age#-} -le $PATIENCE ]; then ahead=$waiter; else rm -f "$ticket" 2>/dev/null; fi
+done
+if [ -n "$ahead" ] && [ ! -e "$X" ]; then busy - queue 0 "a waiter who came earlier, $ahead"; fi
+if [ -z "$ahead" ] && (set -C; true >"$L") 2>/dev/null; then claim; fi
+[ "$L" = "$X" ] && mine || give_way_to "$X"
+mine || busy - queue 0 "someone who has just left"
+[ "$L" != "$X" ] || for sharer in "$X"-*-shared; do give_way_to "$sharer"; done
+[ -z "$TICKET" ] || rm -f "$X.wanted.$TICKET"
+echo held
 while read -r beat && mine; do printf '%s\n' "$beat" >"$L.$T.beat"; echo "beat $beat"; done
 for try in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15; do
   set -- "$L.$T.run"*; [ -e "$1" ] || break
   sleep 0.2 2>/dev/null || sleep 1
 done
-[ -e "$L.wanted" ] && echo wanted
 rm -f "$L.$T".*  # first: whoever takes over a lease clears these, but without the lease nobody would
 ! mine || rm -f "$L"
 """
@@ -118,41 +142,43 @@ class _Keeper:
 
 
 class Lease:
-    def __init__(self, shell: Shell, folder: str) -> None:
+    """One process's claim to a device. Those that are shared go together, and keep off only those that are not."""
+
+    def __init__(self, shell: Shell, folder: str, is_shared: bool = False) -> None:
         self._shell = shell
-        self._locate = f'L={quote(folder)}; (umask 0; mkdir "$L") 2>/dev/null; [ -d "$L" ] && L=$L/npu\n'
+        self.is_shared = is_shared
+        self._locate = f'X={quote(folder)}; (umask 0; mkdir "$X") 2>/dev/null; [ -d "$X" ] && X=$X/npu\n'
         self._keeper: _Keeper | None = None
         self._lock = threading.Lock()
         self._seen: tuple[str, str] | None = None
         self._seen_since = 0.0
         self._stale = ""
-        self._not_before = 0.0
+        self._ticket = ""
         self.token = ""
         self.owner = ""
 
     @property
     def variables(self) -> str:
         """Sets L to the lease file and T to this holder's token, for scripts that run under the lease."""
-        return f"{self._locate}T={self.token}\n"
+        return f"{self._locate}T={self.token} L=$X{f'-{self.token}-shared' * self.is_shared}\n"
 
     def try_acquire(self, purpose: str) -> str | None:
-        """None once the lease is held, or else who has it."""
-        time.sleep(max(0.0, self._not_before - time.monotonic()))
+        """None once the lease is held, or else who has it. Then we keep a place in its queue until `leave_queue`."""
         self.token = secrets.token_hex(8)
-        script = f"{self.variables}WHO={quote(holder_description(purpose))} STALE={quote(self._stale)}{_KEEPER}"
-        keeper = _Keeper(self._shell, script)
+        mine = f"WHO={quote(holder_description(purpose))} STALE={quote(self._stale)} TICKET={quote(self._ticket)}"
+        keeper = _Keeper(self._shell, f"{self.variables}{mine} PATIENCE={_TICKET_SECONDS}{_KEEPER}")
         try:
             if keeper.holds():
-                self._keeper, self._stale = keeper, ""
+                self._keeper, self._stale, self._ticket = keeper, "", ""
                 return None
         except BaseException:
             keeper.end(wait=False)
             raise
-        fields = (keeper.said("busy") or "").split(" ", 4)
-        if len(fields) < 5:
+        fields = (keeper.said("busy") or "").split(" ", 5)
+        if len(fields) < 6:
             raise InfrastructureError(f"Could not write the lease file: {keeper.command.wait(1).complaint}.")
-        _, self.owner, state, beat, who = fields
-        if self._seen != (self.owner, beat):
+        _, self._ticket, self.owner, state, beat, who = fields
+        if self._seen != (self.owner, beat) or state == "queue":
             self._seen, self._seen_since = (self.owner, beat), time.monotonic()
         patience = STALE_SECONDS_WITHOUT_KEEPER if state == "gone" else STALE_SECONDS
         self._stale = self.owner if time.monotonic() - self._seen_since > patience else ""
@@ -169,5 +195,9 @@ class Lease:
             keeper.end(wait=link_is_up)
             if not link_is_up:
                 self._stale = self.token  # what is left of it after a reboot is ours to take back at once
-            if keeper.said("wanted"):
-                self._not_before = time.monotonic() + 2 * POLL_SECONDS  # a waiter's turn
+
+    def leave_queue(self) -> None:
+        ticket, self._ticket = self._ticket, ""
+        if ticket:
+            with suppress(LinkError):  # then it runs out by itself
+                self._shell.run(f'{self._locate}rm -f "$X".wanted.{quote(ticket)}', interrupts.CLEAN_UP_SECONDS)

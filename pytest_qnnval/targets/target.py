@@ -49,7 +49,9 @@ class Target:
         """Counts the faults, each of which let go of the device for a while."""
         self._site = site
         self._away_note = site.away_folder / config.name.encode().hex()[:200]
-        self._connections = [Connection(entry, site.hooks) for entry in (partner, config) if entry]
+        self._connections = [
+            Connection(entry, site.hooks, may_share=not partner) for entry in (partner, config) if entry
+        ]
         self._leases: list[Lease] = []
         self._store: Store | None = None
         self._purpose: str | None = None
@@ -96,12 +98,15 @@ class Target:
             elif not (self._leases and connection.is_probed and connection.lease.owner == self._leases[0].token):
                 self._let_go(link_is_up=True)
                 return holder
+        self._leave_queues()  # two entries of one system have just queued behind each other
         root = quote(self.facts.root)
         # In a shared temporary folder, someone else could have made ours first and filled it with programs.
         ours = (
             "true" if self.config.workdir else f'[ -O {root} ] || {{ echo "it belongs to another user" >&2; exit 1; }}'
         )
         tidy = "true" if self._folders_in_use else f"rm -rf {root}/runs"  # results not yet pulled survive a fault
+        if self._leases[0].is_shared:  # the newer folders may be other holders'
+            tidy = f"find {root}/runs -mindepth 1 -maxdepth 1 -mtime +0 -exec rm -rf {{}} + 2>/dev/null"
         script = f"mkdir -p {root} || exit; {ours}; {tidy}; mkdir -p {root}/store {root}/runs"
         self.shell.check(script, f"use the work folder {self.facts.root} on {self.config.name}", self.shell.timeout)
         self.store.forget()
@@ -167,6 +172,10 @@ class Target:
         for connection in reversed(self._connections):
             connection.release(link_is_up)
 
+    def _leave_queues(self) -> None:
+        for connection in self._connections:
+            connection.leave_queue()
+
     def step_aside(self) -> None:
         """Let go until the next step, so that waiting for a second device cannot deadlock with another test."""
         self._let_go(link_is_up=True)
@@ -174,6 +183,7 @@ class Target:
     def release(self) -> None:
         self._purpose = None
         self._let_go(link_is_up=True)
+        self._leave_queues()
 
     def close(self) -> None:
         self.release()

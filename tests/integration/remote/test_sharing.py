@@ -13,7 +13,7 @@ import pytest
 
 from pytest_qnnval.errors import InfrastructureError
 from pytest_qnnval.targets import lease
-from testbed.bench import Intercept
+from testbed.bench import TIMED, Intercept, target_of
 from tests.harness import PATIENCE, QUICK, eventually, last_record
 from tests.standin.sdk import net_run_keys
 
@@ -32,6 +32,10 @@ HANGS = "def test_hangs(qnn): qnn.assert_bit_accurate(qnn.build(digits, p=6))"
 def journal():
     rows = [line.split() for line in Path("journal").read_text().splitlines()]
     return sorted((float(start), float(end), name) for name, start, end in rows)
+
+
+def unheld_target(qnn):
+    return qnn.test_run.session.handle(qnn.test_run.group.members[0]).target
 
 
 def has_a_runner(board):
@@ -58,6 +62,51 @@ def test_four_workers_and_a_second_pytest_never_overlap(board, project):
     assert len(journal()) == 16
     assert all(earlier[1] <= later[0] for earlier, later in pairwise(journal()))
     assert len(last_record(pytester.path).tests) == 8
+
+
+@pytest.mark.parametrize("kind", ["adbd", "dropbear", "qnx"])
+def test_waiters_are_served_in_the_order_in_which_they_came(boards, bench, kind):
+    board = boards(kind)
+    holder, *waiters = (unheld_target(bench(board.table())) for _ in range(3))
+    assert holder.try_hold("the first") is None
+    assert all("the first" in waiter.try_hold(f"waiter {number}") for number, waiter in enumerate(waiters))
+    holder.release()
+    for later in (holder, waiters[1]):
+        assert "waiter 0" in later.try_hold("a later one")
+    assert waiters[0].try_hold("waiter 0") is None
+    waiters[0].release()
+    assert "came earlier" in holder.try_hold("the first again")
+    waiters[1].release()  # it gives up
+    assert holder.try_hold("the first again") is None
+    holder.release()
+
+
+def test_a_waiter_that_has_vanished_is_passed_over(boards, bench, monkeypatch):
+    monkeypatch.setattr(lease, "_TICKET_SECONDS", 1)
+    board = boards("dropbear")
+    holder, waiter = (unheld_target(bench(board.table())) for _ in range(2))
+    assert holder.try_hold("the first") is None
+    assert waiter.try_hold("one that never asks again")
+    holder.release()
+    eventually(lambda: holder.try_hold("the first again") is None)
+    holder.release()
+
+
+def test_local_emulators_take_turns_only_with_one_that_is_timed(bench, digits):
+    devices = TIMED + '[devices.plain]\ntransport = "local"\nsoc = "SA8650"\n'
+    one, other, third, timed = (bench(devices, name) for name in ("plain", "plain", "plain", "timed"))
+    folder = Path(target_of(one).new_folder())
+    folder.mkdir()
+    assert other.run(other.build(digits))
+    assert folder.exists()
+    for sharer in (one, other):
+        assert "for a test" in unheld_target(timed).try_hold("timing")
+        assert "for timing" in unheld_target(third).try_hold("a later one")
+        sharer.test_run.close()
+    assert unheld_target(timed).try_hold("timing") is None
+    assert "for timing" in unheld_target(third).try_hold("a later one")
+    unheld_target(timed).release()
+    assert unheld_target(third).try_hold("a later one") is None
 
 
 def test_a_pool_shares_the_tests_in_parallel_and_survives_a_member(boards, project):
