@@ -37,6 +37,20 @@ class _CheckHostKey(paramiko.MissingHostKeyPolicy):
         )
 
 
+class _Client(paramiko.SSHClient):
+    """Begins with the "none" method, as ssh does. That is how an account without a password logs in."""
+
+    def _auth(self, username: str, *credentials: Any) -> None:
+        transport = self.get_transport()
+        assert transport
+        # paramiko asks for the login service anew with each attempt, which not every gateway allows.
+        if "OpenSSH" in transport.remote_version or "dropbear" in transport.remote_version:
+            with contextlib.suppress(paramiko.BadAuthenticationType):
+                transport.auth_none(username)
+        if not transport.is_authenticated():
+            super()._auth(username, *credentials)  # type: ignore[misc]
+
+
 def _connect(endpoint: Endpoint, via: Any, timeout: float) -> paramiko.SSHClient:
     policy = _CheckHostKey(endpoint)
 
@@ -53,7 +67,7 @@ def _connect(endpoint: Endpoint, via: Any, timeout: float) -> paramiko.SSHClient
         )
         return transport
 
-    client = paramiko.SSHClient()
+    client = _Client()
     client.set_missing_host_key_policy(policy)
     where = f"{endpoint.user}@{endpoint.host}:{endpoint.port}"
     with contextlib.ExitStack() as on_error:

@@ -17,6 +17,7 @@ HERE = Path(__file__).parent
 PREFIX = HERE.parent.parent / ".deps/rig"
 PASSWORD = "correct horse $(battery)"
 SERIAL = "127.0.0.1:15555"
+OLD_ADBD_SERIAL = "127.0.0.1:15556"
 
 
 class NoRig(Exception):

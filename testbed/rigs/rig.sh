@@ -8,7 +8,9 @@
 #   2226   OpenSSH with MaxSessions 1
 #   2223   Dropbear, no SFTP, password "$PASSWORD"  busybox
 #   2225   Dropbear like QNX: no sha256sum, stat, flock, setsid or /sys
+#   15556  a stand-in for an adbd from before the shell protocol
 #
+# The SSH servers know the user "board", and "open", who has no password.
 # No target has Python on its PATH. /opt/tools holds one that runs the host's PYTHON.
 set -eu
 export PATH=$PATH:/usr/sbin:/sbin
@@ -48,6 +50,7 @@ make_root() {
     >"$root/opt/tools/python3"
   chmod +x "$root/opt/tools/python3"
   echo "board:$password_hash:2000:2000::/home/board:/bin/sh" >"$root/etc/passwd"
+  echo 'open::2000:2000::/tmp:/bin/sh' >>"$root/etc/passwd"
   echo 'board:x:2000:' >"$root/etc/group"; echo /bin/sh >"$root/etc/shells"
   cp "$folder/id.pub" "$root/home/board/.ssh/authorized_keys"; chmod -R go-rwx "$root/home/board"
 }
@@ -71,7 +74,8 @@ cp "$folder/openssh.pub" "$folder/strict.pub"
 keygen -t rsa -b 2048 -f "$folder/openssh/etc/rsa"; cp "$folder/openssh/etc/rsa.pub" "$folder/legacy.pub"
 ln -s /opt/rig/usr/lib/openssh "$folder/openssh/usr/lib/openssh"
 printf '%s\n' 'ListenAddress 127.0.0.1' 'PidFile none' 'UsePAM no' 'StrictModes no' 'PasswordAuthentication no' \
-  'KbdInteractiveAuthentication no' 'Subsystem sftp internal-sftp' >"$folder/openssh/etc/sshd_config"
+  'KbdInteractiveAuthentication no' 'Subsystem sftp internal-sftp' \
+  'Match User open' 'PasswordAuthentication yes' 'PermitEmptyPasswords yes' >"$folder/openssh/etc/sshd_config"
 
 set -m  # so that the daemons keep the default SIGINT
 start openssh -- /opt/rig/usr/sbin/sshd -D -e -f /etc/sshd_config -p 2222 -h /etc/key
@@ -80,9 +84,10 @@ start openssh -- /opt/rig/usr/sbin/sshd -D -e -f /etc/sshd_config -p 2226 -h /et
 for target in dropbear:2223 qnx:2225; do
   chroot "$folder/${target%:*}" /opt/rig/usr/bin/dropbearkey -t ed25519 -f /etc/key 2>/dev/null |
     grep ^ssh-ed25519 >"$folder/${target%:*}.pub"
-  start "${target%:*}" -- /opt/rig/usr/sbin/dropbear -F -E -r /etc/key -P /tmp/pid -p "127.0.0.1:${target#*:}"
+  start "${target%:*}" -- /opt/rig/usr/sbin/dropbear -F -E -B -r /etc/key -P /tmp/pid -p "127.0.0.1:${target#*:}"
 done
 start adbd "$python" "$(dirname "$0")/without_vsock.py" -- /bin/env ADBD_PORT=15555 /opt/rig/usr/sbin/adbd
+"$python" -IS "$(dirname "$0")/old_adbd.py" 15556 </dev/null >"$folder/old_adbd.log" 2>&1 &
 set +m
 
 mkdir "$folder/home"  # the adb server writes a key there
@@ -96,7 +101,7 @@ chmod +x "$folder/adb"
 unset ADB_SERVER_SOCKET ANDROID_ADB_SERVER_ADDRESS
 "$folder/adb" nodaemon server </dev/null >"$folder/server.log" 2>&1 &
 
-for port in 2222 2223 2224 2225 2226 15555 15037; do
+for port in 2222 2223 2224 2225 2226 15555 15556 15037; do
   for _ in $(seq 400); do [ -z "$(ss -Hltn "sport = :$port")" ] || continue 2; sleep .05; done
   echo "nothing listens on port $port" >&2; cat "$folder"/*.log >&2; exit 1
 done

@@ -40,6 +40,19 @@ def test_a_password_works_and_reaches_no_log_or_record(boards, project):
     result.stdout.fnmatch_lines(["*refused the login*"])
 
 
+@pytest.mark.parametrize("kind", ["openssh", "dropbear"])
+def test_an_account_without_a_password(boards, bench, tmp_path, kind):
+    board = boards(kind)
+    assert log_in(bench, board.table(user="open", key_file=None)) == "2000"
+    with pytest.raises(InfrastructureError, match="refused the login"):
+        log_in(bench, board.table(key_file=None))
+    # More keys than a server lets a client try, none of which it knows.
+    for number in range(12):
+        paramiko.ECDSAKey.generate().write_private_key_file(f"key{number}")
+    Path(".ssh/config").write_text("".join(f"IdentityFile {tmp_path}/key{number}\n" for number in range(12)))
+    assert log_in(bench, board.table(user="open", key_file=None)) == "2000"
+
+
 def test_an_agent(boards, bench, monkeypatch):
     board = boards("openssh")
     socket = board.rig.folder / f"agent-{board.port}"
