@@ -126,7 +126,23 @@ class AdbTransport:
                 raise ConnectionError(f"adb: {answer}")
 
     def open(self, command: str) -> AdbChannel:
-        return AdbChannel(self._service(f"shell,v2,raw:{command}"))
+        try:
+            return AdbChannel(self._service(f"shell,v2,raw:{command}"))
+        except ConnectionError as error:
+            if str(error) == "adb: closed" and self._lacks_shell_protocol():
+                raise InfrastructureError(
+                    f"The adbd of {self._serial or 'the device'} has no shell protocol (shell_v2), so it gives neither "
+                    'exit statuses nor separate streams. Use transport = "ssh", or the adbd of Android 7 or later.'
+                ) from None
+            raise
+
+    def _lacks_shell_protocol(self) -> bool:
+        """Such an adbd only closes the stream, as one that is going away does. The server knows which it is."""
+        with contextlib.suppress(adbutils.AdbError, OSError), self._client.make_connection() as connection:
+            connection.send_command(f"host-serial:{self._serial}:features" if self._serial else "host:features")
+            connection.check_okay()
+            return "shell_v2" not in connection.read_string_block().split(",")
+        return False
 
     def open_upload(self, path: str) -> AdbUpload:
         return AdbUpload(self._service("sync:"), path)
