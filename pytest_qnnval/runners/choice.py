@@ -7,7 +7,7 @@ from ..config.sdk import Runtime, Sdk
 from ..config.settings import Settings
 from ..errors import UsageError
 from ..targets.connection import call_hook
-from ..targets.deployment import exports
+from ..targets.deployment import runner_exports
 from ..targets.target import Target
 from ..wording import did_you_mean
 from .builtin import BuiltinRunner
@@ -37,6 +37,6 @@ def choose_runtime(target: Target, settings: Settings) -> Runtime:
     written = target.config.runtime
     if written != "board":
         return runtime_of(settings.sdk(written, settings.folder) if written else settings.build_sdk(), settings)
-    script = f"{exports(target.config, target.facts, [])}\nqnn-net-run --version 2>&1"
+    script = f"{runner_exports(target.config, target.facts, [])}\nexec qnn-net-run --version 2>&1"
     version = re.search(r"QNN SDK (v\S+)", target.retrying(lambda: target.shell.run(script)).text)
     return Runtime(None, version[1] if version else None)
