@@ -11,12 +11,20 @@ from ..errors import InfrastructureError, UsageError
 from ..transports.shell import Shell
 
 _HASHERS = {"sha256sum": "sha256", "openssl dgst -sha256 -r": "sha256", "sha1sum": "sha1", "md5sum": "md5"}
-_TOOLS = "setsid python3 getprop logcat dmesg slog2info dumpsys pkill qnn-net-run qnn-profile-viewer benchmark_model"
+_PREBUILT_FOR = ("android_aarch64", "linux_aarch64", "linux_x86-64")
+_TOOLS = " ".join(
+    [
+        "setsid python3 getprop logcat dmesg slog2info dumpsys pkill qnn-net-run qnn-profile-viewer benchmark_model",
+        *(f"{system}_benchmark_model{kind}" for system in _PREBUILT_FOR for kind in ("", "_plus_flex")),
+    ]
+)
+# Qualcomm Linux can have getprop too. getprop succeeds for a property that is not set.
 _SCRIPT = rf"""
 exec 2>/dev/null
 say() {{ printf '%s=%s\n' "$1" "$2"; }}
 say system "$(uname -s)"; say machine "$(uname -m)"; say release "$(uname -r)"; say uid "$(id -u)"
-say identity "$(getprop ro.serialno || cat /sys/devices/soc0/serial_number || uname -n)"
+serial=$(getprop ro.serialno); say identity "${{serial:-$(cat /sys/devices/soc0/serial_number || uname -n)}}"
+say android_api "$(getprop ro.build.version.sdk)"
 say build "$(getprop ro.build.fingerprint)"
 say soc "$(getprop ro.soc.model) $(cat /sys/devices/soc0/machine)"
 say distribution "$(. /etc/os-release && printf %s "$ID")"
@@ -25,6 +33,7 @@ for tool in {" ".join(f"'{hasher}'" for hasher in _HASHERS)}; do say "$tool" "$(
 stat -c %s / >/dev/null && say tool stat
 [ -d /data/local/tmp ] && say shared /data/local/tmp
 for folder in /data/local/tmp /var/tmp /data /tmp "$HOME"; do
+  [ "$folder" -ef /dev/shmem ] && continue  # QNX's shared memory, which can hold no folders
   [ -d "$folder" ] && [ -w "$folder" ] && say folder "$folder"
 done
 printf compatible=; cat /proc/device-tree/compatible
@@ -70,8 +79,9 @@ def probe(shell: Shell, device: DeviceConfig) -> Facts:
         )
     if not workdir.startswith("/") or re.search(r"[:;\n]", workdir):
         raise UsageError(f"The workdir of device {device.name!r} must be an absolute path without ':' or ';'.")
+    is_android = len(said["android_api"].split()) == 1
     return Facts(
-        os=device.os or ("qnx" if said["system"] == "QNX" else "android" if "getprop" in tools else "linux"),
+        os=device.os or ("qnx" if said["system"] == "QNX" else "android" if is_android else "linux"),
         machine=said["machine"],
         release=said["release"],
         distribution=said["distribution"],
