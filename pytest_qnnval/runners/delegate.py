@@ -1,16 +1,47 @@
 """TFLite models through the QNN external delegate, with the stock benchmark_model tool."""
 
+import re
+
 from ..artifacts.inputs import InputSet
 from ..errors import CheckFailed, InfrastructureError, UsageError
-from ..targets.deployment import Deployment, deployed
+from ..targets.deployment import Deployment, deployed, extra_bundle
 from ..targets.files import RemoteFile, list_files
+from ..targets.target import Target
 from ..transports.shell import quote
-from .benchmark_log import parse_benchmark_log
+from .benchmark_log import confirms_delegation, parse_benchmark_log
+from .delegate_options import for_timing, with_device_settings
 from .process import run_process
 from .protocol import Job, Launch
 
 TOOL, DELEGATE = "benchmark_model", "libQnnTFLiteDelegate.so"
 WARM_UP_RUNS = 10
+_TOOL_NAME = re.compile(rf"(.+_)?{TOOL}(_plus_flex)?")  # Google's prebuilt ones begin with their system
+
+
+def _tool_name(target: Target) -> str:
+    """The build in extra_files, or else on the PATH. Of several, the plain name, or the one for this system."""
+    facts = target.facts
+    system = f"{facts.os}_{facts.machine.replace('x86_64', 'x86-64')}_"
+    for names in (extra_bundle(target.config), facts.tools):
+        if found := sorted(filter(_TOOL_NAME.fullmatch, names)):
+            return min(found, key=lambda name: (name != TOOL, not name.startswith(system)))
+    raise UsageError(
+        f"Device {target.config.name!r} has no {TOOL}. Add a build for it, such as {system}{TOOL}, to extra_files."
+    )
+
+
+def _is_timed(job: Job) -> bool:
+    """A single inference without outputs only asks how much is delegated."""
+    return not job.keep_outputs and (job.count > 1 or job.seconds > 0)
+
+
+def _require_delegation(job: Job, text: str) -> None:
+    log, label = parse_benchmark_log(text), job.program.label
+    if log.delegated == 0:
+        raise CheckFailed(f"0 of {log.nodes or 'its'} nodes of {label} were delegated: it ran on the CPU.")
+    if log.delegated is None and not ((_is_timed(job) or job.keep_outputs) and confirms_delegation(text)):
+        advice = f"Use a newer {TOOL}" if _is_timed(job) else "Set the delegate option log_level to info"
+        raise InfrastructureError(f"{TOOL} did not say how much of {label} was delegated. {advice}.")
 
 
 class DelegateRunner:
@@ -20,7 +51,9 @@ class DelegateRunner:
 
     def launch(self, job: Job) -> Launch:
         target, graph = job.target, job.program.graph
-        is_htp = dict(job.program.options)["backend_type"] == "htp"
+        tool, options = _tool_name(target), with_device_settings(dict(job.program.options), target.config)
+        options = for_timing(options) if _is_timed(job) else options
+        is_htp = options["backend_type"] == "htp"
         names = ["libQnnHtp.so" if is_htp else "libQnnGpu.so", DELEGATE]
         names += ["libQnnHtpPrepare.so"] if is_htp and not target.facts.emulated else []  # it compiles on the device
         if awkward := next((spec.name for spec in graph.inputs if "," in spec.name), None):
@@ -28,29 +61,22 @@ class DelegateRunner:
         inputs = job.inputs if job.keep_outputs else job.inputs[:1]
         files = {job.program.path: "model.tflite", **{path: "input.raw" for s in inputs for path in s.files.values()}}
         with deployed(target, job.runtime, names, files) as there:
-            if TOOL not in there.named and TOOL not in target.facts.tools:
-                raise UsageError(f"Device {target.config.name!r} has no {TOOL}. Add a build for it to extra_files.")
             logs = [
-                run_process(job, there, self._command(job, there, input_set, n)) for n, input_set in enumerate(inputs)
+                run_process(job, there, [there.named.get(tool, tool), *self._flags(job, there, options, input_set, n)])
+                for n, input_set in enumerate(inputs)
             ]
-        for log in map(parse_benchmark_log, logs):
-            if log.delegated == 0:
-                raise CheckFailed(
-                    f"0 of {log.nodes or 'its'} nodes of {job.program.label} were delegated: it ran on the CPU."
-                )
-            if log.delegated is None:
-                raise InfrastructureError(
-                    f"{TOOL} did not say how much of {job.program.label} was delegated. Raise log_level."
-                )
+        for log in logs:
+            _require_delegation(job, log)
         completed = sum(parse_benchmark_log(log).count for log in logs)
         return Launch(completed, outputs=self._outputs(job) if job.keep_outputs else [], log="\n".join(logs))
 
-    def _command(self, job: Job, there: Deployment, input_set: InputSet, number: int) -> list[str]:
+    @staticmethod
+    def _flags(job: Job, there: Deployment, options: dict[str, str], input_set: InputSet, number: int) -> list[str]:
         specs = job.program.graph.inputs
         flags: dict[str, object] = {
             "graph": there.files[job.program.path],
             "external_delegate_path": there.named[DELEGATE],
-            "external_delegate_options": ";".join(f"{key}:{value}" for key, value in job.program.options),
+            "external_delegate_options": ";".join(f"{key}:{value}" for key, value in options.items()),
             "use_xnnpack": "false",
             "input_layer": ",".join(spec.name for spec in specs),
             "input_layer_shape": ":".join(",".join(map(str, spec.shape)) for spec in specs),
@@ -58,14 +84,14 @@ class DelegateRunner:
                 f"{spec.name.replace(':', '::')}:{there.files[input_set.files[spec.name]]}" for spec in specs
             ),
             # Counts are minimums that the tool stretches and cuts by time, unless told not to.
-            "warmup_runs": 1 if job.keep_outputs else WARM_UP_RUNS,
+            "warmup_runs": WARM_UP_RUNS if _is_timed(job) else 1,
             "warmup_min_secs": 0,
             "num_runs": 1 if job.keep_outputs else job.count,
             "min_secs": job.seconds,
             "max_secs": job.seconds + job.target.config.timeout,
             **({"output_filepath": f"outputs-{number}"} if job.keep_outputs else {}),
         }
-        return [there.named.get(TOOL, TOOL), *(f"--{flag}={value}" for flag, value in flags.items())]
+        return [f"--{flag}={value}" for flag, value in flags.items()]
 
     @staticmethod
     def _outputs(job: Job) -> list[dict[str, RemoteFile]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from ..config.device import DeviceConfig
 from ..errors import UsageError
 from ..wording import did_you_mean
 
@@ -30,6 +31,11 @@ _NUMBERED = {
 }
 _NAMED = {"backend_type": ("htp", "gpu"), "htp_pd_session": ("unsigned", "signed")}
 _TEXT = ("library_path", "skel_library_dir", "cache_dir", "model_token")
+_DEVICE_KEYS = (
+    ("perf_profile", "htp_performance_mode", "default"),
+    ("device_id", "htp_device_id", 0),
+    ("pd_session", "htp_pd_session", "unsigned"),
+)
 _DEFAULTS = {"backend_type": "htp", "log_level": "3"}  # at a lower level, the partition line may not be printed
 
 
@@ -62,3 +68,27 @@ def delegate_options(written: Mapping[str, object]) -> dict[str, str]:
             f"The delegate option {misplaced[0]} has no effect with backend_type {options['backend_type']}."
         )
     return options
+
+
+def with_device_settings(options: Mapping[str, str], device: DeviceConfig) -> dict[str, str]:
+    """The options, and those that the device's keys stand for. A key that cannot be honoured is refused."""
+    merged, modes = dict(options), _NUMBERED["htp_performance_mode"]
+    for key, option, default in _DEVICE_KEYS:
+        if (asked := getattr(device, key)) is None:
+            continue
+        setting = f"Device {device.name!r} has {key} = {asked!r}"
+        if options["backend_type"] != "htp":
+            if asked != default:
+                raise UsageError(f"{setting}, which the delegate's GPU backend cannot honour. Use a device without it.")
+            continue
+        if key == "perf_profile" and asked not in modes:
+            raise UsageError(f"{setting}, which the delegate does not have. It has: {', '.join(modes)}.")
+        value = str(modes.index(asked) if key == "perf_profile" else asked)
+        if merged.setdefault(option, value) != value:
+            raise UsageError(f"{setting}, but the model's delegate_options set another {option}. Remove one of them.")
+    return merged
+
+
+def for_timing(options: Mapping[str, str]) -> dict[str, str]:
+    """The options with no more than errors logged, since the time spent on logging an inference counts as its own."""
+    return {**options, "log_level": min(options["log_level"], _value("log_level", "error"))}
