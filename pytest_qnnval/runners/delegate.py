@@ -5,17 +5,18 @@ import re
 from ..artifacts.inputs import InputSet
 from ..errors import CheckFailed, InfrastructureError, UsageError
 from ..targets.deployment import Deployment, deployed, extra_bundle
-from ..targets.files import RemoteFile, list_files
+from ..targets.files import RemoteFile
 from ..targets.target import Target
-from ..transports.shell import quote
 from .benchmark_log import confirms_delegation, parse_benchmark_log
 from .delegate_options import for_timing, with_device_settings
-from .process import run_process
+from .process import Collected, run_and_collect
 from .protocol import Job, Launch
 
 TOOL, DELEGATE = "benchmark_model", "libQnnTFLiteDelegate.so"
 WARM_UP_RUNS = 10
 _TOOL_NAME = re.compile(rf"(.+_)?{TOOL}(_plus_flex)?")  # Google's prebuilt ones begin with their system
+_FOUND, _DELEGATION_WORDS = "delegation.txt", ("nodes delegated out of", "by the delegate")
+_SEARCH_LOG = f"grep{''.join(f' -e {word!r}' for word in _DELEGATION_WORDS)} run.sh.log >{_FOUND}; true"
 
 
 def _tool_name(target: Target) -> str:
@@ -33,6 +34,16 @@ def _tool_name(target: Target) -> str:
 def _is_timed(job: Job) -> bool:
     """A single inference without outputs only asks how much is delegated."""
     return not job.keep_outputs and (job.count > 1 or job.seconds > 0)
+
+
+def _with_delegation_lines(collected: Collected) -> str:
+    """The log, with the lines that say what was delegated, even if they were in the middle that a long log loses."""
+
+    def tells(line: str) -> bool:
+        return any(word in line for word in _DELEGATION_WORDS)
+
+    found = list(filter(tells, collected.contents.get(_FOUND, b"").decode(errors="replace").splitlines()))
+    return "\n".join([*found, *(line for line in collected.log.splitlines() if not (found and tells(line)))])
 
 
 def _require_delegation(job: Job, text: str) -> None:
@@ -60,15 +71,23 @@ class DelegateRunner:
             raise UsageError(f"{TOOL} cannot be given an input called {awkward!r}, because of the comma.")
         inputs = job.inputs if job.keep_outputs else job.inputs[:1]
         files = {job.program.path: "model.tflite", **{path: "input.raw" for s in inputs for path in s.files.values()}}
+        logs: list[str] = []
+        found: dict[str, RemoteFile] = {}
         with deployed(target, job.runtime, names, files) as there:
-            logs = [
-                run_process(job, there, [there.named.get(tool, tool), *self._flags(job, there, options, input_set, n)])
-                for n, input_set in enumerate(inputs)
-            ]
-        for log in logs:
-            _require_delegation(job, log)
-        completed = sum(parse_benchmark_log(log).count for log in logs)
-        return Launch(completed, outputs=self._outputs(job) if job.keep_outputs else [], log="\n".join(logs))
+            for number, input_set in enumerate(inputs):
+                command = [there.named.get(tool, tool), *self._flags(job, there, options, input_set, number)]
+                then = {"search the log": _SEARCH_LOG}
+                then |= {"split the outputs": self._splitting(job, number)} if job.keep_outputs else {}
+                listed = "out" if job.keep_outputs and number + 1 == len(inputs) else None
+                collected = run_and_collect(job, there, command, then=then, read=[_FOUND], listed=listed)
+                logs.append(_with_delegation_lines(collected))
+                _require_delegation(job, logs[-1])
+                found.update({file.path: file for file in collected.listing})
+        outputs = [
+            {spec.name: found[path] for place, spec in enumerate(graph.outputs) if (path := f"{n}/{place}") in found}
+            for n in range(len(inputs) if job.keep_outputs else 0)
+        ]
+        return Launch(sum(parse_benchmark_log(log).count for log in logs), outputs=outputs, log="\n".join(logs))
 
     @staticmethod
     def _flags(job: Job, there: Deployment, options: dict[str, str], input_set: InputSet, number: int) -> list[str]:
@@ -94,19 +113,11 @@ class DelegateRunner:
         return [f"--{flag}={value}" for flag, value in flags.items()]
 
     @staticmethod
-    def _outputs(job: Job) -> list[dict[str, RemoteFile]]:
+    def _splitting(job: Job, number: int) -> str:
         """The tool writes all outputs back to back. The last piece takes the rest, so that a wrong total shows."""
-        specs, script = job.program.graph.outputs, [f"cd {quote(job.folder)} || exit"]
-        for number in range(len(job.inputs)):
-            script.append(f"mkdir -p out/{number}")
-            start = 1
-            for place, spec in enumerate(specs):
-                limit = f" | head -c {spec.nbytes}" if place + 1 < len(specs) else ""
-                script.append(f"tail -c +{start} outputs-{number}{limit} >out/{number}/{place}")
-                start += spec.nbytes
-        job.target.shell.run("\n".join(script), job.target.shell.timeout)
-        found = {file.path: file for file in list_files(job.target.shell, job.target.facts, f"{job.folder}/out")}
-        return [
-            {spec.name: found[path] for place, spec in enumerate(specs) if (path := f"{number}/{place}") in found}
-            for number in range(len(job.inputs))
-        ]
+        specs, script, start = job.program.graph.outputs, [f"mkdir -p out/{number}"], 1
+        for place, spec in enumerate(specs):
+            limit = f" | head -c {spec.nbytes}" if place + 1 < len(specs) else ""
+            script.append(f"tail -c +{start} outputs-{number}{limit} >out/{number}/{place}")
+            start += spec.nbytes
+        return "\n".join(script)

@@ -18,6 +18,8 @@ case $* in *output_filepath*) ;; *) printf '%s\n' "$@" >>"$JOURNAL.timed";; esac
 for flag; do case $flag in
   --num_runs=*) runs=${flag#*=};; --output_filepath=*) out=${flag#*=};; *value_files=*) in=${flag##*:};;
 esac; done
+chatter() { [ -z "$CHATTER" ] || yes 'INFO: [Qnn] a line for each node, or for each inference' | head -n "$CHATTER"; }
+chatter
 case $* in *log_level:[345]*) echo "INFO: [Qnn Delegate] TfLiteQnnDelegate delegate: $COVERAGE";; esac
 case $COVERAGE in
   0*) echo "INFO: Though EXTERNAL delegate is explicitly applied," \
@@ -25,8 +27,6 @@ case $COVERAGE in
   ?*) echo "INFO: Explicitly applied EXTERNAL delegate," \
     "and the model graph will be completely executed by the delegate.";;
 esac
-chatter() { [ -z "$CHATTER" ] || yes 'INFO: [Qnn] a line for each step of an inference' | head -n "$CHATTER"; }
-chatter
 echo "INFO: count=10 first=9000 curr=900 min=900 max=9000 avg=1710 std=2 p5=900 median=900 p95=9000"
 chatter
 echo "INFO: count=$runs first=1000 curr=1000 min=990 max=1100 avg=1001 std=2 p5=990 median=1000 p95=1050"
@@ -176,3 +176,16 @@ def test_the_app_is_not_the_tool(phone):
     qnn, model = phone(tool="android_aarch64_benchmark_model.apk")
     with pytest.raises(UsageError, match="such as android_aarch64_benchmark_model, to extra_files"):
         qnn.run(model)
+
+
+def test_a_long_log_keeps_its_figures_and_what_was_delegated(phone):
+    qnn, model = phone("60 nodes delegated out of 71 nodes with 3 partitions.", chatter="4000")
+    assert qnn.assert_delegated(model, max_islands=3).delegated == 60
+    result = qnn.assert_latency(model, median_ms=1.5, plan={"launches": 6, "samples": 4})
+    assert result.budgets[0].observed == 1
+
+
+def test_each_input_gets_its_own_outputs(phone):
+    qnn, model = phone()
+    runs = qnn.run(model, inputs=[{"x:0": [0.0, 1, 2]}, {"x:0": [3.0, 4, 5]}])
+    assert [outputs["echo"].tolist() for outputs in runs] == [[[10, 12, 14]], [[16, 18, 20]]]
