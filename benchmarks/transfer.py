@@ -13,7 +13,7 @@ import numpy as np
 from pytest_qnnval.checks.accuracy.bit_accuracy import judge_pair
 from pytest_qnnval.checks.inputs import read_inputs
 from pytest_qnnval.host.digests import _digest
-from pytest_qnnval.targets.store import _chunks
+from pytest_qnnval.targets.shipment import chunks
 from testbed.bench import open_bench, target_of
 from testbed.rigs.boards import PREFIX, SERIAL, command_line, table
 
@@ -80,7 +80,7 @@ def compare_on(rig, kind):
 
     def bare_push():
         with open_bench(work, devices) as qnn:
-            assert target_of(qnn).shell.upload("/tmp/candidate", _chunks(candidate)).wait(60).status == 0
+            assert target_of(qnn).shell.upload("/tmp/candidate", chunks(candidate)).wait(60).status == 0
 
     ours(work / "scratch")
     contenders = {
@@ -92,7 +92,7 @@ def compare_on(rig, kind):
     times = {name: median(each) for name, each in in_turns(5, **contenders, bare=bare_push).items()}
     with open_bench(work, devices) as qnn:
         send = target_of(qnn).shell.upload
-        streaming = median(seconds(lambda: send("/tmp/candidate", _chunks(candidate)).wait(60)) for _ in range(5))
+        streaming = median(seconds(lambda: send("/tmp/candidate", chunks(candidate)).wait(60)) for _ in range(5))
     before = loopback_bytes()
     ours(work / "scratch")
     hops = 2 if kind == "adbd" else 1  # to the adb server, and from there to the device

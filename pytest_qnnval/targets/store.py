@@ -6,65 +6,35 @@ import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import InfrastructureError, UsageError
+from ..errors import InfrastructureError
 from ..host.cache import key_of
 from ..host.digests import file_digest
 from ..transports.shell import Shell, quote, words
 from .files import parse_hash_line
 from .probe import Facts
+from .shipment import SEALS, Shipment, StoredFile
 
 Bundle = Mapping[str, Path]
 """Files that have to share a folder, by the names that they get there."""
 
-# Inputs and small files are hashed with each use. Hashing a large binary each time would cost more than the rest of a
-# repeated check, so it is sealed instead: a note of the device's boot and of the file's inode and dates when it was
-# last hashed. A write changes those dates, and data that a power cut loses is lost with a boot.
-_INPUT_NAME = "input.raw"
-_ALWAYS_HASHED_BYTES = 4 << 20
-_SEALS = r"""
-read -r boot 2>/dev/null </proc/sys/kernel/random/boot_id
-look() { [ -n "$boot" ] && state=$(TZ=UTC0 stat -c "$boot %i %s %y %z" "$1/$2" 2>/dev/null); }
-seal() { look "$@" && mkdir -p "$1/.seals" && echo "$state" >"$1/.seals/$2"; }
-is_sealed() { look "$@" && read -r sealed 2>/dev/null <"$1/.seals/$2" && [ "$sealed" = "$state" ]; }
-"""
-# Older releases that share the store push a file again unless it has this date.
-_VERIFIED_DATE = "200101010000"
-_CHUNK = 1 << 18
+# What a push needs to know: the store's entries from the oldest, their sizes, the disk's room, and if there is a tar.
+_SURVEY = "ls -tr; du -sk *; df -Pk .; command -v tar >/dev/null && echo has tar"
+_NAMES_PER_LINE = 500
 
 
-@dataclass(frozen=True)
-class _File:
-    key: str
-    name: str
-    source: Path
-    sha256: str
-    size: int
-
-    @property
-    def path(self) -> str:
-        return f"{self.key}/{self.name}"
-
-    @property
-    def is_always_hashed(self) -> bool:
-        return self.name == _INPUT_NAME or self.size <= _ALWAYS_HASHED_BYTES
-
-    @property
-    def seal_arguments(self) -> str:
-        return words((self.key, self.name))
+def _digests_in(text: str) -> dict[str, str]:
+    return {path: digest for digest, path in filter(None, map(parse_hash_line, text.split("\n")))}
 
 
-def _chunks(path: Path) -> Iterator[bytes]:
-    with path.open("rb", buffering=0) as file:
-        while data := file.read(_CHUNK):
-            yield data
+def _free_in(df_output: str) -> int | None:
+    match = re.search(r"(\d+)\s+\d+%", df_output)
+    return int(match[1]) * 1024 if match else None
 
 
 def free_bytes(shell: Shell, folder: str) -> int | None:
-    match = re.search(r"(\d+)\s+\d+%", shell.run(f"df -Pk {quote(folder)}").text)
-    return int(match[1]) * 1024 if match else None
+    return _free_in(shell.run(f"df -Pk {quote(folder)}").text)
 
 
 class Store:
@@ -76,7 +46,7 @@ class Store:
         self._lock = threading.Lock()
         self._in_use: Counter[str] = Counter()
         self._hashed: set[str] = set()
-        self._used: dict[str, _File] = {}
+        self._used: dict[str, StoredFile] = {}
         self.pushed_bytes = 0
 
     @contextmanager
@@ -86,16 +56,17 @@ class Store:
         for bundle in bundles:
             digests = {name: file_digest(source) for name, source in bundle.items()}
             key = key_of(digests)
-            stored.append([_File(key, name, src, digests[name], src.stat().st_size) for name, src in bundle.items()])
+            stored.append(
+                [StoredFile(key, name, src, digests[name], src.stat().st_size) for name, src in bundle.items()]
+            )
         files = list({file.path: file for bundle in stored for file in bundle}.values())
         keys = Counter({file.key for file in files})
         try:
             with self._lock:
                 self._in_use += keys
-                if missing := self._missing(files):
-                    self._make_room(missing)
-                    for file in missing:
-                        self._push(file)
+                missing, survey = self._missing(files)
+                if missing:
+                    self._push(missing, survey)
                 self._used.update({file.path: file for file in files})
             yield [{file.name: f"{self._folder}/{file.path}" for file in bundle} for bundle in stored]
         finally:
@@ -110,36 +81,56 @@ class Store:
     def remove_damaged(self) -> list[str]:
         """Hash again what was used since the last call, whatever its seal says."""
         with self._lock:
-            damaged = [file for file in self._used.values() if not self._verify(file, f"{self._folder}/{file.path}")]
+            damaged = self._damaged(list(self._used.values()))
             if damaged:
                 self._shell.run(f"cd {quote(self._folder)} && rm -f {words(file.path for file in damaged)}")
                 self._hashed.clear()
             self._used.clear()
         return [file.source.name for file in damaged]
 
-    def _missing(self, files: list[_File]) -> list[_File]:
-        """The files that are absent or damaged. One command settles it, unless a large file has lost its seal."""
+    def _damaged(self, files: list[StoredFile]) -> list[StoredFile]:
+        if not (files and self._facts.hashers):
+            return [file for file in files if not self._verify(file, f"{self._folder}/{file.path}")]
+        hasher = self._facts.hashers[-1]
+        script = [f"cd {quote(self._folder)} || exit"]
+        for start in range(0, len(files), _NAMES_PER_LINE):
+            script.append(f"{hasher.command} {words(file.path for file in files[start : start + _NAMES_PER_LINE])}")
+        reply = self._shell.run("\n".join(script), self._shell.transfer_timeout(sum(file.size for file in files)))
+        digests = _digests_in(reply.text)
+        for file in files:
+            file.require_unchanged()
+        return [file for file in files if digests.get(file.path) != file_digest(file.source, hasher.algorithm)]
+
+    def _missing(self, files: list[StoredFile]) -> tuple[list[StoredFile], str]:
+        """The files that are absent or damaged, and then a survey of the store without them.
+
+        One command settles it, unless a file is damaged or a large one has lost its seal.
+        """
         if not files:
-            return []
+            return [], ""
         hasher = self._facts.hashers[-1] if self._facts.hashers else None
         hashed = [file for file in files if file.is_always_hashed]
-        script = [f"cd {quote(self._folder)} || exit; touch -c {words({file.key for file in files})}{_SEALS}"]
+        enter = f"[ -d {quote(self._folder)} ] || mkdir -p {quote(self._folder)}; cd {quote(self._folder)} || exit"
+        script = [f"lacks=; {enter}; touch -c {words({file.key for file in files})}{SEALS}"]
         for number, file in enumerate(files):
-            if not (hasher and file.is_always_hashed):
-                script.append(f"[ -f {quote(file.path)} ] && echo present {number}")
+            script.append(f"[ -f {quote(file.path)} ] || {{ echo absent {number}; lacks=1; }}")
             if not file.is_always_hashed:
                 script.append(f'is_sealed {file.seal_arguments} && echo sealed {number}; [ -n "$boot" ] && echo boot')
         if hasher and hashed:
             script.append(f"{hasher.command} {words(file.path for file in hashed)}")
+        script.append(f'echo checked; [ -z "$lacks" ] || {{ {_SURVEY}; }}')
         reply = self._shell.run("\n".join(script), self._shell.transfer_timeout(sum(file.size for file in hashed)))
-        said = set(reply.text.split("\n"))
-        digests = {path: digest for digest, path in filter(None, map(parse_hash_line, said))}
+        answers, was_checked, survey = f"\n{reply.text}".partition("\nchecked\n")
+        if not was_checked:
+            raise InfrastructureError(f"Could not use the store {self._folder}: {reply.complaint}.")
+        said = set(answers.split("\n"))
+        digests = _digests_in(answers)
         can_seal = "boot" in said and "stat" in self._facts.tools
 
-        def is_intact(number: int, file: _File) -> bool:
+        def is_intact(number: int, file: StoredFile) -> bool:
             if hasher and file.is_always_hashed:
                 return file.path in digests and digests[file.path] == file_digest(file.source, hasher.algorithm)
-            if f"present {number}" not in said:
+            if f"absent {number}" in said:
                 return False
             if f"sealed {number}" in said or (not can_seal and not file.is_always_hashed and file.path in self._hashed):
                 return True
@@ -148,13 +139,17 @@ class Store:
                 self._shell.run(self._sealing(file))
             return is_good
 
-        return [file for number, file in enumerate(files) if not is_intact(number, file)]
+        missing = {number: file for number, file in enumerate(files) if not is_intact(number, file)}
+        if damaged := [file.path for number, file in missing.items() if f"absent {number}" not in said]:
+            removal = f"cd {quote(self._folder)} || exit; rm -f {words(damaged)}; {_SURVEY}"
+            survey = self._shell.run(removal, self._shell.timeout).text
+        return list(missing.values()), survey
 
-    def _sealing(self, file: _File) -> str:
+    def _sealing(self, file: StoredFile) -> str:
         """A script that cannot fail: a file without a seal is only hashed again."""
-        return f"{_SEALS}cd {quote(self._folder)} && seal {file.seal_arguments}; true"
+        return f"{SEALS}cd {quote(self._folder)} && seal {file.seal_arguments}; true"
 
-    def _verify(self, file: _File, path: str) -> bool:
+    def _verify(self, file: StoredFile, path: str) -> bool:
         """By the quickest hash, since this guards against accidents; or, with no hash tool, by reading it back."""
         hasher = self._facts.hashers[-1] if self._facts.hashers else None
         read_back = hashlib.sha256()
@@ -162,23 +157,19 @@ class Store:
         command = self._shell.start(script, sink=None if hasher else read_back.update)
         expected = file_digest(file.source, hasher.algorithm if hasher else "sha256")
         reply = command.wait(self._shell.transfer_timeout(file.size))
-        if file_digest(file.source) != file.sha256:
-            raise UsageError(f"{file.source} changed while it was being used.")
+        file.require_unchanged()
         is_good = not reply.status and (reply.text if hasher else read_back.hexdigest()).startswith(expected)
         if is_good:
             self._hashed.add(file.path)
         return is_good
 
-    def _make_room(self, missing: list[_File]) -> None:
-        needed = sum(file.size for file in missing)
-        script = f"cd {quote(self._folder)} || exit; rm -f {words(file.path for file in missing)}; ls -tr; du -sk *"
-        listing = self._shell.run(script, self._shell.timeout).text
-        sizes = {key: int(size) * 1024 for size, key in re.findall(r"(?m)^(\d+)\s+([0-9a-f]{32})$", listing)}
-        free = free_bytes(self._shell, self._folder)
+    def _to_evict(self, needed: int, survey: str) -> list[str]:
+        sizes = {key: int(size) * 1024 for size, key in re.findall(r"(?m)^(\d+)\s+([0-9a-f]{32})$", survey)}
+        free = _free_in(survey)
         excess = max(sum(sizes.values()) + needed - self._limit, 0 if free is None else needed - free)
         evicted: list[str] = []
         freed = 0
-        for key in re.findall(r"(?m)^[0-9a-f]{32}$", listing):
+        for key in re.findall(r"(?m)^[0-9a-f]{32}$", survey):
             if freed < excess and not self._in_use[key]:
                 evicted.append(key)
                 freed += sizes.get(key, 0)
@@ -187,27 +178,21 @@ class Store:
                 f"There is no space on the device: {needed / 1e6:,.1f} MB must be pushed, and {self._folder} has "
                 f"{(free + freed) / 1e6:,.1f} MB free. Free some space, or set another workdir."
             )
-        if evicted:
-            self._shell.check(f"cd {quote(self._folder)} && rm -rf {words(evicted)}", "make room", self._shell.timeout)
+        return evicted
+
+    def _push(self, files: list[StoredFile], survey: str) -> None:
+        size = sum(file.size for file in files)
+        if evicted := self._to_evict(size, survey):
             self._used = {path: file for path, file in self._used.items() if file.key not in evicted}
             self._hashed.intersection_update(self._used)
-
-    def _push(self, file: _File) -> None:
-        partial = quote(path := f"{self._facts.root}/runs/partial")
-        command = self._shell.upload(path, _chunks(file.source))
-        reply = command.wait(self._shell.transfer_timeout(file.size))
-        if reply.status or not self._verify(file, path):
-            self._shell.run(f"rm -f {partial}")
-            cause = reply.complaint if reply.status else "it arrived damaged"
-            raise InfrastructureError(f"Could not push {file.source.name} to {self._folder}: {cause}.")
-        self._shell.check(
-            f"chmod 755 {partial} && mkdir -p {quote(f'{self._folder}/{file.key}')} || exit\n"
-            f"TZ=UTC0 touch -t {_VERIFIED_DATE} {partial}\n"
-            f"mv -f {partial} {quote(f'{self._folder}/{file.path}')} || exit"
-            + ("" if file.is_always_hashed else self._sealing(file)),
-            f"store {file.source.name}",
-        )
-        self.pushed_bytes += file.size
+        self._hashed.difference_update(file.path for file in files)
+        shipment = Shipment(self._shell, self._facts, files, evicted)
+        if self._facts.hashers and survey.endswith("has tar\n"):
+            shipment.stream(self._facts.hashers[-1])
+        else:
+            shipment.send_singly(self._verify)
+        self._hashed.update(file.path for file in files)
+        self.pushed_bytes += size
 
 
 class LocalStore(Store):

@@ -122,7 +122,7 @@ def test_a_full_disk_is_known_before_the_push(board, connect):
 
 
 def test_a_disk_that_fills_during_the_push(connect, monkeypatch):
-    monkeypatch.setattr("pytest_qnnval.targets.store.free_bytes", lambda shell, folder: None)
+    monkeypatch.setattr("pytest_qnnval.targets.store._free_in", lambda df_output: None)
     target = connect(workdir="/small")
     with pytest.raises(InfrastructureError, match="No space left"):
         push(target, file_of(4_000_000))

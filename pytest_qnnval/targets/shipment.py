@@ -1,0 +1,156 @@
+"""Files on their way into a target's store: sent to a folder of their own, verified there, and only then renamed."""
+
+import secrets
+import tarfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import InfrastructureError, UsageError
+from ..host.digests import file_digest
+from ..transports.shell import Reply, Shell, quote, words
+from .probe import Facts, Hasher
+
+# Inputs and small files are hashed with each use. Hashing a large binary each time would cost more than the rest of a
+# repeated check, so it is sealed instead: a note of the device's boot and of the file's inode and dates when it was
+# last hashed. A write changes those dates, and data that a power cut loses is lost with a boot.
+_INPUT_NAME = "input.raw"
+_ALWAYS_HASHED_BYTES = 4 << 20
+SEALS = r"""
+read -r boot 2>/dev/null </proc/sys/kernel/random/boot_id
+look() { [ -n "$boot" ] && state=$(TZ=UTC0 stat -c "$boot %i %s %y %z" "$1/$2" 2>/dev/null); }
+seal() { look "$@" && mkdir -p "$1/.seals" && echo "$state" >"$1/.seals/$2"; }
+is_sealed() { look "$@" && read -r sealed 2>/dev/null <"$1/.seals/$2" && [ "$sealed" = "$state" ]; }
+"""
+# Older releases that share the store push a file again unless it has this date.
+_VERIFIED_DATE = "200101010000"
+_CHUNK = 1 << 18
+_EXPECT = 'expect() { read -r digest rest && [ "$digest" = "$1" ] || { echo "damaged $2"; exit 1; }; }'
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    key: str
+    name: str
+    source: Path
+    sha256: str
+    size: int
+
+    @property
+    def path(self) -> str:
+        return f"{self.key}/{self.name}"
+
+    @property
+    def is_always_hashed(self) -> bool:
+        return self.name == _INPUT_NAME or self.size <= _ALWAYS_HASHED_BYTES
+
+    @property
+    def seal_arguments(self) -> str:
+        return words((self.key, self.name))
+
+    def require_unchanged(self) -> None:
+        if file_digest(self.source) != self.sha256:
+            raise UsageError(f"{self.source} changed while it was being used.")
+
+
+def chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb", buffering=0) as file:
+        while data := file.read(_CHUNK):
+            yield data
+
+
+def _member(name: str, size: int, contents: Iterator[bytes]) -> Iterator[bytes]:
+    """One file of a tar stream. `tarfile` writes to a file, and cannot hand over its stream piece by piece."""
+    header = tarfile.TarInfo(name)
+    header.size, header.mtime = size, 10**9  # GNU tar warns of a date in 1970
+    yield header.tobuf(tarfile.GNU_FORMAT)
+    yield from contents
+    yield bytes(-size % tarfile.BLOCKSIZE)
+
+
+def _joined(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Small pieces go out together, since each would cost a packet."""
+    held = b""
+    for piece in pieces:
+        held += piece
+        if len(held) >= _CHUNK:
+            yield held
+            held = b""
+    yield held
+
+
+class Shipment:
+    """The files travel under numbers, so that their names need mean nothing to tar or to a hash tool."""
+
+    def __init__(self, shell: Shell, facts: Facts, files: Sequence[StoredFile], evicted: Sequence[str]) -> None:
+        """`evicted` are the keys that are removed from the store to make room."""
+        self._shell = shell
+        self._files = {f"{number:06}": file for number, file in enumerate(files)}
+        self._evicted = " ".join(evicted)
+        self._store = f"{facts.root}/store"
+        # A new folder, so that a writer left over from a lost connection cannot reach it.
+        self._folder = f"{facts.root}/runs/partial-{secrets.token_hex(4)}"
+        self._begin = (
+            f"cd {quote(self._store)} && rm -rf $evicted {quote(facts.root)}/runs/partial* "
+            f"&& mkdir -p {quote(self._folder)} || exit\n"
+        )
+        self._remove = f"rm -rf {quote(self._folder)}"
+
+    def stream(self, hasher: Hasher) -> None:
+        """In one command. The script that checks and renames the files comes last, so a cut stream renames none."""
+        expected = (
+            f"expect {file_digest(file.source, hasher.algorithm)} {number}\n" for number, file in self._files.items()
+        )
+        accept = f"{{\n{_EXPECT}\n{''.join(expected)}{self._renaming()}\n}}\n".encode(errors="surrogateescape")
+
+        def feed() -> Iterator[bytes]:
+            yield f"{self._evicted}\n".encode()
+            for number, file in self._files.items():
+                yield from _member(number, file.size, chunks(file.source))
+            yield from _member("accept", len(accept), iter([accept]))
+            yield bytes(2 * tarfile.BLOCKSIZE)
+
+        script = (
+            f"read -r evicted || exit\n{self._begin}"
+            f"cd {quote(self._folder)} && tar -xf - && {hasher.command} [0-9]* | sh ./accept\n"
+            f"status=$?; cd /; {self._remove}; exit $status"
+        )
+        size = sum(file.size for file in self._files.values())
+        self._require_stored(self._shell.start(script, _joined(feed())).wait(self._shell.transfer_timeout(size)))
+
+    def send_singly(self, is_intact: Callable[[StoredFile, str], bool]) -> None:
+        """For a target that lacks tar or a hash tool. `is_intact` judges the copy of a file at a path."""
+        shell = self._shell
+        shell.check(f"evicted={quote(self._evicted)}\n{self._begin}", "make room", shell.timeout)
+        for number, file in self._files.items():
+            path = f"{self._folder}/{number}"
+            reply = shell.upload(path, chunks(file.source)).wait(shell.transfer_timeout(file.size))
+            if reply.status or not is_intact(file, path):
+                shell.run(self._remove)
+                raise self._failure(file, reply.complaint if reply.status else "it arrived damaged")
+        script = f"(cd {quote(self._folder)} || exit\n{self._renaming()})\nstatus=$?; {self._remove}; exit $status"
+        self._require_stored(shell.run(script, shell.timeout))
+
+    def _renaming(self) -> str:
+        """A file without a seal is only hashed again, so sealing cannot fail."""
+        files = self._files.values()
+        return "\n".join(
+            [
+                f"chmod 755 [0-9]* || exit; TZ=UTC0 touch -t {_VERIFIED_DATE} [0-9]*",
+                f"from=$PWD; cd {quote(self._store)} && mkdir -p {words({file.key for file in files})} || exit{SEALS}",
+                *(f'mv -f "$from"/{number} {quote(file.path)} || exit' for number, file in self._files.items()),
+                *(f"seal {file.seal_arguments}" for file in files if not file.is_always_hashed),
+                "echo stored",
+            ]
+        )
+
+    def _require_stored(self, reply: Reply) -> None:
+        for file in self._files.values():
+            file.require_unchanged()
+        if reply.status or reply.text != "stored\n":
+            damaged = self._files.get(reply.text.removeprefix("damaged ").strip())
+            cause = "it arrived damaged" if damaged else reply.complaint
+            raise self._failure(damaged or max(self._files.values(), key=lambda file: file.size), cause)
+
+    def _failure(self, file: StoredFile, cause: str) -> InfrastructureError:
+        return InfrastructureError(f"Could not push {file.source.name} to {self._store}: {cause}.")
