@@ -37,6 +37,7 @@ from .verification import BadReturn, text, verified
 BATCH_BYTES = 256 << 20
 BATCH_INPUTS = 32
 _SPARE_BYTES = 1 << 20  # for a launch's scripts, log and profile
+_SMALL_BYTES = 1 << 20  # results that may stay on the target until the next launch
 _SECRET = re.compile(r"password|passphrase|secret|token", re.IGNORECASE)
 _REMOTE_EMULATOR_RUNS = 4  # OpenSSH allows ten channels on a connection
 
@@ -133,7 +134,7 @@ class ShellExecutor:
         for start in range(0, len(inputs), step):
             batch = inputs[start : start + step]
             folders: list[str] = []
-            with self._slots, self.target.cleaning(folders):
+            with self._slots, self.target.cleaning(folders, are_small=len(batch) * per_input <= _SMALL_BYTES):
                 launch = self._launch(replace(self._job(program, batch, len(batch)), keep_outputs=True), folders)
                 files = dict(enumerate(launch.outputs, start))
                 hashes = {number: {name: f.digest for name, f in found.items()} for number, found in files.items()}
@@ -145,7 +146,7 @@ class ShellExecutor:
         self, program: Program, inputs: Sequence[InputSet], count: int, profile: Literal["basic", "detailed"] = "basic"
     ) -> Launch:
         folders: list[str] = []
-        with self.target.cleaning(folders):
+        with self.target.cleaning(folders, are_small=True):
             launch = self._launch(replace(self._job(program, inputs[:count], count), profile=profile), folders)
         problem = None
         if len(launch.execute_us) != count or len(launch.accelerator_us) not in (0, count):
@@ -159,7 +160,7 @@ class ShellExecutor:
 
     def launch(self, program: Program, inputs: Sequence[InputSet], count: int, seconds: float = 0) -> Launch:
         folders: list[str] = []
-        with self.target.cleaning(folders):
+        with self.target.cleaning(folders, are_small=True):
             return self._launch(replace(self._job(program, inputs[:BATCH_INPUTS], count), seconds=seconds), folders)
 
     def _job(self, program: Program, inputs: Sequence[InputSet], count: int) -> Job:

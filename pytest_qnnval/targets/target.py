@@ -14,7 +14,7 @@ from ..config.device import DeviceConfig
 from ..errors import InfrastructureError, LinkError
 from ..host import interrupts
 from ..host.files import write_atomically
-from ..transports.shell import Shell, quote
+from ..transports.shell import Shell, quote, words
 from .connection import Connection
 from .guard import Guarded
 from .lease import POLL_SECONDS, Lease
@@ -59,6 +59,8 @@ class Target:
         self._running: WeakSet[Guarded] = WeakSet()
         self._was_reached = False
         self._folders_in_use = 0
+        self._spent: list[str] = []
+        """Small folders that are left for the next launch to remove, or for the end of the lease."""
 
     @property
     def shell(self) -> Shell:
@@ -178,12 +180,17 @@ class Target:
 
     def step_aside(self) -> None:
         """Let go until the next step, so that waiting for a second device cannot deadlock with another test."""
-        self._let_go(link_is_up=True)
+        try:
+            self._remove([], interrupts.CLEAN_UP_SECONDS)
+        finally:
+            self._let_go(link_is_up=True)
 
     def release(self) -> None:
         self._purpose = None
-        self._let_go(link_is_up=True)
-        self._leave_queues()
+        try:
+            self.step_aside()
+        finally:
+            self._leave_queues()
 
     def close(self) -> None:
         self.release()
@@ -195,20 +202,35 @@ class Target:
         return f"{self.facts.root}/runs/{secrets.token_hex(8)}"
 
     @contextmanager
-    def cleaning(self, folders: list[str]) -> Iterator[None]:
-        """Remove, at the end, whatever folders the list holds by then."""
+    def cleaning(self, folders: list[str], are_small: bool = False) -> Iterator[None]:
+        """Remove, at the end, whatever folders the list holds by then. Small ones are not worth a round trip."""
         self._folders_in_use += 1
-        timeout = self.config.timeout
+        timeout, can_wait = self.config.timeout, False
         try:
             yield
+            can_wait = are_small and self.config.transport != "local"
         except KeyboardInterrupt:
             timeout = interrupts.CLEAN_UP_SECONDS
             raise
         finally:
             self._folders_in_use -= 1
-            if folders and self._leases:
-                with suppress(LinkError):  # the next holder removes what is left
-                    self.shell.run("rm -rf " + " ".join(map(quote, folders)), timeout)
+            if can_wait:
+                self._spent.extend(folders)
+            else:
+                self._remove(folders, timeout)
+
+    def _take_spent(self) -> list[str]:
+        """Without the lock, which a thread can hold for as long as it waits for the lease."""
+        spent = []
+        with suppress(IndexError):
+            while True:
+                spent.append(self._spent.pop())
+        return spent
+
+    def _remove(self, folders: list[str], timeout: float) -> None:
+        if (folders := [*folders, *self._take_spent()]) and self._leases:
+            with suppress(LinkError):  # the next holder removes what is left
+                self.shell.run(f"rm -rf {words(folders)}", timeout)
 
     def start(
         self,
@@ -220,7 +242,8 @@ class Target:
     ) -> Guarded:
         """Write `files` into `folder`, run `script` there under guard, and then `follow_ups`, all in one command."""
         contents = {**(files or {}), f"{name}.sh": f"cd {quote(folder)} || exit\n{script}\n"}
-        setup = [f"mkdir -p {quote(folder)} && cd {quote(folder)} || exit"]
+        setup = [f"rm -rf {words(spent)}"] if (spent := self._take_spent()) else []
+        setup.append(f"mkdir -p {quote(folder)} && cd {quote(folder)} || exit")
         for file, text in contents.items():
             # printf may be a program, and then one argument cannot be longer than 128 KB.
             parts = (quote(text[start : start + 20_000]) for start in range(0, len(text), 20_000))
