@@ -1,11 +1,37 @@
 """Forwarding connections. Inside the rig it offers each daemon on a Unix socket; outside, it is a cable to cut."""
 
 import contextlib
+import itertools
+import queue
 import socket
 import sys
 import threading
+import time
 
 PORTS = {"adbd": 15037, "openssh": 2222, "dropbear": 2223, "legacy": 2224, "qnx": 2225, "strict": 2226}
+
+
+def received(source):
+    with contextlib.suppress(OSError):
+        while data := source.recv(1 << 18):
+            yield data
+
+
+def delayed(source, seconds):
+    """What a socket receives, each piece that much later. Reading goes on meanwhile, so the bandwidth stays."""
+    under_way = queue.SimpleQueue()
+
+    def read():
+        for data in itertools.chain(received(source), [b""]):
+            under_way.put((time.monotonic() + seconds, data))
+
+    threading.Thread(target=read, daemon=True).start()
+    while True:
+        due, data = under_way.get()
+        time.sleep(max(0, due - time.monotonic()))
+        if not data:
+            return
+        yield data
 
 
 class Relay:
@@ -14,6 +40,8 @@ class Relay:
         self.carried = {"up": 0, "down": 0}
         self.connections = 0
         self.is_plugged = True
+        self.round_trip = 0
+        """Seconds that are added to each round trip of the connections made from now on."""
         self._cut_at = {}
         self._sockets = set()
         threading.Thread(target=self._accept, daemon=True).start()
@@ -57,7 +85,7 @@ class Relay:
 
     def _pump(self, source, sink, direction):
         with contextlib.suppress(OSError):
-            while data := source.recv(1 << 18):
+            for data in delayed(source, self.round_trip / 2) if self.round_trip else received(source):
                 self.carried[direction] += len(data)
                 if self.carried[direction] > self._cut_at.get(direction, float("inf")):
                     del self._cut_at[direction]
