@@ -1,14 +1,13 @@
 """Running a program on a target so that it ends when we say so, when we vanish, or when the lease is lost."""
 
 import secrets
-import threading
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..errors import InfrastructureError, LinkError
 from ..host import interrupts
 from ..transports.shell import Reply, Shell, quote
+from .dialogue import Dialogue
 
 LOG_LIMIT = 200_000
 
@@ -69,10 +68,9 @@ class Guarded:
     ) -> None:
         """`setup` writes the script, and sets the lease's variables."""
         self._shell = shell
-        self._stop = threading.Event()
+        self._was_stopped = False
         self._folder = folder
         self._was_given_up = False
-        self._output = bytearray()
         self._follow_ups = len(follow_ups)
         self._mark = mark = f"part-{secrets.token_hex(8)}"
         script = f"{setup}\nSCRIPT={quote(f'{folder}/{name}')} SETSID={'setsid' if has_setsid else ''}{_GUARD}{_LOG}"
@@ -81,27 +79,17 @@ class Guarded:
                 f"printf {mark}; printf {mark} >&2\n(cd {quote(folder)} || exit\n{follow_up}\n) </dev/null 3<&-\n"
                 f"printf {mark}%s $?\n"
             )
-        # The script can be longer than a command may be. In braces, none of it runs unless all of it has arrived.
-        self._command = shell.start("exec sh -s", self._input(f"{{\n{script}exit 0\n}}\n"), self._output.extend)
-
-    def _input(self, script: str) -> Iterator[bytes]:
-        yield script.encode(errors="surrogateescape")
-        self._stop.wait()
+        self._command = Dialogue(shell, f"{script}exit 0")
 
     def stop(self) -> None:
         """End the program because the device is let go. Whoever waits for it gets a `LinkError`."""
-        self._stop.set()
+        self._was_stopped = True
+        self._command.close()
 
     def wait_for_start(self) -> None:
-        deadline = time.monotonic() + self._shell.quick_timeout
-        while not self._output and not self._command.done.is_set() and time.monotonic() < deadline:
-            interrupts.wait(self._command.done, 0.01)
-        if not self._output:
+        if reply := self._command.listen("begun\n", self._shell.quick_timeout):
             self.stop()
-            if not self._command.done.is_set():
-                threading.Thread(target=self._command.abort, daemon=True).start()  # on a frozen link, this can block
-                raise LinkError(f"no answer within {self._shell.quick_timeout:.3g} s")
-            if (reply := self._command.wait(0)).status >= 128:
+            if reply.status >= 128:
                 raise LinkError("the shell that guards the runner was killed")
             raise InfrastructureError(f"Could not start the runner in {self._folder}: {reply.complaint}.")
 
@@ -114,14 +102,13 @@ class Guarded:
             self.wait_for_start()
             interrupts.wait(self._command.done, timeout)
         finally:
-            self._was_given_up |= not self._stop.is_set() and not self._command.done.is_set()
+            self._was_given_up |= not self._was_stopped and not self._command.done.is_set()
             self.stop()
-        if self._follow_ups:  # they have time of their own, so that slow hashing cannot pass for a hang
-            interrupts.wait(self._command.done, self._shell.quick_timeout)
-            reply = self._command.wait(self._shell.timeout if self._mark.encode() in self._output else 0.001)
-        else:
-            reply = self._command.wait(self._shell.quick_timeout)
-        own, *parts = bytes(self._output).split(self._mark.encode())
+        patience = self._shell.quick_timeout
+        if self._follow_ups and not self._command.listen(self._mark, patience):
+            patience = self._shell.timeout  # time of their own, so that slow hashing cannot pass for a hang
+        reply = self._command.wait(patience)
+        own, *parts = reply.stdout.split(self._mark.encode())
         header, has_log, log = own.decode(errors="replace").partition("log:\n")
         if not has_log or (parts and reply.status):
             raise LinkError("the shell that guards the runner was killed")

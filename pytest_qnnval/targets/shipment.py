@@ -4,11 +4,13 @@ import secrets
 import tarfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from ..errors import InfrastructureError, UsageError
 from ..host.digests import file_digest
 from ..transports.shell import Reply, Shell, quote, words
+from .dialogue import Dialogue
 from .probe import Facts, Hasher
 
 # Inputs and small files are hashed with each use. Hashing a large binary each time would cost more than the rest of a
@@ -25,6 +27,7 @@ is_sealed() { look "$@" && read -r sealed 2>/dev/null <"$1/.seals/$2" && [ "$sea
 # Older releases that share the store push a file again unless it has this date.
 _VERIFIED_DATE = "200101010000"
 _CHUNK = 1 << 18
+TAKE_SHIPMENT = 'read -r line && eval "$line"'
 _EXPECT = 'expect() { read -r digest rest && [ "$digest" = "$1" ] || { echo "damaged $2"; exit 1; }; }'
 
 
@@ -92,12 +95,15 @@ class Shipment:
         self._folder = f"{facts.root}/runs/partial-{secrets.token_hex(4)}"
         self._begin = (
             f"cd {quote(self._store)} && rm -rf $evicted {quote(facts.root)}/runs/partial* "
-            f"&& mkdir -p {quote(self._folder)} || exit\n"
+            f"&& mkdir -p {quote(self._folder)} || exit"
         )
         self._remove = f"rm -rf {quote(self._folder)}"
 
-    def stream(self, hasher: Hasher) -> None:
-        """In one command. The script that checks and renames the files comes last, so a cut stream renames none."""
+    def stream(self, hasher: Hasher, waiting: Dialogue | None) -> None:
+        """In one command, or in one that is `waiting` at `TAKE_SHIPMENT`.
+
+        The script that checks and renames the files comes last, so a stream that is cut renames none.
+        """
         expected = (
             f"expect {file_digest(file.source, hasher.algorithm)} {number}\n" for number, file in self._files.items()
         )
@@ -110,13 +116,15 @@ class Shipment:
             yield from _member("accept", len(accept), iter([accept]))
             yield bytes(2 * tarfile.BLOCKSIZE)
 
-        script = (
-            f"read -r evicted || exit\n{self._begin}"
-            f"cd {quote(self._folder)} && tar -xf - && {hasher.command} [0-9]* | sh ./accept\n"
+        line = (
+            f"read -r evicted || exit; {self._begin}; "
+            f"cd {quote(self._folder)} && tar -xf - && {hasher.command} [0-9]* | sh ./accept; "
             f"status=$?; cd /; {self._remove}; exit $status"
         )
-        size = sum(file.size for file in self._files.values())
-        self._require_stored(self._shell.start(script, _joined(feed())).wait(self._shell.transfer_timeout(size)))
+        timeout = self._shell.transfer_timeout(sum(file.size for file in self._files.values()))
+        if waiting:
+            waiting.close(_joined(chain([f"{line}\n".encode(errors="surrogateescape")], feed())))
+        self._require_stored((waiting or self._shell.start(line, _joined(feed()))).wait(timeout))
 
     def send_singly(self, is_intact: Callable[[StoredFile, str], bool]) -> None:
         """For a target that lacks tar or a hash tool. `is_intact` judges the copy of a file at a path."""

@@ -12,15 +12,16 @@ from ..errors import InfrastructureError
 from ..host.cache import key_of
 from ..host.digests import file_digest
 from ..transports.shell import Shell, quote, words
+from .dialogue import Dialogue
 from .files import parse_hash_line
 from .probe import Facts
-from .shipment import SEALS, Shipment, StoredFile
+from .shipment import SEALS, TAKE_SHIPMENT, Shipment, StoredFile
 
 Bundle = Mapping[str, Path]
 """Files that have to share a folder, by the names that they get there."""
 
 # What a push needs to know: the store's entries from the oldest, their sizes, the disk's room, and if there is a tar.
-_SURVEY = "ls -tr; du -sk *; df -Pk .; command -v tar >/dev/null && echo has tar"
+_SURVEY = "{ ls -tr; du -sk *; df -Pk .; command -v tar >/dev/null && echo has tar; }"
 _NAMES_PER_LINE = 500
 
 
@@ -64,9 +65,8 @@ class Store:
         try:
             with self._lock:
                 self._in_use += keys
-                missing, survey = self._missing(files)
-                if missing:
-                    self._push(missing, survey)
+                if files:
+                    self._provide(files)
                 self._used.update({file.path: file for file in files})
             yield [{file.name: f"{self._folder}/{file.path}" for file in bundle} for bundle in stored]
         finally:
@@ -101,28 +101,39 @@ class Store:
             file.require_unchanged()
         return [file for file in files if digests.get(file.path) != file_digest(file.source, hasher.algorithm)]
 
-    def _missing(self, files: list[StoredFile]) -> tuple[list[StoredFile], str]:
-        """The files that are absent or damaged, and then a survey of the store without them.
+    def _provide(self, files: list[StoredFile]) -> None:
+        """One command checks the files and takes those that are absent. Damage or a lost seal takes more."""
+        size = sum(file.size for file in files if file.is_always_hashed)
+        dialogue = Dialogue(self._shell, self._checking(files))
+        try:
+            ended = dialogue.listen("\nwaiting\n", self._shell.transfer_timeout(size))
+            answers, was_checked, survey = f"\n{dialogue.take_text()}".partition("\nchecked\n")
+            if ended and not was_checked:
+                raise InfrastructureError(f"Could not use the store {self._folder}: {ended.complaint}.")
+            absent, damaged = self._lacking(files, answers)
+            if damaged:
+                removal = f"cd {quote(self._folder)} || exit; rm -f {words(file.path for file in damaged)}; {_SURVEY}"
+                survey = self._shell.run(removal, self._shell.timeout).text
+            if absent or damaged:
+                self._push(absent + damaged, survey, None if ended else dialogue)
+        finally:
+            dialogue.close()
 
-        One command settles it, unless a file is damaged or a large one has lost its seal.
-        """
-        if not files:
-            return [], ""
-        hasher = self._facts.hashers[-1] if self._facts.hashers else None
-        hashed = [file for file in files if file.is_always_hashed]
-        enter = f"[ -d {quote(self._folder)} ] || mkdir -p {quote(self._folder)}; cd {quote(self._folder)} || exit"
-        script = [f"lacks=; {enter}; touch -c {words({file.key for file in files})}{SEALS}"]
+    def _checking(self, files: list[StoredFile]) -> str:
+        folder, keys = quote(self._folder), words({file.key for file in files})
+        script = [f"lacks=; [ -d {folder} ] || mkdir -p {folder}; cd {folder} || exit; touch -c {keys}{SEALS}"]
         for number, file in enumerate(files):
             script.append(f"[ -f {quote(file.path)} ] || {{ echo absent {number}; lacks=1; }}")
             if not file.is_always_hashed:
                 script.append(f'is_sealed {file.seal_arguments} && echo sealed {number}; [ -n "$boot" ] && echo boot')
-        if hasher and hashed:
-            script.append(f"{hasher.command} {words(file.path for file in hashed)}")
-        script.append(f'echo checked; [ -z "$lacks" ] || {{ {_SURVEY}; }}')
-        reply = self._shell.run("\n".join(script), self._shell.transfer_timeout(sum(file.size for file in hashed)))
-        answers, was_checked, survey = f"\n{reply.text}".partition("\nchecked\n")
-        if not was_checked:
-            raise InfrastructureError(f"Could not use the store {self._folder}: {reply.complaint}.")
+        if self._facts.hashers and (hashed := [file.path for file in files if file.is_always_hashed]):
+            script.append(f"{self._facts.hashers[-1].command} {words(hashed)} 2>/dev/null")
+        script.append(f'echo checked; [ -z "$lacks" ] || {{ {_SURVEY} 2>/dev/null; echo waiting; {TAKE_SHIPMENT}; }}')
+        return "\n".join(script)
+
+    def _lacking(self, files: list[StoredFile], answers: str) -> tuple[list[StoredFile], list[StoredFile]]:
+        """The files that are absent, and those that are damaged."""
+        hasher = self._facts.hashers[-1] if self._facts.hashers else None
         said = set(answers.split("\n"))
         digests = _digests_in(answers)
         can_seal = "boot" in said and "stat" in self._facts.tools
@@ -130,8 +141,6 @@ class Store:
         def is_intact(number: int, file: StoredFile) -> bool:
             if hasher and file.is_always_hashed:
                 return file.path in digests and digests[file.path] == file_digest(file.source, hasher.algorithm)
-            if f"absent {number}" in said:
-                return False
             if f"sealed {number}" in said or (not can_seal and not file.is_always_hashed and file.path in self._hashed):
                 return True
             is_good = self._verify(file, f"{self._folder}/{file.path}")
@@ -139,11 +148,9 @@ class Store:
                 self._shell.run(self._sealing(file))
             return is_good
 
-        missing = {number: file for number, file in enumerate(files) if not is_intact(number, file)}
-        if damaged := [file.path for number, file in missing.items() if f"absent {number}" not in said]:
-            removal = f"cd {quote(self._folder)} || exit; rm -f {words(damaged)}; {_SURVEY}"
-            survey = self._shell.run(removal, self._shell.timeout).text
-        return list(missing.values()), survey
+        present = {number: file for number, file in enumerate(files) if f"absent {number}" not in said}
+        absent = [file for number, file in enumerate(files) if number not in present]
+        return absent, [file for number, file in present.items() if not is_intact(number, file)]
 
     def _sealing(self, file: StoredFile) -> str:
         """A script that cannot fail: a file without a seal is only hashed again."""
@@ -180,15 +187,15 @@ class Store:
             )
         return evicted
 
-    def _push(self, files: list[StoredFile], survey: str) -> None:
+    def _push(self, files: list[StoredFile], survey: str, waiting: Dialogue | None) -> None:
         size = sum(file.size for file in files)
         if evicted := self._to_evict(size, survey):
             self._used = {path: file for path, file in self._used.items() if file.key not in evicted}
             self._hashed.intersection_update(self._used)
         self._hashed.difference_update(file.path for file in files)
         shipment = Shipment(self._shell, self._facts, files, evicted)
-        if self._facts.hashers and survey.endswith("has tar\n"):
-            shipment.stream(self._facts.hashers[-1])
+        if self._facts.hashers and "has tar" in survey.split("\n"):
+            shipment.stream(self._facts.hashers[-1], waiting)
         else:
             shipment.send_singly(self._verify)
         self._hashed.update(file.path for file in files)

@@ -241,7 +241,7 @@ class Target:
         follow_ups: Sequence[str] = (),
     ) -> Guarded:
         """Write `files` into `folder`, run `script` there under guard, and then `follow_ups`, all in one command."""
-        contents = {**(files or {}), f"{name}.sh": f"cd {quote(folder)} || exit\n{script}\n"}
+        contents = {f"{name}.sh": f"cd {quote(folder)} || exit\n{script}\n", **(files or {})}
         setup = [f"rm -rf {words(spent)}"] if (spent := self._take_spent()) else []
         setup.append(f"mkdir -p {quote(folder)} && cd {quote(folder)} || exit")
         for file, text in contents.items():

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from pytest_qnnval.errors import InfrastructureError
+from pytest_qnnval.targets import shipment, store
 from pytest_qnnval.targets.files import list_files
 from pytest_qnnval.targets.store import Store
 from testbed.bench import target_of
@@ -96,7 +97,7 @@ def test_many_inputs_are_hashed_in_one_command(connect, monkeypatch):
     target, bundles = connect(), [{"input.raw": file_of(100)} for _ in range(3)]
     scripts, start = [], target.shell.start
     with target.store.holding(bundles):
-        monkeypatch.setattr(target.shell, "start", lambda script: scripts.append(script) or start(script))
+        monkeypatch.setattr(target.shell, "start", lambda script, *a: scripts.append(script) or start(script, *a))
         with target.store.holding(bundles):
             assert len(scripts) == 1
 
@@ -149,6 +150,41 @@ def test_without_any_hash_tool_files_are_read_back(connect):
     with Store(target.shell, facts, 1e9).holding([{"file": path}]):
         folder = f"{facts.root}/store"
         assert list_files(target.shell, facts, folder) == list_files(target.shell, target.facts, folder)
+
+
+def stored_and_partial(board, target):
+    root = board.path(target.facts.root)
+    return [path for path in root.glob("store/*/*") if path.is_file()], list(root.glob("runs/*"))
+
+
+@pytest.mark.parametrize("has_tar", [True, False])
+def test_nothing_is_stored_of_a_push_that_arrives_damaged(boards, bench, monkeypatch, has_tar):
+    board = boards("adbd")
+    target = target_of(bench(board.table(workdir=f"/tmp/{secrets.token_hex(4)}")))
+    if not has_tar:
+        monkeypatch.setattr(store, "_SURVEY", store._SURVEY.replace("-v tar", "-v no-tar"))
+    paths, chunks = [file_of(size) for size in (0, 700, 512)], shipment.chunks
+    bundles = [{"input.raw": path} for path in paths]
+    with monkeypatch.context() as patch:
+        patch.setattr(shipment, "chunks", lambda path: [bytes(512)] if path == paths[2] else chunks(path))
+        with pytest.raises(InfrastructureError, match=f"push {paths[2].name} .* arrived damaged"):
+            target.store.holding(bundles).__enter__()
+    assert stored_and_partial(board, target) == ([], [])
+    with target.store.holding(bundles) as stored:
+        assert [board.path(each["input.raw"]).read_bytes() for each in stored] == [path.read_bytes() for path in paths]
+
+
+@pytest.mark.parametrize("kind", ["openssh", "dropbear", "qnx"])
+def test_many_files_are_mended_pushed_and_checked_again_together(boards, bench, kind):
+    board = boards(kind)
+    target = target_of(bench(board.table(workdir=f"/tmp/it's {secrets.token_hex(4)}")))
+    paths = [file_of(100 + number) for number in range(40)]
+    rot(board.path(push(target, paths[3])))
+    with target.store.holding([{"file": path} for path in paths]) as stored:
+        copies = [board.path(each["file"]) for each in stored]
+    assert [copy.read_bytes() for copy in copies] == [path.read_bytes() for path in paths]
+    rot(copies[7])
+    assert (target.store.remove_damaged(), copies[7].exists()) == ([paths[7].name], False)
 
 
 def test_two_gigabytes_take_little_memory(boards, tmp_path):

@@ -1,0 +1,66 @@
+"""A script of any length whose input stays open, so that the host can answer it without starting another command."""
+
+import queue
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from ..errors import LinkError
+from ..host import interrupts
+from ..transports.shell import Reply, Shell, quote
+
+_LONGEST_INLINE = 2500  # with its frame, within what old adb daemons take
+
+
+class Dialogue:
+    def __init__(self, shell: Shell, script: str) -> None:
+        self._answers: queue.SimpleQueue[Iterable[bytes]] = queue.SimpleQueue()
+        self._heard = bytearray()
+        self._log_end = None
+        opening = []
+        if len(quote(script).encode(errors="replace")) > _LONGEST_INLINE:
+            # In braces, none of it runs unless all of it has arrived. The shell reads ahead, so answers have to wait
+            # until the script has said something.
+            opening = [f"{{\n{script}\nexit\n}}\n".encode(errors="surrogateescape")]
+            self._log_end, script = shell._logged(script), "exec sh -s"
+        self._command = shell.start(script, self._input(opening), self._heard.extend)
+        self.done = self._command.done
+
+    def _input(self, opening: list[bytes]) -> Iterator[bytes]:
+        yield from opening
+        yield from self._answers.get()
+
+    def has_said(self, text: str) -> bool:
+        return text.encode() in self._heard
+
+    def listen(self, text: str, timeout: float) -> Reply | None:
+        """Wait until the script has said `text`. If it ends instead, this gives its reply."""
+        deadline = time.monotonic() + timeout
+        try:
+            while not self.has_said(text):
+                if interrupts.wait(self.done, 0.002):
+                    return None if self.has_said(text) else self.wait(0)
+                if time.monotonic() > deadline:
+                    threading.Thread(target=self._command.abort, daemon=True).start()  # this too can block
+                    raise LinkError(f"no answer within {timeout:.3g} s")
+        except BaseException:
+            self.close()
+            raise
+        return None
+
+    def take_text(self) -> str:
+        """What a script that waits for its answer has said. The reply then has only the rest."""
+        text = self._heard.decode(errors="replace")
+        self._heard.clear()
+        return text
+
+    def close(self, answer: Iterable[bytes] = ()) -> None:
+        """Send the answer, and then end the script's input. Only the first call counts."""
+        self._answers.put(answer)
+
+    def wait(self, timeout: float) -> Reply:
+        reply = self._command.wait(timeout)
+        if self._log_end:
+            self._log_end(f"status {reply.status}")
+        return replace(reply, stdout=bytes(self._heard))
