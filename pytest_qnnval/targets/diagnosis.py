@@ -52,6 +52,38 @@ _KNOWN = (
         'Set pd_session = "unsigned"',
     ),
     Diagnosis(
+        r"No Snapdragon SOC detected",
+        InfrastructureError,
+        "the runtime does not recognise this device's chip",
+        "If it is a Snapdragon, it may be newer than the runtime, so try a newer runtime",
+    ),
+    Diagnosis(
+        r"version .(GLIBC|GLIBCXX|CXXABI)_[\d.]+' not found",
+        InfrastructureError,
+        "the device's C or C++ library is older than the runtime needs",
+        "Use a newer image, or a full SDK's libraries for this one. The onnxruntime-qnn wheel needs glibc 2.34 and "
+        "GLIBCXX 3.4.29, as in Ubuntu 22.04",
+    ),
+    Diagnosis(
+        r"libatomic\.so\.1: cannot open",
+        InfrastructureError,
+        "the device has no libatomic.so.1",
+        "Install it (libatomic1 on Debian and Ubuntu), or name a copy in extra_files",
+    ),
+    Diagnosis(
+        r'libcdsprpc\.so(: cannot open|" not found)',
+        InfrastructureError,
+        "libcdsprpc.so, the device's FastRPC library, was not found",
+        "Install it, or add its folder to LD_LIBRARY_PATH in the device's env. If the device has only "
+        "libcdsprpc.so.1, link libcdsprpc.so to that",
+    ),
+    Diagnosis(
+        r"ModuleNotFoundError: No module named|future feature annotations is not defined",
+        InfrastructureError,
+        "the device's Python is too old, or lacks part of its standard library",
+        "The builtin runner needs Python 3.8 or later, with ctypes, json and mmap. On Yocto, add python3-modules",
+    ),
+    Diagnosis(
         r"0x80000406|0x80000600|Unable to load Skel|Failed to load skel|outside ELF segment",
         InfrastructureError,
         "the DSP could not load {skel} or a library that it needs",
@@ -75,7 +107,7 @@ _KNOWN = (
     Diagnosis(r"Unknown Key", UsageError, "a config key is misplaced, and was ignored", "Correct or remove that key"),
     Diagnosis(
         r"Unable to load backend|error while loading shared lib|CANNOT LINK EXECUTABLE|Exec format error|"
-        r"not executable|Initialization failure",
+        r"not executable|Initialization failure|(log|backend)Create failed",
         InfrastructureError,
         "the runner or the backend library does not load on this device",
         "Check the device's target folder and LD_LIBRARY_PATH",
@@ -85,6 +117,18 @@ _KNOWN = (
         InfrastructureError,
         "no connection to the DSP could be made",
         "Check that {skel} is on the DSP's search path and, on Linux, that the user is in the fastrpc group",
+    ),
+    Diagnosis(
+        r"only the HTP takes a power vote",
+        UsageError,
+        "perf_profile does not apply to this backend",
+        "Remove it from the device",
+    ),
+    Diagnosis(
+        r"power vote for \w+ was rejected",
+        InfrastructureError,
+        "the device did not take its perf_profile",
+        'Try another, or "system_settings" to run at the clocks that the system chooses',
     ),
     Diagnosis(
         r"Create From Binary failure|contextCreateFromBinary failed",
