@@ -26,6 +26,7 @@ BACKEND_SLOTS = {
     "profileGetSubEvents": 31,
     "profileGetEventData": 32,
     "profileFree": 34,
+    "deviceGetInfrastructure": 39,
     "deviceCreate": 40,
     "deviceFree": 43,
 }
@@ -37,14 +38,18 @@ SYSTEM_SLOTS = {
     "dlcComposeGraphs": 10,
     "dlcFree": 12,
 }
+POWER_SLOTS = {"createPowerConfigId": 0, "destroyPowerConfigId": 1, "setPowerConfig": 2}
 BACKEND_TABLE_OFFSET = 40
 SYSTEM_TABLE_OFFSET = 32
+POWER_TABLE_OFFSET = 8
 
 CPU_BACKEND, HTP_BACKEND = 3, 6
 TENSOR_INPUT, TENSOR_OUTPUT, TENSOR_INTERNAL, TENSOR_STATIC = 0, 1, 3, 4
 PARAM_TENSOR = 1
 UINT_32 = 0x0132
 LOG_ERROR = 1
+POWER_INFRASTRUCTURE = 0
+DCVS_V3, RPC_POLLING_TIME = 1, 3
 PROFILE_LEVELS = {"basic": 1, "detailed": 2}
 
 
@@ -174,3 +179,32 @@ class Config(Structure):
 
 class ProfileEvent(Structure):
     _fields_ = (("type", c_uint32), ("unit", c_uint32), ("value", c_uint64), ("name", c_char_p))
+
+
+class Corners(Structure):
+    """The least, the wanted and the highest voltage level of one clock."""
+
+    _fields_ = (("is_set", c_uint32), ("least", c_uint32), ("target", c_uint32), ("most", c_uint32))
+
+
+class DcvsConfig(Structure):
+    """A power config of the option DCVS_V3. DCVS is the DSP's own scaling of its clocks and voltage."""
+
+    _fields_ = (
+        ("option", c_uint32),
+        ("client", c_uint32),
+        ("set_dcvs", c_uint32),
+        ("dcvs", c_uint32),
+        ("mode", c_uint32),
+        ("set_sleep_latency", c_uint32),
+        ("sleep_latency_us", c_uint32),
+        ("_sleep_disable", c_uint32 * 2),
+        ("bus", Corners),
+        ("core", Corners),
+    )
+
+
+class PollingConfig(Structure):
+    """A power config of the option RPC_POLLING_TIME."""
+
+    _fields_ = (("option", c_uint32), ("time_us", c_uint32), ("_unused", c_uint32 * 15))

@@ -13,6 +13,7 @@ from . import abi
 from .compose import Composer
 from .describe import data_type, describe_tensor, map_file, read_info
 from .library import Backend, Library, NativeError, decode, load_system
+from .power import cast_vote
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -110,6 +111,7 @@ def execute(request: dict[str, Any]) -> dict[str, Any]:
             _claim_core(stack)
         system = load_system(request["system"])
         backend = Backend(stack, request["backend"])
+        cast_vote(backend, request.get("perf_profile"))
         open_graph = _open_dlc if "dlc" in request else _open_binary
         graph, input_tensors, output_tensors = open_graph(backend, system, request)
         inputs, outputs = _Buffers(input_tensors), _Buffers(output_tensors)

@@ -24,19 +24,11 @@ class NativeError(Exception):
         self.step = step
 
 
-class Library:
-    """One library's function table. `seconds` adds up the time spent in each function."""
+class FunctionTable:
+    """Functions that lie in a row at an address. `seconds` adds up the time spent in each."""
 
-    def __init__(self, path: str, providers: str, table_offset: int, slots: dict[str, int]) -> None:
-        try:
-            get_providers = getattr(ctypes.CDLL(path), providers)
-        except (OSError, AttributeError) as error:
-            raise NativeError(f"Unable to load backend library {path}: {error}", "load") from None
-        found, count = POINTER(c_void_p)(), c_uint32()
-        if get_providers(byref(found), byref(count)) or not count.value:
-            raise NativeError(f"Unable to load backend library {path}: it offers no QNN interface", "load")
-        self.interface: int = found[0]
-        self._table = ctypes.cast(self.interface + table_offset, POINTER(c_void_p))
+    def __init__(self, address: int, slots: dict[str, int]) -> None:
+        self._table = ctypes.cast(address, POINTER(c_void_p))
         self._slots = slots
         self.seconds: dict[str, float] = {}
 
@@ -65,6 +57,21 @@ class Library:
         self.call(create, *arguments, byref(handle))
         stack.callback(self.function(free), handle)
         return handle
+
+
+class Library(FunctionTable):
+    """The function table of a library file."""
+
+    def __init__(self, path: str, providers: str, table_offset: int, slots: dict[str, int]) -> None:
+        try:
+            get_providers = getattr(ctypes.CDLL(path), providers)
+        except (OSError, AttributeError) as error:
+            raise NativeError(f"Unable to load backend library {path}: {error}", "load") from None
+        found, count = POINTER(c_void_p)(), c_uint32()
+        if get_providers(byref(found), byref(count)) or not count.value:
+            raise NativeError(f"Unable to load backend library {path}: it offers no QNN interface", "load")
+        self.interface: int = found[0]
+        super().__init__(self.interface + table_offset, slots)
 
 
 def load_system(path: str) -> Library:

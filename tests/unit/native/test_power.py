@@ -1,0 +1,27 @@
+"""The words of each power vote. The emulator takes any values, so only this holds them to ONNX Runtime's."""
+
+import struct
+
+import pytest
+
+from pytest_qnnval.native.power import power_configs
+
+
+@pytest.mark.parametrize(
+    ("profile", "dcvs", "mode", "wake_us", "corner"),
+    [
+        ("burst", 0, 0x10, 40, 0xA0),
+        ("sustained_high_performance", 0, 0x10, 40, 0xA0),
+        ("high_performance", 0, 0x10, 100, 0x80),
+        ("balanced", 1, 0x10, 1000, 0x70),
+        ("low_balanced", 1, 0x10, 1000, 0x60),
+        ("high_power_saver", 1, 0x10, 1000, 0x50),
+        ("power_saver", 1, 0x10, 1000, 0x40),
+        ("low_power_saver", 1, 0x10, 1000, 0x30),
+        ("extreme_power_saver", 1, 0x4, 1000, 0x10),
+    ],
+)
+def test_the_words_of_a_vote(profile, dcvs, mode, wake_us, corner):
+    clocks, *polling = (struct.unpack("17I", bytes(config)) for config in power_configs(profile, 7))
+    assert clocks == (1, 7, 1, dcvs, mode, 1, wake_us, 0, 0, *[1, corner, corner, corner] * 2)
+    assert [words[:2] for words in polling] == ([(3, 9999)] if profile == "burst" else [])
