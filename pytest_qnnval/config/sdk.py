@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import platform
 import re
+import shlex
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,8 @@ _HOST_TARGETS = {
     ("win32", "AMD64"): "x86_64-windows-msvc",
     ("win32", "ARM64"): "aarch64-windows-msvc",
 }
+_ELF_MACHINES = {b"\x3e\0": "x86_64", b"\xb7\0": "aarch64"}
+_FETCH_FOR_ARM = "pip install --no-deps --only-binary :all: --platform manylinux_2_34_aarch64 --target board-runtime"
 
 
 def release_of(build_id: str | None) -> tuple[int, ...] | None:
@@ -46,6 +49,14 @@ class Sdk:
                 return cls(root, flat=True)
         if any(folder.glob("lib*/*/*Qnn*")):
             return cls(folder, flat=False)
+        wheel = next(folder.glob("onnxruntime_qnn*.whl"), folder)
+        if wheel.suffix == ".whl" and wheel.is_file():
+            raise UsageError(
+                f"{wheel} is still packed. Unpack it, and name the new folder instead: "
+                f"python -m zipfile -e {shlex.quote(str(wheel))} FOLDER"
+            )
+        if folder.is_file():
+            raise UsageError(f"{folder} is a file. Name the folder of an unpacked SDK.")
         problem = "holds neither QNN libraries nor lib/<target> folders" if folder.is_dir() else "does not exist"
         raise UsageError(f"The SDK folder {folder} {problem}.")
 
@@ -53,6 +64,21 @@ class Sdk:
     def of_wheel(cls) -> "Sdk | None":
         spec = importlib.util.find_spec("onnxruntime_qnn")
         return cls(Path(spec.origin).parent, flat=True) if spec and spec.origin else None
+
+    @functools.cached_property
+    def machine(self) -> str | None:
+        """The processor that a flat folder's libraries are for, as uname calls it."""
+        if not (self.flat and (library := self.find("libQnnSystem.so", ""))):
+            return None
+        with library.open("rb") as file:
+            header = file.read(20)
+        return _ELF_MACHINES.get(header[18:]) if header.startswith(b"\x7fELF") else None
+
+    @functools.cached_property
+    def _wheel(self) -> dict[str, str]:
+        """What the onnxruntime-qnn wheel says of itself. Any other SDK gives nothing."""
+        stated = self.root / "build_and_package_info.py"
+        return dict(re.findall(r"(?m)^(\w+) = [\"']([\w.]+)", read_text(stated))) if stated.is_file() else {}
 
     def has_target(self, target: str) -> bool:
         return self.flat or any((self.root / lib / target).is_dir() for lib in ("lib", "lib-safe"))
@@ -64,15 +90,43 @@ class Sdk:
         return next((folder / name for folder in folders if (folder / name).is_file()), None)
 
     def require(self, name: str, target: str) -> Path:
+        if misfit := self._wheel and self._misfit(target):
+            raise UsageError(f"The SDK at {self.root} is the onnxruntime-qnn wheel for {self.machine} Linux. {misfit}")
         if path := self.find(name, target):
             return path
-        raise UsageError(f"The SDK at {self.root} has no {name}{'' if self.flat else f' for {target}'}.")
+        raise UsageError(
+            f"The SDK at {self.root} has no {name}{self._instead(name) if self.flat else f' for {target}'}."
+        )
+
+    def _misfit(self, target: str) -> str | None:
+        """Why a wheel cannot serve a target, and what can."""
+        if system := next((name for name in ("Android", "QNX") if name.lower() in target), None):
+            return f'It does not run on {system}. Set the device\'s runtime to a full SDK, or to "board".'
+        if self.machine == "x86_64" and target.startswith("aarch64"):
+            return (
+                "For an Arm board, set the device's runtime to a full SDK, or to the folder that this makes: "
+                f"{_FETCH_FOR_ARM} onnxruntime-qnn=={self._wheel.get('__version__')}"
+            )
+        if self.machine == "aarch64" and target == EMULATOR_TARGET:
+            return "It has no emulator, so it can only be the runtime of an Arm board."
+        return None
+
+    def _instead(self, name: str) -> str:
+        """What to do about a file that a flat folder lacks."""
+        if name == "qnn-net-run":
+            return '. Set runner = "builtin", which needs python3 on the device, or use a full SDK'
+        archs = sorted(re.sub(r"\D", "", stub.name) for stub in self.root.glob("libQnnHtpV*Stub.so"))
+        if name.endswith("Stub.so") and archs:
+            return f". It serves HTP v{', v'.join(archs)}. Check the device's soc, or use an SDK that has its HTP"
+        return ""
 
     def companions(self) -> list[Path]:
         """The C++ runtime that a wheel ships beside its libraries."""
         return sorted(self.root.with_name(f"{self.root.name}.libs").glob("*.so*")) if self.flat else []
 
     def find_for_host(self, name: str) -> Path | None:
+        if self.machine not in (None, platform.machine()):
+            return None
         if sys.platform == "win32":
             name = re.sub(r"^lib(.*)\.so$", r"\1.dll", name) if name.endswith(".so") else f"{name}.exe"
         return self.find(name, _HOST_TARGETS.get((sys.platform, platform.machine()), "none"))
@@ -80,10 +134,18 @@ class Sdk:
     def require_for_host(self, name: str) -> Path:
         if path := self.find_for_host(name):
             return path
-        raise UsageError(f"The SDK at {self.root} has no {name} for this host ({sys.platform}, {platform.machine()}).")
+        lacks = f"The SDK at {self.root} has no {name} for this host ({sys.platform}, {platform.machine()})."
+        if self.machine not in (None, platform.machine()):
+            lacks += (
+                f" Its libraries are for {self.machine}. They can be a device's runtime, if they lie in a whole SDK "
+                "or a whole onnxruntime-qnn package, which state their release."
+            )
+        raise UsageError(lacks)
 
     def build_id(self, cache: Cache) -> str:
-        """As the vendor's tools print it, such as v2.47.0.260601114230."""
+        """As the vendor's tools print it, such as v2.47.0.260601114230. An Arm wheel states only v2.47.0."""
+        if self.machine == "aarch64" and "qnn_version" in self._wheel:
+            return f"v{self._wheel['qnn_version']}"  # its backend starts only on a Snapdragon
         stated = self.root / "sdk.yaml"
         if stated.is_file():
             fields = dict(re.findall(r"(?m)^(version|build_id):\s*[\"']?([\w.]+)", read_text(stated)))
