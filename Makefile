@@ -3,6 +3,8 @@ BIN := .venv/bin
 RESNET := examples/resnet18/generated/resnet18_faulty.onnx
 MINILM := examples/minilm/generated/minilm_a16.onnx
 RIGS := .deps/rig/.complete
+# Under the rigs' folder, which every rig's board can see.
+ARM := .deps/rig/arm/.complete .deps/arm-runtime
 # The wheels that hold SDK 2.47 to 2.50. Their x86-64 builds have the compiler and the emulator.
 OLDER_SDKS := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(addprefix .deps/sdks/,2.3.0 2.4.0 2.5.0 2.6.0))
 
@@ -22,7 +24,7 @@ quick: .venv/.development
 
 # Tests skip, with the reason, where the model or the rigs could not be had. With CI=true they fail instead.
 test: .venv/.development $(OLDER_SDKS)
-	-$(MAKE) --no-print-directory --keep-going $(RESNET) $(RIGS)
+	-$(MAKE) --no-print-directory --keep-going --jobs 2 $(RESNET) $(RIGS) $(ARM)
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 benchmarks: $(RESNET) $(RIGS)
@@ -56,3 +58,13 @@ $(MINILM): examples/minilm/prepare.py | .venv/.development
 
 $(RIGS): testbed/rigs/fetch.sh
 	bash $< $(CURDIR)/.deps/rig
+
+.deps/rig/arm/.complete: testbed/rigs/fetch_arm.sh
+	bash $< $(CURDIR)/$(@D)
+
+# Of the emulator's release, so that it loads what the tests build.
+.deps/arm-runtime: .venv/.runtime
+	rm -rf $@ $@.partial
+	$(BIN)/pip install -q --no-deps --only-binary :all: --platform manylinux_2_34_aarch64 --target $@.partial \
+		"$$($(BIN)/pip freeze | grep '^onnxruntime.qnn==')"
+	mv $@.partial $@
