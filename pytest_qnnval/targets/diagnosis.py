@@ -49,7 +49,7 @@ _KNOWN = (
         r"signature does not match",
         InfrastructureError,
         "an unsigned skel was loaded in a signed session",
-        'Set pd_session = "unsigned"',
+        'Put the signed {skel} in extra_files, or set pd_session = "unsigned"',
     ),
     Diagnosis(
         r"No Snapdragon SOC detected",
