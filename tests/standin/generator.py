@@ -1,17 +1,61 @@
 """A stand-in for qnn-context-binary-generator on the real compiler, with the silent failures of the real one.
 
-A model library here is a DLC under another name, and the MCP backend is the HTP one.
+The MCP backend is the HTP one. STANDIN_OLD lists what it lacks, as the 2.25 tool does: "P", "estimates" and "DLCs".
+STANDIN_SAYS is an error that it logs before it carries on.
 """
 
 import argparse
 import json
 import os
-import shutil
 import sys
 from pathlib import Path
 
+from libraries import apart, backend_files, fail, log_error, read_libraries
 from native.build import build
 from native.execute import outline
+
+LACKS = os.environ.get("STANDIN_OLD", "").split()
+GRAPH_KEYS = {"graph_names", "O", "vtcm_mb", "hvx_threads", "finalize_config", "dlbc", "fp16_relaxed_precision"}
+
+
+def check_config(config):
+    for key in config.keys() - {"graphs", "devices", "context", "memory"}:
+        log_error(f"Unknown Key: {key}")
+    for number, graph in enumerate(config.get("graphs", ())):
+        for key in graph.keys() - GRAPH_KEYS:
+            log_error(f"Unknown Key: graphs/{number}/{key}")
+        if isinstance(graph.get("dlbc"), str):
+            cause = f"Input file does not adhere to schema, error in key: #/graphs/{number}/dlbc"
+            fail(cause, "Initialization failure", 9)
+    log_error("Unable to determine stub")
+    if "P" in LACKS and any(graph.pop("finalize_config", None) for graph in config.get("graphs", ())):
+        log_error("finalizeConfig unsupported")
+    if said := os.environ.get("STANDIN_SAYS"):
+        log_error(said)
+
+
+def fail_to_compose(*causes):
+    for cause in (*causes, "Failed in composeGraphs()"):
+        log_error(cause)
+    fail("ComposeGraphs Failed with error = 1", "Graph Compose failure", 14)
+
+
+def find_graphs(options, config):
+    """The DLCs and their graphs' names. A DLC's graph may be missing from graph_names, and a library's may not."""
+    if options.dlc_path:
+        dlcs = [(path, None) for path in options.dlc_path.split(",")]
+        if "DLCs" in LACKS:
+            fail_to_compose(f"Failed to open dlc {dlcs[0][0]}", "Graph composer failed, no graphs were created")
+        return dlcs, list(apart(outline, {**backend_files(options.backend), "dlcs": dlcs, "expose": False})["graphs"])
+    dlcs = [(library["dlc"], library["graph"]) for library in read_libraries(options.model)]
+    listed = [name for graph in config.get("graphs", ()) for name in graph["graph_names"]]
+    for _, name in dlcs:
+        if listed and name not in listed:
+            fail_to_compose(
+                f"getQnnGraphConfigFromInfo() unable to find graphName:{name} in provided graphsConfigInfo object.",
+                "getQnnGraphConfigFromInfo(GRAPH,gi,n,cf) expected MODEL_NO_ERROR, got MODEL_INVALID_ARGUMENT_ERROR",
+            )
+    return dlcs, [name for _, name in dlcs]
 
 
 def generate():
@@ -25,27 +69,13 @@ def generate():
     config = json.loads(Path(wrapper["backend_extensions"]["config_file_path"]).read_text())
     with open(os.environ["STANDIN_JOURNAL"], "a") as journal:
         print(json.dumps({**vars(options), "wrapper": wrapper, "config": config, "files": os.listdir()}), file=journal)
-    for key in config.keys() - {"graphs", "devices", "context", "memory"}:
-        print(f"  12.0ms [ WARNING ] Unknown Key = {key} passed in config")
-    dlcs = [
-        (shutil.copy(path, f"{n}.dlc"), None) for n, path in enumerate((options.dlc_path or options.model).split(","))
-    ]
-    request = {
-        "backend": options.backend,
-        "system": os.path.dirname(options.backend) + "/libQnnSystem.so",
-        "dlcs": dlcs,
-    }
-    read, write = os.pipe()
-    if not os.fork():  # one process cannot create the backend for two SoCs
-        os.write(write, json.dumps(list(outline({**request, "expose": False})["graphs"])).encode())
-        os._exit(0)
-    os.close(write)
-    names = json.loads(os.read(read, 1 << 16))
-    block = next((graph for graph in config["graphs"] if names[0] in graph["graph_names"]), {})
+    check_config(config)
+    dlcs, names = find_graphs(options, config)
+    request = {**backend_files(options.backend), "dlcs": dlcs}
+    block = next((graph for graph in config.get("graphs", ()) if names[0] in graph["graph_names"]), {})
     device = config.get("devices", [{}])[0]
-    chosen = [
-        name for part in (options.set_output_tensors or "").split(";") for name in part.partition(":")[2].split(",")
-    ]
+    parts = [part.partition(":") for part in (options.set_output_tensors or "").split(";")]
+    chosen = [name for graph, _, tensors in parts if graph in names for name in tensors.split(",")]
     Path(options.output_dir).mkdir()
     settings = {
         "o": block.get("O"),
@@ -57,13 +87,13 @@ def generate():
     reply = build(
         {**request, "options": settings, "expose": options.enable_intermediate_outputs or chosen, "output": output}
     )
-    Path(options.output_dir, "qnn-profiling-data.log").write_text(
-        json.dumps([g["estimate"] for g in reply["graphs"].values()])
-    )
+    estimates = [] if "estimates" in LACKS else [graph["estimate"] for graph in reply["graphs"].values()]
+    Path(options.output_dir, "qnn-profiling-data_0.log").write_text(json.dumps(estimates))
 
 
 def view_estimates():
     _, _, log, _, reader = sys.argv
+    print("Finalize Stats:\nQNN (finalize) time : 78584  us")
     for estimate in json.loads(Path(log).read_text()):
         print("Finalize Stats:\n  Accelerator (finalize) time : 193364 us\n  Performance Estimates :\n    Mode : Burst")
         for key, bound in (

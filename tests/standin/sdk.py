@@ -1,17 +1,21 @@
 """An SDK root made of the wheel's real libraries and stand-in tools, and a local device that passes for a phone."""
 
+import json
 import os
 import sys
 import zipfile
 from pathlib import Path
 
+from pytest_qnnval.compile.conversion import Fitting, whole_dlc
 from pytest_qnnval.config.sdk import Sdk
+from pytest_qnnval.host.cache import Cache
 from pytest_qnnval.host.child import PACKAGE_PARENT
 from testbed.rigs.boards import table
 from tests.environment import require_emulator
 
 HOST = "x86_64-linux-clang"
 TOOLS = {"qnn-net-run": "tools.net_run", "qnn-profile-viewer": "tools.profile_viewer"}
+BUILD_TOOLS = {"qnn-context-binary-generator": "generator.generate", "qnn-profile-viewer": "generator.view_estimates"}
 PYTHON_FOLDER = os.path.dirname(sys.executable)
 
 
@@ -41,6 +45,14 @@ def make_sdk(root, targets=(), tools=TOOLS):
     (root / "lib/hexagon-v73/unsigned").mkdir(parents=True)
     (root / "lib/hexagon-v73/unsigned/libQnnHtpV73Skel.so").write_text("skel")
     return root
+
+
+def model_library(path, onnx, graph, tensors=None):
+    """What the stand-ins take for a model library, with any names for its graph and its tensors."""
+    cache = Cache(Path(os.environ["XDG_CACHE_HOME"], "qnnval"))
+    dlc, _ = whole_dlc(Path(onnx).absolute(), Fitting(52), cache, 60)
+    Path(path).write_text(json.dumps({"dlc": str(dlc), "graph": graph, "tensors": tensors or {}}))
+    return path
 
 
 def net_run_keys(sdk):

@@ -1,6 +1,7 @@
 """Stand-ins for qnn-net-run and qnn-profile-viewer, which only the full SDK has. They run the real backend.
 
 STANDIN_FAULT makes a run go wrong, for every binary or only for the one whose SHA-256 is STANDIN_VICTIM.
+STANDIN_ASYNCHRONOUS makes that mode the default, as it is on some boards.
 """
 
 import argparse
@@ -8,23 +9,20 @@ import hashlib
 import json
 import math
 import os
-import shutil
 import sys
+import tempfile
 import time
 from pathlib import Path
 
+from libraries import apart, backend_files, fail, log_error, read_libraries
+from native.build import build
 from native.describe import inspect
 from native.execute import execute
 from native.library import NativeError
 
 VERSION = "v2.25.0.240728104910_97711"
 TYPES = {"ufixed": "UFIXED_POINT", "sfixed": "SFIXED_POINT"}
-
-
-def fail(cause, stage, status):
-    print(f"    47.6ms [ ERROR ] {cause}")
-    print(stage, file=sys.stderr)
-    sys.exit(status)
+PERF_PROFILES = ("burst", "balanced", "default", "high_performance", "sustained_high_performance", "power_saver")
 
 
 def split_type(tensor):
@@ -51,21 +49,78 @@ def read_list(path, graph):
     return samples
 
 
-def metadata(graph, count):
-    lines = ["---", "timestamp: 1", f"command: qnn-net-run {' '.join(sys.argv[1:])}", "execution_mode: synchronous"]
-    lines += [f"inferences_completed: {count}", "graphs:", f"  - graph_name: {graph['name']}"]
-    for side in ("input", "output"):
-        lines.append(f"    {side}_tensors:")
-        for tensor in graph[f"{side}s"]:
-            kind, bits = split_type(tensor)
-            lines += [f"    - tensor_name: {tensor['name']}", f"      id: {tensor['id']}"]
-            lines.append(f"      datatype: QNN_DATATYPE_{TYPES.get(kind, kind.upper())}_{bits}")
-            lines.append(f"      dimensions: [{','.join(map(str, tensor['shape']))}]")
+def data_type(tensor):
+    kind, bits = split_type(tensor)
+    return f"QNN_DATATYPE_{TYPES.get(kind, kind.upper())}_{bits}"
+
+
+def dimensions(tensor):
+    return f"[{','.join(map(str, tensor['shape']))}]"
+
+
+def metadata(options, graphs, count):
+    is_asynchronous = os.environ.get("STANDIN_ASYNCHRONOUS") and not options.synchronous
+    lines = ["---", "timestamp: 1", f"command: qnn-net-run {' '.join(sys.argv[1:])}"]
+    lines.append(f"execution_mode: {'asynchronous' if is_asynchronous else 'synchronous'}")
+    lines += [f"inferences_completed: {count}", "graphs:"]
+    for graph in graphs:
+        lines.append(f"  - graph_name: {graph['name']}")
+        for side in ("input", "output"):
+            lines.append(f"    {side}_tensors:")
+            for tensor in graph[f"{side}s"]:
+                lines += [f"    - tensor_name: {tensor['label']}", f"      id: {tensor['id']}"]
+                lines += [f"      datatype: {data_type(tensor)}", f"      dimensions: {dimensions(tensor)}"]
     return "\n".join(lines) + "\n"
 
 
-def beside(backend, name):
-    return os.path.join(os.path.dirname(backend), name)
+def read_options():
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    texts = "backend retrieve_context model input_list output_dir config_file profiling_level op_packages"
+    for flag in texts.split():
+        parser.add_argument(f"--{flag}")
+    for flag, kind in (("num_inferences", int), ("keep_num_outputs", int), ("duration", float)):
+        parser.add_argument(f"--{flag}", type=kind)
+    for flag in ("use_native_input_files", "use_native_output_files", "synchronous", "debug"):
+        parser.add_argument(f"--{flag}", action="store_true")
+    options, unused = parser.parse_known_args()
+    if unused or (options.debug and options.retrieve_context):
+        lines = ["Invalid Argument Consumption", "Unused Arguments:", *unused, "Initialization failure"]
+        fail("Invalid use of command line arguments", "\n".join(lines), 9)
+    return options
+
+
+def read_config(options):
+    """A config without its wrapper is ignored."""
+    path = Path(options.config_file or "")
+    wrapper = json.loads(path.read_text()).get("backend_extensions") if path.is_file() else None
+    config = json.loads(Path(wrapper["config_file_path"]).read_text()) if wrapper else {}
+    if journal := os.environ.get("STANDIN_JOURNAL"):
+        Path(journal).write_text(
+            json.dumps({**vars(options), "wrapper": wrapper, "config": config, "env": dict(os.environ)})
+        )
+    for core in (core for device in config.get("devices", ()) for core in device.get("cores", ())):
+        if core["perf_profile"] not in PERF_PROFILES:
+            log_error(f"Invalid perf_profile {core['perf_profile']} passed, Setting perf_profile to high_performance")
+    if wrapper:
+        log_error("Unable to determine stub")
+
+
+def load(options, libraries, scratch):
+    """The context binary and its graphs. A tensor's `label` is what the tool calls it."""
+    models = read_libraries(options.model) if options.model else []
+    binary = f"{scratch}/context.bin" if models else os.path.abspath(options.retrieve_context)
+    if models:
+        request = {"dlcs": [(model["dlc"], model["graph"]) for model in models], "options": {"soc_model": 52}}
+        apart(build, {**libraries, **request, "expose": options.debug, "output": binary})
+    try:
+        graphs = inspect({**libraries, "binary": binary})["graphs"]
+    except (OSError, NativeError):
+        fail("Could not create context from binary", "Create From Binary failure", 16)
+    labels = {model["graph"]: model.get("tensors", {}) for model in models}
+    for graph in graphs:
+        for tensor in (*graph["inputs"], *graph["outputs"]):
+            tensor["label"] = labels.get(graph["name"], {}).get(tensor["name"], tensor["name"])
+    return binary, graphs
 
 
 def net_run():
@@ -73,47 +128,36 @@ def net_run():
     if "--version" in sys.argv:
         print(f"QNN SDK {os.environ.get('STANDIN_VERSION', VERSION)}", file=sys.stderr)
         return
-    parser = argparse.ArgumentParser(allow_abbrev=False)
-    for flag in (
-        "backend",
-        "retrieve_context",
-        "input_list",
-        "output_dir",
-        "config_file",
-        "profiling_level",
-        "op_packages",
-    ):
-        parser.add_argument(f"--{flag}")
-    for flag, kind in (("num_inferences", int), ("keep_num_outputs", int), ("duration", float)):
-        parser.add_argument(f"--{flag}", type=kind)
-    for flag in ("use_native_input_files", "use_native_output_files"):
-        parser.add_argument(f"--{flag}", action="store_true")
-    options = parser.parse_args()
-    if journal := os.environ.get("STANDIN_JOURNAL"):
-        config = json.loads(Path(options.config_file).read_text())["backend_extensions"]
-        entry = {**vars(options), "wrapper": config, "config": json.loads(Path(config["config_file_path"]).read_text())}
-        Path(journal).write_text(json.dumps({**entry, "env": dict(os.environ)}))
-    libraries = {"backend": options.backend, "system": beside(options.backend, "libQnnSystem.so")}
-    try:
-        binary = os.path.abspath(options.retrieve_context)
-        graphs = inspect({**libraries, "binary": binary})["graphs"]
-    except (OSError, NativeError):
-        fail("Could not create context from binary", "Create From Binary failure", 16)
-    victim = hashlib.sha256(Path(binary).read_bytes()).hexdigest()
-    fault = os.environ.get("STANDIN_FAULT") if os.environ.get("STANDIN_VICTIM", victim) == victim else None
-    if fault == "hang":
-        time.sleep(600)
-    if fault and fault.startswith("say:"):
-        fail(fault[4:], "Graph Execution failure", 17)
-    for graph, path in zip(graphs, options.input_list.split(","), strict=True):
-        if path != "__":
-            run_graph(options, {**libraries, "binary": binary}, graph, read_list(path, graph), len(graphs), fault)
+    options = read_options()
+    read_config(options)
+    libraries = backend_files(options.backend)
+    with tempfile.TemporaryDirectory(dir=os.getcwd()) as scratch:
+        binary, graphs = load(options, libraries, os.path.abspath(scratch))
+        victim = hashlib.sha256(Path(binary).read_bytes()).hexdigest()
+        fault = os.environ.get("STANDIN_FAULT") if os.environ.get("STANDIN_VICTIM", victim) == victim else None
+        if fault == "hang":
+            time.sleep(600)
+        if fault and fault.startswith("say:"):
+            fail(fault[4:], "Graph Execution failure", 17)
+        count = 0
+        for graph, path in zip(graphs, options.input_list.split(","), strict=True):
+            if path != "__":
+                folder = f"{options.output_dir}/{graph['name']}" if len(graphs) > 1 else options.output_dir
+                samples = read_list(path, graph)
+                reply = run_graph(options, {**libraries, "binary": binary}, graph, samples, scratch)
+                done = len(reply["call_us"]) - (fault == "stops early")
+                kept = done if options.keep_num_outputs is None else min(done, options.keep_num_outputs)
+                for number in range(kept - (fault == "missing")):
+                    write_result(graph, Path(scratch, f"out/{number % len(samples)}"), folder, number, fault)
+                count += done
+    described = Path(options.output_dir, "execution_metadata.yaml")
+    if not described.parent.is_dir():  # only results and profiles make the folder
+        fail(f"Failed to open output file for writing: {described}", "Write execution metadata failure", 3)
+    text = metadata(options, graphs, count)
+    described.write_text(text.replace("execution_mode", "mode") if fault == "states no mode" else text)
 
 
-def run_graph(options, libraries, graph, samples, graph_count, fault):
-    folder, home = Path(options.output_dir).absolute(), os.getcwd()
-    (folder / "work").mkdir(parents=True)
-    os.chdir(folder / "work")
+def run_graph(options, libraries, graph, samples, scratch):
     request = {
         "graph": graph["name"],
         "inputs": samples,
@@ -123,28 +167,52 @@ def run_graph(options, libraries, graph, samples, graph_count, fault):
         "profile": options.profiling_level and options.profiling_level.replace("client", ""),
         "emulated": True,
     }
+    home = os.getcwd()
+    os.chdir(scratch)
     try:
         reply = execute({**libraries, **request})
     except NativeError as error:
         if "Unable to load" in str(error):
             fail(error, "Initialization failure", 9)
         fail(error, "Create From Binary failure", 16)
-    count = len(reply["call_us"]) - (fault == "stops early")
-    kept = min(count, len(samples), count if options.keep_num_outputs is None else options.keep_num_outputs)
-    for number in range(kept - (fault == "missing")):
-        for index, tensor in enumerate(graph["outputs"]):
-            suffix = "" if tensor["dtype"] == "float32" else "_native"
-            file = Path(
-                f"{folder}/{graph['name'] if graph_count > 1 else ''}/Result_{number}/{tensor['name']}{suffix}.raw"
-            )
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(Path(f"out/{number}/{index}").read_bytes()[: -1 if fault == "short" else None])
-    os.chdir(home)
-    shutil.rmtree(folder / "work")
-    (folder / "execution_metadata.yaml").write_text(metadata(graph, count))
+    finally:
+        os.chdir(home)
     if options.profiling_level:
+        folder = Path(options.output_dir)
+        folder.mkdir(exist_ok=True)
         (folder / "qnn-profiling-data_0.log").write_text(json.dumps({**reply, "graph": graph["name"]}))
         (folder / "qnn-profiling-data.log").symlink_to("qnn-profiling-data_0.log")
+    return reply
+
+
+def write_result(graph, source, folder, number, fault):
+    """A native file has a description beside the results, whose name keeps its slashes and so may lack a folder.
+
+    That is only logged, unless it happens to the last output.
+    """
+    result = Path(folder, f"Result_{number}")
+    result.mkdir(parents=True, exist_ok=True)
+    for index, tensor in enumerate(graph["outputs"]):
+        name = tensor["label"] + (".raw" if tensor["dtype"] == "float32" else "_native.raw")
+        data = (source / str(index)).read_bytes()
+        (result / name.replace("/", "-")).write_bytes(data[: -1 if fault == "short" else None])
+        if tensor["dtype"] == "float32":
+            continue
+        try:
+            Path(f"{folder}/{name}.json").write_text(description(tensor))
+        except FileNotFoundError:
+            log_error(f"Failed to open output file for writing: {folder}/{name}.json")
+            if tensor is graph["outputs"][-1]:
+                fail("Execution of Graph: 0 failed!", "Graph Execution failure", 17)
+
+
+def description(tensor):
+    lines = [f'"Datatype": "{data_type(tensor)}",', f'"Rank": {len(tensor["shape"])},']
+    lines.append(f'"Dimensions": {dimensions(tensor)},')
+    if encoding := tensor.get("quantization"):
+        lines += ['"QuantaziationParams": {', '  "Type": "SCALE_OFFSET",', f'  "Scale": {encoding["scales"][0]:f},']
+        lines += [f'  "Offset": {encoding["offsets"][0]}', "}"]
+    return "\n  ".join(["{", *lines]) + "\n}\n"
 
 
 def profile_viewer():
