@@ -4,24 +4,32 @@ import json
 import posixpath
 import re
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..artifacts.programs import Program
+from ..artifacts.tensors import TensorSpec
 from ..compile.htp_config import wrapper_for
 from ..config.device import DeviceConfig
+from ..config.sdk import release_of
 from ..errors import InfrastructureError, UsageError
 from ..host import child
 from ..targets.deployment import Deployment, deployed, target_folder
-from ..targets.files import RemoteFile, list_files
-from ..transports.shell import quote, words
-from .metadata import FILE_NAME, parse_metadata
-from .process import run_process
+from ..targets.files import RemoteFile
+from ..transports.shell import words
+from .metadata import FILE_NAME, parse_metadata, result_stem
+from .process import Collected, run_and_collect, with_libraries
 from .profile_csv import Profile, parse_profile
 from .protocol import Job, Launch
 
 TOOL, VIEWER = "qnn-net-run", "qnn-profile-viewer"
-_PROFILE_LOG = "out/qnn-profiling-data_0.log"
+_METADATA, _PROFILE_LOG, _PROFILE_CSV = f"out/{FILE_NAME}", "out/qnn-profiling-data_0.log", "profile.csv"
+_VIEWER_ARGUMENTS = ["--input_log", _PROFILE_LOG, "--output", _PROFILE_CSV]
+_SYNCHRONOUS_BY_DEFAULT = (2, 44)  # the vendor documents --synchronous only for earlier releases
+_LONGEST_FILE_NAME = 255  # bytes
+_HARMLESS = re.compile(r"(?m)^.*Unable to determine stub\n")  # logged by good runs that have a config
+_REPLACED_SETTING = re.compile(r"Invalid \w+ .* passed.*|Error invalid Option.*")
 
 
 def run_time_config(device: DeviceConfig, program: Program) -> dict[str, Any]:
@@ -58,16 +66,47 @@ def _model_file(job: Job) -> Path:
     return built
 
 
+def _result_file(spec: TensorSpec) -> str:
+    return result_stem(spec.name) + (".raw" if spec.dtype == "float32" else "_native.raw")
+
+
+def _graph_folder(job: Job) -> str:
+    return posixpath.normpath(f"out/{job.program.graph.name}") if len(job.program.info.graphs) > 1 else "out"
+
+
 def _check_names(job: Job) -> None:
     """The tool makes paths of these names."""
+
+    def refusal(what: str, where: str) -> UsageError:
+        return UsageError(
+            f'qnn-net-run would write {what} of {job.program.label} {where}. Rename it, or use runner = "builtin".'
+        )
+
     graph = job.program.graph
-    names = [spec.name for spec in graph.outputs] if job.keep_outputs else []
+    specs = graph.outputs if job.keep_outputs else ()
+    names = [spec.name for spec in specs]
     for name in [*names, *([graph.name] if len(job.program.info.graphs) > 1 else [])]:
         if ".." in name.split("/")[: -1 if name in names else None] or "\n" in name:
-            raise UsageError(
-                f"qnn-net-run would write {name!r} of {job.program.label} outside its folder. "
-                'Rename it, or use runner = "builtin".'
-            )
+            raise refusal(repr(name), "outside its folder")
+    owners: dict[str, str] = {}
+    for spec in specs:
+        if (owner := owners.setdefault(file := _result_file(spec), spec.name)) != spec.name:
+            raise refusal(f"{owner!r} and {spec.name!r}", "to one file")
+        if len(file.encode()) > _LONGEST_FILE_NAME:
+            raise refusal(repr(spec.name), "to a file whose name is too long")
+
+
+def _making_folders(job: Job, there: Deployment) -> Deployment:
+    """The tool fails for want of two kinds of folder, so they are made first, with the target's own libraries.
+
+    One is its output folder, if it keeps no result. The others are for the NAME.raw.json with which it describes a
+    native output, where the slashes of NAME stay slashes.
+    """
+    specs = job.program.graph.outputs if job.keep_outputs else ()
+    folders = {"out", *(posixpath.dirname(f"{_graph_folder(job)}/{s.name}") for s in specs if s.dtype != "float32")}
+    ordered = sorted(folders)
+    lines = [f"mkdir -p {words(ordered[start : start + 100])} || exit\n" for start in range(0, len(ordered), 100)]
+    return replace(there, exports="".join(lines) + there.exports)
 
 
 def _input_list(job: Job, links: dict[Path, str]) -> str:
@@ -80,28 +119,35 @@ def _input_list(job: Job, links: dict[Path, str]) -> str:
     )
 
 
-def _outputs(job: Job) -> list[dict[str, RemoteFile]]:
-    graph = job.program.graph
+def _outputs(job: Job, listing: list[RemoteFile]) -> list[dict[str, RemoteFile]]:
     found: dict[tuple[int, str], RemoteFile] = {}
-    for file in list_files(job.target.shell, job.target.facts, f"{job.folder}/out"):
-        relative = file.path.removeprefix(posixpath.normpath(f"./{graph.name}") + "/")
-        if match := re.fullmatch(r"(?:Graph_\d+/)?Result_(\d+)/(.+)", relative) or re.fullmatch(
-            r"Result_(\d+)/(.+)", file.path
-        ):
+    for file in listing:
+        relative = f"out/{file.path}".removeprefix(f"{_graph_folder(job)}/").removeprefix("out/")
+        if match := re.fullmatch(r"(?:Graph_\d+/)?Result_(\d+)/(.+)", relative):
             found[int(match[1]), match[2]] = file
-    stems = {spec.name: posixpath.normpath(f"./{spec.name}.raw")[:-4] for spec in graph.outputs}
-    paths = {s.name: stems[s.name] + (".raw" if s.dtype == "float32" else "_native.raw") for s in graph.outputs}
-    if len(set(paths.values())) < len(paths):
-        raise UsageError(f'qnn-net-run writes two outputs of {job.program.label} to one file. Use runner = "builtin".')
+    specs = job.program.graph.outputs
+    # A float32 file may have the suffix too, unless that is another tensor's file.
+    names = {f"{result_stem(spec.name)}_native.raw": spec.name for spec in specs}
+    names |= {_result_file(spec): spec.name for spec in specs}
     return [
-        {
-            name: found[number, path]
-            for name, usual in paths.items()
-            for path in (f"{stems[name]}_native.raw", usual)
-            if (number, path) in found
-        }
+        {name: found[number, file] for file, name in names.items() if (number, file) in found}
         for number in range(len(job.inputs))
     ]
+
+
+def _completed(job: Job, left: Collected) -> int:
+    """How many inferences ran, if they ran as asked."""
+    where = f"qnn-net-run on {job.target.config.name!r}"
+    if replaced := _REPLACED_SETTING.search(left.log):
+        raise UsageError(f"{where} does not take a setting of the device: {replaced[0].strip()}. Change or remove it.")
+    described = parse_metadata(left.contents.get(_METADATA, b"").decode(errors="replace"))
+    if job.profile and described.completed and described.mode != "synchronous":
+        problem = f"ran in {described.mode} mode" if described.mode else "does not state its execution mode"
+        raise InfrastructureError(
+            f"{where} {problem}, so its timings may include time spent in a queue. "
+            'Use another release as the runtime, or runner = "builtin".'
+        )
+    return described.completed or 0
 
 
 class NetRunRunner:
@@ -127,6 +173,8 @@ class NetRunRunner:
             command = [there.named[TOOL], "--backend", there.named[backend], *self._source(job, there)]
             command += ["--input_list", ",".join(lists), "--output_dir", "out"]
             command += ["--use_native_input_files", "--use_native_output_files"]
+            if (release_of(job.runtime.build_id) or ()) < _SYNCHRONOUS_BY_DEFAULT:
+                command.append("--synchronous")
             if config:
                 texts |= {
                     "backend.json": json.dumps(config),
@@ -140,19 +188,30 @@ class NetRunRunner:
                 command += [*amount, "--keep_num_outputs", "0"]
             if job.profile:
                 command += ["--profiling_level", job.profile]
-            log = run_process(job, there, command, texts)
-            profile = self._profile(job, there) if job.profile else Profile()
-        described = target.shell.run(f"grep inferences_completed: {quote(job.folder)}/out/{FILE_NAME}").text
+            left = self._run(job, there, command, texts)
+        completed = _completed(job, left)
+        profile = self._profile(job, left) if job.profile else Profile()
         return Launch(
-            completed=parse_metadata(described).completed or 0,
-            outputs=_outputs(job) if job.keep_outputs else [],
+            completed=completed,
+            outputs=_outputs(job, left.listing) if job.keep_outputs else [],
             execute_us=profile.execute_us,
             accelerator_us=profile.accelerator_us,
             load_us=profile.load_us,
             op_cycles=profile.op_cycles,
             runtime_build=profile.backend_build,
-            log=log,
+            log=_HARMLESS.sub("", left.log),
         )
+
+    @staticmethod
+    def _run(job: Job, there: Deployment, command: list[str], texts: dict[str, str]) -> Collected:
+        """One command on the target runs the tool and its viewer, and brings back all that is needed of them."""
+        read, then = [_METADATA], {}
+        if job.profile and VIEWER in there.named:
+            then["read the profile"] = with_libraries(there, [there.named[VIEWER], *_VIEWER_ARGUMENTS])
+        if job.profile:
+            read.append(_PROFILE_CSV if then else _PROFILE_LOG)
+        listed = "out" if job.keep_outputs else None
+        return run_and_collect(job, _making_folders(job, there), command, texts, then=then, read=read, listed=listed)
 
     @staticmethod
     def _backend(job: Job) -> tuple[str, str, dict[str, Any] | None]:
@@ -182,14 +241,13 @@ class NetRunRunner:
         return links
 
     @staticmethod
-    def _profile(job: Job, there: Deployment) -> Profile:
+    def _profile(job: Job, left: Collected) -> Profile:
         """By the target's viewer, or by the host's where the SDK has none for the target."""
         shell, sdk = job.target.shell, job.runtime.sdk
-        enter = f"cd {quote(job.folder)} || exit\n"
-        arguments = ["--input_log", _PROFILE_LOG, "--output", "profile.csv"]
-        if VIEWER in there.named:
-            script = f"{enter}{there.exports}\n{words([there.named[VIEWER], *arguments])} >&2 && cat profile.csv"
-            return parse_profile(shell.check(script, "read the profile", shell.timeout))
+        if _PROFILE_CSV in left.contents:
+            return parse_profile(left.contents[_PROFILE_CSV].decode(errors="replace"))
+        if _PROFILE_LOG not in left.contents:
+            raise InfrastructureError(f"qnn-net-run on {job.target.config.name!r} exited with 0 but left no profile.")
         if not (sdk and (viewer := sdk.find_for_host(VIEWER))):
             raise UsageError(
                 f"Timing needs {VIEWER}, and there is none for device {job.target.config.name!r} or this host."
@@ -197,11 +255,11 @@ class NetRunRunner:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             (folder / "out").mkdir()
-            (folder / _PROFILE_LOG).write_bytes(shell.run(f"{enter}cat {_PROFILE_LOG}", shell.timeout).stdout)
+            (folder / _PROFILE_LOG).write_bytes(left.contents[_PROFILE_LOG])
             try:
-                status, log = child.run_program([str(viewer), *arguments], shell.timeout, folder)
-                if status or not (folder / "profile.csv").exists():
+                status, log = child.run_program([str(viewer), *_VIEWER_ARGUMENTS], shell.timeout, folder)
+                if status or not (folder / _PROFILE_CSV).exists():
                     raise child.ChildError(child.describe_exit(status), log)
             except child.ChildError as error:
                 raise InfrastructureError(f"{viewer} could not read the profile: {error.with_log()}.") from None
-            return parse_profile((folder / "profile.csv").read_text(encoding="utf-8", errors="replace"))
+            return parse_profile((folder / _PROFILE_CSV).read_text(encoding="utf-8", errors="replace"))

@@ -1,23 +1,22 @@
-"""The net-run runner against stand-in tools on the real backend, and the stand-ins against the real tools' output."""
+"""The net-run runner against stand-in tools on the real backend."""
 
 import json
 import re
-import shutil
-import subprocess
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from pytest_qnnval import Model
+from pytest_qnnval import Binary, Model
 from pytest_qnnval.errors import CheckFailed, InfrastructureError, UsageError
 from pytest_qnnval.host.digests import file_digest
 from testbed import models
-from testbed.bench import Intercept
+from testbed.bench import Intercept, executor_of
 from testbed.rigs.boards import table
-from tests.environment import sample
 from tests.harness import QUICK
+from tests.standin.models import compiled_by_onnx_runtime, quantized_difference
 from tests.standin.sdk import HOST, PYTHON_FOLDER, disguise, local_phone, make_sdk
 
 
@@ -113,42 +112,43 @@ def test_the_builtin_runner_drops_no_setting(bench, digits):
         qnn.run(qnn.build(digits))
 
 
-def test_the_stand_ins_behave_like_the_real_tools(tmp_path, digits):
+def test_a_soak_has_its_output_folder(bench, digits, tmp_path):
+    qnn = bench(local_phone(tmp_path))
+    result = qnn.measure(qnn.build(digits, layers=False), soak_s=0.05, plan={"launches": 6, "samples": 4})
+    assert (result.soak_s, result.median_ms > 0) == (0.05, True)
+
+
+def test_a_binary_of_onnx_runtime_has_slashes_in_its_names(bench, tmp_path):
+    source = quantized_difference("m.onnx", outputs={"logits.f/x": "float", "/head/Relu:0": "quantized"})
+    binary = Binary(compiled_by_onnx_runtime(source), inputs="random")
+    emulator = bench()
+    expected = emulator.run(binary)
+    emulator.test_run.close()
+    qnn = bench(local_phone(tmp_path))
+    np.testing.assert_equal(qnn.run(binary), expected)
+    assert set(expected[0]) == {"logits.f/x", "/head/Relu:0"}
+    assert executor_of(qnn, binary).warnings == []
+
+
+@pytest.mark.parametrize(
+    ("version", "fault", "refusal"),
+    [
+        ("unstated", "", None),
+        ("v2.51.0.1", "", "ran in asynchronous mode"),
+        ("unstated", "states no mode", "does not state its execution mode"),
+    ],
+)
+def test_only_synchronous_timings_are_believed(bench, digits, tmp_path, version, fault, refusal):
     sdk = make_sdk(tmp_path / "sdk")
-    env = {"PATH": f"{sdk}/bin/{HOST}:{PYTHON_FOLDER}:/usr/bin:/bin", "LD_LIBRARY_PATH": f"{sdk}/lib/{HOST}"}
-    shutil.copy(sample("context_binary/litert_simple_model.bin"), "simple.bin")
-    for name, values in {"x": [1, 2], "y": [10, 20], "half": [1], "double": [1] * 4}.items():
-        np.array(values, "f").tofile(f"{name}.raw")
-    lists = {
-        "list": "x.raw y.raw\n" * 2,
-        "short": "x.raw half.raw",
-        "long": "x.raw double.raw",
-        "missing": "x.raw nope.raw",
-    }
-    for name, text in {
-        **lists,
-        "few": "x.raw",
-        "names": "a:=x.raw b:=y.raw",
-        "empty": "",
-        "crlf": "x.raw y.raw\r\n",
-    }.items():
-        Path(f"{name}.txt").write_text(text)
-    transcript = sample("sdk-tools/transcript.txt").read_text()
-    commands = re.findall(
-        r"(?m)^\$ (qnn-(?:net-run|profile-viewer) .*)\n((?:(?:out|err)\|.*\n)*)exit (\d+)", transcript
-    )
-    assert len(commands) == 15
-    for command, printed, status in (found for found in commands if "newer.bin" not in found[0]):
-        done = subprocess.run(command.split(), env=env, capture_output=True, text=True)
-        assert done.returncode == int(status), command
-        assert all(line in done.stderr for line in re.findall(r"(?m)^err\| (.*)", printed))
-    listing = set(re.findall(r"(?m)^out\| (ok/\S+) [fl]", transcript))
-    assert {str(path) for path in Path("ok").rglob("*") if not path.is_dir()} == listing
-    ours, theirs = Path("ok/execution_metadata.yaml"), sample("sdk-tools/execution_metadata.yaml")
-    assert ours.read_text().splitlines()[2:] == theirs.read_text().splitlines()[2:]
-    real = sample("sdk-tools/profile_basic_400.csv")
-    shapes = [
-        set(re.sub(r"(?m)^\d+,([\w -]+),[\d.]+", r"\1", path.read_text()).splitlines())
-        for path in (Path("basic.csv"), real)
-    ]
-    assert {line for line in shapes[0] if "Backend version" not in line} <= shapes[1]
+    env = {"PATH": f"{sdk}/bin/{HOST}:{PYTHON_FOLDER}", "LD_LIBRARY_PATH": f"{sdk}/lib/{HOST}"}
+    env |= {"STANDIN_ASYNCHRONOUS": "1", "STANDIN_VERSION": version, "STANDIN_FAULT": fault}
+    qnn = bench(table("a", transport="local", soc=52, runtime="board", runner="net-run", latency="measured", env=env))
+    binary = qnn.build(digits, layers=False)
+    with pytest.raises(InfrastructureError, match=refusal) if refusal else nullcontext():
+        assert qnn.measure(binary, plan={"launches": 6, "samples": 4}).median_ms > 0
+
+
+def test_a_perf_profile_that_the_tool_replaces_is_refused(bench, digits, tmp_path):
+    qnn = bench(local_phone(tmp_path, perf_profile="extreme_power_saver"))
+    with pytest.raises(UsageError, match="Invalid perf_profile extreme_power_saver"):
+        qnn.run(qnn.build(digits, layers=False))

@@ -28,16 +28,32 @@ def job_with(outputs, graph="g", graphs=1):
     )
 
 
-def test_output_files_are_found_under_uncleaned_names(monkeypatch):
-    paths = ["g 2/Result_0/a/b.c:0_native.raw", "g 2/Result_0/$(x); é.raw", "execution_metadata.yaml"]
-    monkeypatch.setattr(net_run, "list_files", lambda *_: [SimpleNamespace(path=path) for path in paths])
-    (found,) = net_run._outputs(job_with({"/a/b.c:0": "ufixed8", "$(x); é": "float32"}, "g 2", graphs=2))
-    assert {name: file.path for name, file in found.items()} == {"/a/b.c:0": paths[0], "$(x); é": paths[1]}
+def test_output_files_are_found_as_the_tool_spells_them():
+    outputs = {"/a/b.c:0": "ufixed8", "$(x); é\\*": "float32", "./f//": "float32"}
+    paths = ["g/2/Result_0/-a-b.c:0_native.raw", "g/2/Result_0/$(x); é\\*.raw", "g/2/Result_0/.-f--.raw"]
+    listing = [SimpleNamespace(path=path) for path in (*paths, "g/2/a/b.c:0_native.raw.json", "execution_metadata.yaml")]
+    (found,) = net_run._outputs(job_with(outputs, "/g/2", graphs=2), listing)
+    assert {name: file.path for name, file in found.items()} == dict(zip(outputs, paths, strict=True))
 
 
-@pytest.mark.parametrize("job", [job_with({"../../x": "float32"}), job_with({}, "..", graphs=2)])
-def test_names_that_would_leave_the_folder_are_refused(job):
-    with pytest.raises(UsageError, match="outside its folder"):
+def test_a_missing_output_is_not_taken_from_another():
+    job = job_with({"x": "float32", "x_native": "float32"})
+    (found,) = net_run._outputs(job, [SimpleNamespace(path="Result_0/x_native.raw")])
+    assert list(found) == ["x_native"]
+
+
+@pytest.mark.parametrize(
+    ("job", "message"),
+    [
+        (job_with({"../../x": "ufixed8"}), "outside its folder"),
+        (job_with({}, "..", graphs=2), "outside its folder"),
+        (job_with({"p/q": "ufixed8", "p-q": "ufixed8"}), "'p/q' and 'p-q' of m to one file"),
+        (job_with({"x": "ufixed8", "x_native": "float32"}), "'x' and 'x_native' of m to one file"),
+        (job_with({"é" * 120: "ufixed8"}), "too long"),
+    ],
+)
+def test_names_that_make_no_file_of_their_own_are_refused_before_the_run(job, message):
+    with pytest.raises(UsageError, match=message):
         net_run.NetRunRunner().launch(job)
 
 
@@ -101,6 +117,7 @@ def test_the_viewers_text_summary_passes_for_neither_samples_nor_estimates():
 def test_real_metadata():
     files = [*sorted(sample("execution_metadata").iterdir()), sample("sdk-tools/execution_metadata.yaml")]
     read = [parse_metadata(path.read_text()) for path in files]
+    assert {found.mode for found in read} == {"synchronous"}
     assert [(found.completed, found.outputs[-1].dtype, found.outputs[-1].shape) for found in read] == [
         (1, "float32", (1, 3)),
         (1, "float32", (1, 1000)),
