@@ -24,11 +24,10 @@ from ..host.child import ChildError, ChildTimeout
 from ..host.digests import file_digest
 from ..host.parallel import cores, in_parallel
 from ..wording import Waiting, did_you_mean, some
-from .compiler import BuiltinCompiler, Compiled, Compiler, Request, outline
+from .compiler import GENERATOR, BuiltinCompiler, Compiled, Compiler, Request, outline
 from .conversion import converter_digest, fitted_digest
-from .generator import TOOL as GENERATOR
 from .generator import Generator
-from .options import confirm_arch, confirm_options
+from .options import confirm_arch, confirm_options, reduced_options
 from .requests import model_files, request_for
 from .source_notes import notes_with_source
 
@@ -86,7 +85,7 @@ class Builder:
     def build(self, recipe: Recipe, workers: int | None = None) -> BuiltBinary:
         model, cache = recipe.model, self.settings.cache
         request = request_for(recipe, self.soc, self.settings, self.folders)
-        compiler = Generator(self.sdk, cache) if self.sdk.find_for_host(GENERATOR) else BuiltinCompiler(self.sdk)
+        compiler = self._compiler()
         if keys := request.config.run_time_keys():
             self.progress(Waiting(_RUN_TIME.format(keys=some(keys, 9), path=request.config.path)))  # never held back
         conversions = [source.conversion for source in request.sources]
@@ -113,6 +112,8 @@ class Builder:
             return self._compile(compiler, replace(request, expose=expose), key, label, is_unchanged)
 
         files = in_parallel(compile_exposing, [False, True] if recipe.layers is True else [False], workers or cores())
+        for line in reduced_options(request.options, files[0][1].compiled.info):
+            self.progress(Waiting(f"{what}: {line}"))
         graphs = {
             name: notes_with_source(notes, request.conversion_of(name))
             for name, notes in files[0][1].compiled.graphs.items()
@@ -134,6 +135,17 @@ class Builder:
         """The HTP config that makes the vendor's generator build the same."""
         request = request_for(recipe, self.soc, self.settings, self.folders)
         return request.config.varied(request.options, self.soc, {name: name for name in graphs})
+
+    def _compiler(self) -> Compiler:
+        """The one that devices.toml names, or else the generator if the SDK has it."""
+        chosen, has_generator = self.settings.compiler, self.sdk.find_for_host(GENERATOR)
+        if chosen == "generator" and not has_generator:
+            raise UsageError(
+                f'{self.settings.path} has compiler = "generator", but the SDK at {self.sdk.root} has no {GENERATOR} '
+                "for this host. Build with a full SDK, or remove that key."
+            )
+        is_generator = has_generator and chosen != "builtin"
+        return Generator(self.sdk, self.settings.cache) if is_generator else BuiltinCompiler(self.sdk)
 
     def _compile(
         self, compiler: Compiler, request: Request, key: str, what: str, is_unchanged: Callable[[], bool]

@@ -19,6 +19,8 @@ from ..wording import some
 from .conversion import Conversion
 from .htp_config import HtpConfig
 
+GENERATOR = "qnn-context-binary-generator"
+
 
 @dataclass(frozen=True)
 class Source:
@@ -98,10 +100,12 @@ class BuiltinCompiler:
             ),
         ]
         if beyond:
-            raise UsageError(
-                f"The built-in compiler cannot honour {some(beyond)}. That takes an SDK with "
-                f"qnn-context-binary-generator, which {self._sdk.root} does not have."
+            way_out = (
+                f'Remove compiler = "builtin" to build with {GENERATOR}'
+                if self._sdk.find_for_host(GENERATOR)
+                else f"That takes an SDK with {GENERATOR}, which {self._sdk.root} does not have"
             )
+            raise UsageError(f"The built-in compiler cannot honour {some(beyond)}. {way_out}.")
         message = {
             **compose_message(self._sdk, "libQnnHtp.so", request.sources),
             "action": "build",

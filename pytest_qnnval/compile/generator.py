@@ -15,20 +15,21 @@ from ..errors import InfrastructureError, UsageError
 from ..host import child
 from ..host.cache import Cache, key_of
 from ..host.faults import require_room
-from .compiler import Compiled, Request, Source, outline
+from ..wording import some
+from .compiler import GENERATOR, Compiled, Request, Source, outline
 from .estimate_text import parse_estimates
+from .generator_log import refuse_what_it_cannot_do, unlisted_graph
 from .htp_config import wrapper_for
 
-TOOL = "qnn-context-binary-generator"
 _VIEWER = "qnn-profile-viewer"
 _PLUGINS = ("NetRunExtensions", "ProfilingReader", "Mcp", "McpNetRunExtensions", "McpProfilingReader")
-_FILES = (TOOL, _VIEWER, "libQnnModelDlc.so", *HTP_LIBRARIES, *(f"libQnnHtp{name}.so" for name in _PLUGINS))
+_FILES = (GENERATOR, _VIEWER, "libQnnModelDlc.so", *HTP_LIBRARIES, *(f"libQnnHtp{name}.so" for name in _PLUGINS))
 _MCP_IMAGE = ("libQnnHtpMcpV68.elf", "hexagon-v68/unsigned")
 _CANNOT_START = (126, 127)  # the statuses of a shell or the dynamic loader
 
 
 class Generator:
-    name = TOOL
+    name = GENERATOR
 
     def __init__(self, sdk: Sdk, cache: Cache) -> None:
         self._sdk = sdk
@@ -42,12 +43,13 @@ class Generator:
         known, names = self._graphs(request)
         if known:
             request.config.require_covers(list(names))
-        info, estimates = self._generate(request, names, known, output)
+        names, (info, estimates) = self._learning_names(request, names, known, output)
         found = [graph.name for graph in info.graphs]
         if not set(found) <= set(names.values()):
-            # Only the finished binary tells what a model library's graphs are called.
+            # For a DLC that could not be outlined, only the finished binary tells what its graphs are called.
             request.config.require_covers(found)
             info, estimates = self._generate(request, {name: name for name in found}, known, output)
+        _require_exposed(request.expose, info)
         found = found or list(names.values())
         per_graph: list[Estimate | None] = [*estimates] if len(estimates) == len(found) else [None] * len(found)
         notes = (
@@ -69,6 +71,20 @@ class Generator:
             names |= {source.name or name: name for name in graphs} or {name: name for name in guessed}
         return known, names
 
+    def _learning_names(
+        self, request: Request, names: dict[str, str], known: dict[str, GraphNotes], output: Path
+    ) -> tuple[dict[str, str], tuple[BinaryInfo, list[Estimate]]]:
+        """A model library stops at the first graph that the config does not list, and so reveals one name per run."""
+        revealed: dict[str, str] = {}
+        while True:
+            try:
+                return revealed or names, self._generate(request, revealed or names, known, output)
+            except child.ChildError as error:
+                if (name := unlisted_graph(error.log)) is None or name in revealed:
+                    raise
+                request.config.require_covers([name])
+                revealed[name] = name
+
     def _generate(
         self, request: Request, names: dict[str, str], known: dict[str, GraphNotes], output: Path
     ) -> tuple[BinaryInfo, list[Estimate]]:
@@ -87,21 +103,20 @@ class Generator:
             (folder / config).write_text(json.dumps(request.config.varied(request.options, request.soc, names)))
             if is_mcp:
                 shutil.copyfile(sdk.require(*_MCP_IMAGE), folder / "network.elf")
-            command = [str(sdk.require_for_host(TOOL)), "--backend", str(backend), *self._model_arguments(request)]
+            command = [str(sdk.require_for_host(GENERATOR)), "--backend", str(backend), *self._model_arguments(request)]
             command += ["--binary_file", "context", "--output_dir", "output", "--config_file", wrapper]
             command += ["--profiling_level", "basic", *_exposing(request.expose, list(names.values()), known)]
             if packages := [package.argument(package.library) for package in request.op_packages if not package.target]:
                 command += ["--op_packages", ",".join(packages)]
             status, log = child.run_program(command, request.timeout, folder, environment)
-            if unknown := next((line for line in log.splitlines() if "Unknown Key" in line), None):
-                raise UsageError(f"{TOOL} ignored part of {request.config.path}: {' '.join(unknown.split())}")
+            refuse_what_it_cannot_do(log, request, sdk)
             require_room(folder)  # even after a status of 0, or a truncated binary would be kept
             if status in _CANNOT_START:
-                raise InfrastructureError(f"{TOOL} does not start on this host: {' '.join(log.split())[-300:]}")
+                raise InfrastructureError(f"{GENERATOR} does not start on this host: {' '.join(log.split())[-300:]}")
             if status or not (folder / "output/context.bin").is_file():
                 child.require_sound_host(log)
                 raise child.ChildError(
-                    f"{TOOL} {child.describe_exit(status)}{'' if status else ' and wrote nothing'}", log
+                    f"{GENERATOR} {child.describe_exit(status)}{'' if status else ' and wrote nothing'}", log
                 )
             (folder / "output/context.bin").replace(output)
             estimates = self._estimates(folder, f"{stem}ProfilingReader.so", environment, request.timeout)
@@ -116,7 +131,7 @@ class Generator:
         paths = [str(source.path) for source in request.sources]
         kinds = {source.path.suffix == ".so" for source in request.sources}
         if len(kinds) > 1 or any("," in path for path in paths):
-            raise UsageError(f"{TOOL} takes model libraries or DLCs, not both, and no path with a comma: {paths}.")
+            raise UsageError(f"{GENERATOR} takes model libraries or DLCs, not both, and no path with a comma: {paths}.")
         if kinds == {True}:
             return ["--model", ",".join(paths)]
         return ["--model", str(self._sdk.require_for_host("libQnnModelDlc.so")), "--dlc_path", ",".join(paths)]
@@ -132,11 +147,18 @@ class Generator:
         return parse_estimates(log)
 
 
+def _require_exposed(expose: bool | tuple[str, ...], info: BinaryInfo) -> None:
+    """The tool passes over a name that it does not find."""
+    outputs = {spec.name for graph in info.graphs for spec in graph.outputs}
+    if outputs and isinstance(expose, tuple) and (missing := [name for name in expose if name not in outputs]):
+        raise UsageError(f"{GENERATOR} did not expose {some(missing)}. Give layers the exact names of tensors.")
+
+
 def _exposing(expose: bool | tuple[str, ...], graphs: list[str], known: dict[str, GraphNotes]) -> list[str]:
     if isinstance(expose, bool):
         return ["--enable_intermediate_outputs"] if expose else []
     if awkward := next((name for name in expose if set(name) & set(",;*?")), None):
-        raise UsageError(f"{TOOL} needs plain tensor names for this model, and cannot take {awkward!r}.")
+        raise UsageError(f"{GENERATOR} needs plain tensor names for this model, and cannot take {awkward!r}.")
     parts = []
     for graph in graphs:
         own = {name for op in known[graph].ops for name in op.outputs} if graph in known else expose

@@ -27,6 +27,12 @@ def confirm_arch(soc: Soc, info: BinaryInfo) -> None:
         raise UsageError(f"The device's soc has arch v{soc.arch}, but the compiler builds {soc.name} for v{info.arch}.")
 
 
+def reduced_options(options: BuildOptions, info: BinaryInfo) -> list[str]:
+    """The compiler lowers `hvx_threads` to what the SoC has, and does not say so."""
+    asked, stated = options.hvx_threads, {graph.hvx_threads for graph in info.graphs}
+    return [f"hvx_threads is {asked}, but the binary states {n}" for n in stated if asked and n and n != asked]
+
+
 def confirm_options(options: BuildOptions, info: BinaryInfo, what: str) -> None:
     """Options can be dropped in silence, so the finished binary has to show them wherever its format can."""
     if info.arch is None and info.soc_model is None and all(g.vtcm_mb is None for g in info.graphs):

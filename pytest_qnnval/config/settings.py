@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, starmap
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 import platformdirs
@@ -30,6 +30,7 @@ _EMULATOR = {"emulator": {"transport": "local", "soc": "SA8650"}}
 class _File(msgspec.Struct):
     default: str | list[str] | None = None
     sdk: str | None = None
+    compiler: Literal["builtin", "generator"] | None = None
     require_hardware: bool = False
     waivers: str | None = None
     p_points: tuple[Annotated[int, msgspec.Meta(ge=0, lt=2**32)], ...] = P_POINTS
@@ -71,6 +72,7 @@ class Settings:
         self.p_points = tuple(sorted(set(self._file.p_points) - {0}))
         if not self.p_points:
             raise UsageError(f"p_points in {self.path} holds no non-zero P.")
+        self.compiler = self._file.compiler
         self.build_timeout = self._file.build_timeout
         self.waivers = self.folder / as_path(self._file.waivers) if self._file.waivers else None
         cache_dir = self._file.cache_dir

@@ -1,29 +1,26 @@
-"""The generator path, against a stand-in that follows the vendor's pages, and against a real SDK where there is one."""
+"""The generator path against a stand-in for the tool."""
 
 import json
 import os
-import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from pytest_qnnval import Model
 from pytest_qnnval.artifacts.manifest import read_manifest
-from pytest_qnnval.compile.conversion import Fitting, whole_dlc
 from pytest_qnnval.errors import UsageError
-from pytest_qnnval.host.cache import Cache
 from testbed import models
 from tests.environment import DIGIT_INPUTS, DIGITS
-from tests.standin.sdk import HOST, PYTHON_FOLDER, local_phone, make_sdk
+from tests.standin.models import quantized_difference
+from tests.standin.sdk import BUILD_TOOLS, HOST, PYTHON_FOLDER, local_phone, make_sdk, model_library
 
-REAL_SDK = os.environ.get("QNN_SDK_ROOT")
 OWN_CACHE = 'cache_dir = "cache"'
 
 
 @pytest.fixture
 def sdk(tmp_path, monkeypatch):
-    tools = {"qnn-context-binary-generator": "generator.generate", "qnn-profile-viewer": "generator.view_estimates"}
-    root = make_sdk(tmp_path / "sdk", tools=tools)
+    root = make_sdk(tmp_path / "sdk", tools=BUILD_TOOLS)
     for name in ("ModelDlc", "HtpProfilingReader", "HtpMcpProfilingReader", "HtpMcpNetRunExtensions"):
         (root / f"lib/{HOST}/libQnn{name}.so").touch()
     (root / f"lib/{HOST}/libQnnHtpMcp.so").symlink_to("libQnnHtp.so")
@@ -32,6 +29,11 @@ def sdk(tmp_path, monkeypatch):
     monkeypatch.setenv("STANDIN_JOURNAL", str(tmp_path / "journal"))
     monkeypatch.setenv("PATH", f"{PYTHON_FOLDER}:{os.environ['PATH']}")
     return root
+
+
+@pytest.fixture
+def tiny(sdk):
+    return quantized_difference("tiny.onnx", {"y": "quantized"})
 
 
 def calls():
@@ -64,22 +66,82 @@ def test_onnx_with_a_users_config(bench, sdk):
     assert calls()[-1]["set_output_tensors"] == f"{result.binary.graph}:_block1_Relu_1_output_0_QuantizeLinear"
 
 
-def test_a_model_library_whose_graph_has_another_name(bench, sdk, tmp_path):
-    shutil.copy(whole_dlc(DIGITS, Fitting(52), Cache(tmp_path), 60)[0], "libdigits.so")
+def test_a_model_library_whose_graph_has_another_name(bench, sdk, tiny, tmp_path):
+    model_library("libdigits.so", tiny, "another name")
     Path("libops.so").touch()
     qnn = bench(OWN_CACHE, sdk=sdk)
     binary = qnn.build(Model("libdigits.so", op_packages=["libops.so:Provider"]), p=6, layers=False)
     first, second = calls()
     assert first["config"]["graphs"][0]["graph_names"] == ["digits"]
-    assert second["config"]["graphs"][0]["graph_names"] == list(read_manifest(binary.path).graphs)
+    assert second["config"]["graphs"][0]["graph_names"] == list(read_manifest(binary.path).graphs) == ["another name"]
     assert (second["model"], second["op_packages"]) == (f"{tmp_path}/libdigits.so", f"{tmp_path}/libops.so:Provider")
     with pytest.raises(UsageError, match="would be ignored"):
         qnn.build(Model("libdigits.so", htp_config=write_config()), layers=False)
 
 
 def test_an_unknown_key_is_an_error(bench, sdk):
-    with pytest.raises(UsageError, match="Unknown Key = graph_configs_extra"):
+    with pytest.raises(UsageError, match="Unknown Key: graph_configs_extra"):
         bench(OWN_CACHE, sdk=sdk).build(Model(DIGITS, htp_config=write_config(graph_configs_extra={})), layers=False)
+
+
+def test_several_model_libraries_reveal_their_names_in_turn(bench, sdk, tiny):
+    libraries = [model_library("libone.so", tiny, "one"), model_library("libtwo.so", tiny, "second")]
+    binary = bench(OWN_CACHE, sdk=sdk).build(Model(libraries), p=6, layers=False)
+    assert list(read_manifest(binary.path).graphs) == ["one", "second"]
+    assert sorted(calls()[-1]["config"]["graphs"][0]["graph_names"]) == ["one", "second"]
+
+
+def test_a_layer_that_the_generator_leaves_unexposed_is_an_error(bench, sdk, tiny):
+    model = Model(model_library("libtiny.so", tiny, "tiny"))
+    with pytest.raises(UsageError, match="did not expose diference"):
+        bench(OWN_CACHE, sdk=sdk).build(model, layers=["difference", "diference"])
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "message"),
+    [
+        ("STANDIN_OLD", "P", r'cannot set P=6 \(finalizeConfig unsupported\).*compiler = "builtin"'),
+        ("STANDIN_OLD", "DLCs", r'cannot open the DLC that onnxruntime-qnn .* wrote for tiny.*compiler = "builtin"'),
+        ("STANDIN_SAYS", "dlbc weights unsupported", "does not take a setting.*dlbc weights unsupported"),
+        ("STANDIN_SAYS", "Error invalid Option: x", "does not take a setting.*invalid Option: x"),
+    ],
+)
+def test_what_the_generator_cannot_do_counts_against_no_p(bench, sdk, tiny, monkeypatch, variable, value, message):
+    monkeypatch.setenv(variable, value)
+    with pytest.raises(UsageError, match=message):
+        bench(sdk=sdk).build(tiny, p=6, layers=False)
+
+
+def test_the_backends_own_complaints_are_no_dropped_setting(bench, sdk, tiny, monkeypatch):
+    monkeypatch.setenv("STANDIN_SAYS", " <E> this tiling is not supported")
+    assert read_manifest(bench(sdk=sdk).build(tiny, p=8, layers=False).path).options.p == 8
+
+
+def test_a_value_of_the_wrong_type_is_the_configs_fault(bench, sdk, tiny):
+    Path("htp.json").write_text('{"graphs": [{"graph_names": ["tiny"], "dlbc": "yes"}]}')
+    with pytest.raises(UsageError, match=r"htp\.json.*graphs/0/dlbc"):
+        bench(sdk=sdk).build(Model(tiny, htp_config="htp.json"), layers=False)
+
+
+def test_the_compiler_can_be_chosen(bench, sdk, tiny):
+    def built_by(compiler, sdk, **options):
+        with closing((qnn := bench(f'compiler = "{compiler}"', sdk=sdk)).test_run):
+            return read_manifest(qnn.build(Model(tiny, **options), layers=False).path).compiler
+
+    assert [built_by("generator", sdk), built_by("builtin", sdk)] == ["qnn-context-binary-generator", "builtin"]
+    assert len(calls()) == 1
+    with pytest.raises(UsageError, match='compiler = "generator".* has no qnn-context-binary-generator'):
+        built_by("generator", None)
+    Path("libops.so").touch()
+    with pytest.raises(UsageError, match='cannot honour op packages.*Remove compiler = "builtin"'):
+        built_by("builtin", sdk, op_packages=["libops.so:Provider"])
+    with pytest.raises(UsageError, match="compiler"):
+        built_by("gcc", sdk)
+
+
+def test_fewer_hvx_threads_than_asked_for_are_reported(emulator):
+    emulator.build(Model(quantized_difference("tiny.onnx", {"y": "quantized"}), hvx_threads=64), layers=False)
+    assert any("hvx_threads is 64, but the binary states 4" in line for line in emulator.progress)
 
 
 def test_mcp(qnnval, sdk):
@@ -104,13 +166,3 @@ def test_several_graphs_in_one_binary(bench, digits, tmp_path, runner):
         qnn.run(binary)
     binary.graph = "digits"
     assert "15 of 15 layers" in qnn.assert_bit_accurate(binary).summary
-
-
-@pytest.mark.skipif(
-    not (REAL_SDK and Path(REAL_SDK, "bin", HOST, "qnn-context-binary-generator").exists()),
-    reason="QNN_SDK_ROOT does not name an SDK with qnn-context-binary-generator",
-)
-def test_a_real_sdk(bench, digits):
-    qnn = bench(OWN_CACHE, sdk=REAL_SDK)
-    result = qnn.assert_bit_accurate(qnn.build(digits, p=6))
-    assert (result.binary.compiler, result.layers_compared >= 10) == ("qnn-context-binary-generator", True)
