@@ -10,6 +10,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 DIGITS = ROOT / "examples/digits/digits.onnx"
 DIGIT_INPUTS = ROOT / "examples/digits/digits.npy"
+REAL_SDK = os.environ.get("QNN_SDK_ROOT") and os.path.abspath(os.environ["QNN_SDK_ROOT"])
 WHEELS = {"2.47": "2.3.0", "2.48": "2.4.0", "2.49": "2.5.0", "2.50": "2.6.0"}
 HAS_EMULATOR = sys.platform == "linux" and platform.machine() == "x86_64"
 NO_EMULATOR = f"the HTP compiler and emulator need x86-64 Linux, and this is {platform.machine()} {sys.platform}"
@@ -45,3 +46,11 @@ def sample(relative):
     if not os.environ.get("QNNVAL_SAMPLES"):
         pytest.skip("QNNVAL_SAMPLES does not name a folder of real sample files")
     return Path(os.environ["QNNVAL_SAMPLES"]) / relative
+
+
+def real_sdk(tool):
+    """The SDK that QNN_SDK_ROOT named when the run began, if it has this tool for the host."""
+    if not (REAL_SDK and Path(REAL_SDK, "bin/x86_64-linux-clang", tool).exists()):
+        pytest.skip(f"QNN_SDK_ROOT does not name an SDK with {tool}")
+    require_emulator()
+    return Path(REAL_SDK)
