@@ -92,7 +92,7 @@ def _check_names(job: Job) -> None:
     for spec in specs:
         if (owner := owners.setdefault(file := _result_file(spec), spec.name)) != spec.name:
             raise refusal(f"{owner!r} and {spec.name!r}", "to one file")
-        if len(file.encode()) > _LONGEST_FILE_NAME:
+        if len(f"{file}{'' if spec.dtype == 'float32' else '.json'}".encode()) > _LONGEST_FILE_NAME:
             raise refusal(repr(spec.name), "to a file whose name is too long")
 
 
