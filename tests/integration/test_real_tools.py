@@ -40,8 +40,9 @@ def test_net_run_runs_compares_times_and_soaks(bench, digits, tmp_path, runtime)
     with closing((reference := bench(devices, "builtin", sdk=sdk)).test_run):
         if is_old := tools_are_older(sdk, tmp_path):
             baseline = Binary(sample("context_binary/litert_simple_model.bin"), inputs="random")
-            (tmp_path / "padded.bin").write_bytes(baseline.path.read_bytes() + bytes(8))  # equal files are refused
-            candidate = Binary("padded.bin", inputs="random")
+            # Equal files are refused, so the copy states another time in its build id.
+            (tmp_path / "later.bin").write_bytes(baseline.path.read_bytes().replace(b"104910_", b"104911_"))
+            candidate = Binary("later.bin", inputs="random")
         else:
             baseline, candidate = reference.build(digits), reference.build(digits, p=6)
         expected = reference.run(candidate)

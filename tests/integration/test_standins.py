@@ -15,6 +15,7 @@ from tests.standin.models import quantized_difference
 from tests.standin.sdk import BUILD_TOOLS, HOST, PYTHON_FOLDER, TOOLS, make_sdk, model_library
 
 STEP = re.compile(r"(?m)^\$ (.*)\n((?:(?:out|err)\|.*\n)*)exit (\d+)")
+BACKENDS_LINE = re.compile(r"(?m)^.*<E> unexpected GraphHtpSettings option 66\n")  # logged on good builds
 OUTPUTS = {"out_q": "quantized", "out_f": "float"}
 ODD_NAMES = {"difference": "/blk/Sub_output_0", "out_q": "/head/Relu:0", "out_f": "logits.f/x"}
 
@@ -59,7 +60,7 @@ def test_a_transcript_is_reproduced(tmp_path, name, tools):
         if command == "cat b.json":  # this shows the config of the next command
             Path("b.json").write_text(out)
         done = subprocess.run(command.split(), env=env, capture_output=True, text=True)
-        assert (done.returncode, done.stderr) == (int(status), err), command
+        assert (done.returncode, BACKENDS_LINE.sub("", done.stderr)) == (int(status), err), command
         assert what_matters(command, done.stdout) == what_matters(command, out), command
 
 

@@ -1,6 +1,7 @@
 """What both stand-in tools share: their log lines, and model libraries.
 
-A model library here is JSON: the path of a DLC, the name of its graph and, optionally, new names for its tensors.
+A model library here is JSON: the path of a DLC, the name of its graph and, optionally, new names for its tensors,
+in the order of its outputs.
 """
 
 import json

@@ -118,8 +118,11 @@ def load(options, libraries, scratch):
         fail("Could not create context from binary", "Create From Binary failure", 16)
     labels = {model["graph"]: model.get("tensors", {}) for model in models}
     for graph in graphs:
+        renamed = labels.get(graph["name"], {})
+        places = {name: place for place, name in enumerate(renamed)}
+        graph["outputs"].sort(key=lambda tensor, places=places: places.get(tensor["name"], -1))
         for tensor in (*graph["inputs"], *graph["outputs"]):
-            tensor["label"] = labels.get(graph["name"], {}).get(tensor["name"], tensor["name"])
+            tensor["label"] = renamed.get(tensor["name"], tensor["name"])
     return binary, graphs
 
 

@@ -130,10 +130,10 @@ def test_the_compiler_can_be_chosen(bench, sdk, tiny):
 
     assert [built_by("generator", sdk), built_by("builtin", sdk)] == ["qnn-context-binary-generator", "builtin"]
     assert len(calls()) == 1
-    with pytest.raises(UsageError, match='compiler = "generator".* has no qnn-context-binary-generator'):
+    with pytest.raises(UsageError, match=r'compiler = "generator".* has no qnn-context-binary-generator'):
         built_by("generator", None)
     Path("libops.so").touch()
-    with pytest.raises(UsageError, match='cannot honour op packages.*Remove compiler = "builtin"'):
+    with pytest.raises(UsageError, match=r'cannot honour op packages.*Remove compiler = "builtin"'):
         built_by("builtin", sdk, op_packages=["libops.so:Provider"])
     with pytest.raises(UsageError, match="compiler"):
         built_by("gcc", sdk)

@@ -31,7 +31,9 @@ def job_with(outputs, graph="g", graphs=1):
 def test_output_files_are_found_as_the_tool_spells_them():
     outputs = {"/a/b.c:0": "ufixed8", "$(x); é\\*": "float32", "./f//": "float32"}
     paths = ["g/2/Result_0/-a-b.c:0_native.raw", "g/2/Result_0/$(x); é\\*.raw", "g/2/Result_0/.-f--.raw"]
-    listing = [SimpleNamespace(path=path) for path in (*paths, "g/2/a/b.c:0_native.raw.json", "execution_metadata.yaml")]
+    listing = [
+        SimpleNamespace(path=path) for path in (*paths, "g/2/a/b.c:0_native.raw.json", "execution_metadata.yaml")
+    ]
     (found,) = net_run._outputs(job_with(outputs, "/g/2", graphs=2), listing)
     assert {name: file.path for name, file in found.items()} == dict(zip(outputs, paths, strict=True))
 
