@@ -35,6 +35,7 @@ class _Folder:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.specs: dict[str, TensorSpec] = {}
+        names_of_stems: dict[str, str] = {}
         self._only_native = (root / DESCRIPTION).exists()
         if self._only_native:
             try:
@@ -45,14 +46,16 @@ class _Folder:
         elif (root / metadata.FILE_NAME).exists():
             described = metadata.parse_metadata(read_text(root / metadata.FILE_NAME, 256))
             self.specs = {spec.name.lstrip("/"): spec for spec in described.outputs}
+            names_of_stems = {metadata.result_stem(spec.name): spec.name.lstrip("/") for spec in described.outputs}
         self.files: dict[tuple[str, str], str] = {}
         for folder, _, names in os.walk(root):
             relative = Path(folder).relative_to(root).as_posix()
             if match := re.fullmatch(r"((?:.*/)?Result_\d+)(?:/(.*))?", relative):
                 for name in (name for name in names if name.endswith(".raw")):
                     tensor = f"{match[2]}/{name}" if match[2] else name
-                    known = tensor[:-4] in self.specs
-                    self.files[match[1], tensor[:-4] if known else _tensor_name(tensor)] = os.path.join(folder, name)
+                    known = tensor[:-4] in self.specs or tensor[:-4] in names_of_stems
+                    stem = tensor[:-4] if known else _tensor_name(tensor)
+                    self.files[match[1], names_of_stems.get(stem, stem)] = os.path.join(folder, name)
         if not self.files:
             raise UsageError(f"{root} holds no Result_N/*.raw files, so there is nothing to compare.")
         for result in {result for result, _ in self.files if "/" not in result}:
