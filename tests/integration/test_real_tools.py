@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -31,6 +32,15 @@ def tools_are_older(sdk, folder):
     return tools[:2] < release_of(Sdk.at(sdk).build_id(Settings(None, folder).cache))[:2]
 
 
+def old_binaries():
+    """Copies of a 2.25 binary, with slashes in the output's name. Their build ids differ, or they would be refused."""
+    data = sample("context_binary/litert_simple_model.bin").read_bytes()
+    data = data.replace(b"PartitionedCall_0", b"/head/Add.total:0")
+    Path("earlier.bin").write_bytes(data)
+    Path("later.bin").write_bytes(data.replace(b"104910_", b"104911_"))
+    return Binary("earlier.bin", inputs="random"), Binary("later.bin", inputs="random")
+
+
 @pytest.mark.parametrize("runtime", ["sdk", "board"])
 def test_net_run_runs_compares_times_and_soaks(bench, digits, tmp_path, runtime):
     sdk = real_sdk("qnn-net-run")
@@ -39,10 +49,7 @@ def test_net_run_runs_compares_times_and_soaks(bench, digits, tmp_path, runtime)
     devices += table("real", transport="local", soc="SA8650", runner="net-run", latency="measured", **keys)
     with closing((reference := bench(devices, "builtin", sdk=sdk)).test_run):
         if is_old := tools_are_older(sdk, tmp_path):
-            baseline = Binary(sample("context_binary/litert_simple_model.bin"), inputs="random")
-            # Equal files are refused, so the copy states another time in its build id.
-            (tmp_path / "later.bin").write_bytes(baseline.path.read_bytes().replace(b"104910_", b"104911_"))
-            candidate = Binary("later.bin", inputs="random")
+            baseline, candidate = old_binaries()
         else:
             baseline, candidate = reference.build(digits), reference.build(digits, p=6)
         expected = reference.run(candidate)

@@ -191,7 +191,7 @@ def run_graph(options, libraries, graph, samples, scratch):
 def write_result(graph, source, folder, number, fault):
     """A native file has a description beside the results, whose name keeps its slashes and so may lack a folder.
 
-    That is only logged, unless it happens to the last output.
+    The transcripts show that only logged, for outputs before the last. For the last one, this assumes the worse.
     """
     result = Path(folder, f"Result_{number}")
     result.mkdir(parents=True, exist_ok=True)

@@ -2,9 +2,11 @@
 
 import json
 import re
+import shutil
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from shlex import quote
 
 import numpy as np
 import pytest
@@ -152,3 +154,14 @@ def test_a_perf_profile_that_the_tool_replaces_is_refused(bench, digits, tmp_pat
     qnn = bench(local_phone(tmp_path, perf_profile="extreme_power_saver"))
     with pytest.raises(UsageError, match="Invalid perf_profile extreme_power_saver"):
         qnn.run(qnn.build(digits, layers=False))
+
+
+def test_the_targets_own_tools_never_get_our_libraries(bench, digits, tmp_path):
+    qnn = bench(local_phone(tmp_path))
+    unlinkable = 'case $LD_LIBRARY_PATH in *aarch64-android*) echo "$0" >>{log};; esac; exec {tool} "$@"'
+    tools = ("cat", "mkdir", "grep", "find", "sha256sum", "head", "tail", "wc", "rm")
+    log = tmp_path / "under our libraries"
+    disguise(tmp_path / "disguise", **{t: unlinkable.format(log=quote(str(log)), tool=shutil.which(t)) for t in tools})
+    assert qnn.run(binary := qnn.build(digits, layers=False))[0]["logits"].argmax() == 2
+    assert qnn.measure(binary, plan={"launches": 6, "samples": 4}).median_ms > 0
+    assert not log.exists()
