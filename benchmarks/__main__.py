@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-SPEED = ("startup", "folders", "scaling", "transfer", "sweep", "commands")
+SPEED = ("startup", "folders", "scaling", "transfer", "tunnel", "sweep", "commands")
 
 for name in sys.argv[1:] or SPEED:
     print(f"== {name}", flush=True)
