@@ -17,6 +17,7 @@ from .ssh_config import Endpoint, known_keys, resolve
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 _OPENSSH_CHANNELS = 10  # its default MaxSessions
+_SPARE_CHANNELS = 2
 
 
 class _CheckHostKey(paramiko.MissingHostKeyPolicy):
@@ -117,16 +118,40 @@ class _Login:
         self.commands = 1
         self.has_served = False
         self._opening = threading.Lock()
+        self._spares: list[paramiko.Channel] = []
+        self._keeps_spares = self.is_shared
 
     @property
     def is_usable(self) -> bool:
         return self.capacity > 0 and self.transport.is_active()
 
     def open_session(self, timeout: float) -> paramiko.Channel:
-        with self._opening:  # paramiko keeps one refusal for the whole connection
-            channel = self.transport.open_session(timeout=timeout)
-            self.has_served = True
+        if not (channel := self._take_spare()):
+            with self._opening:  # paramiko keeps one refusal for the whole connection
+                channel = self._take_spare() or self.transport.open_session(timeout=timeout)
+                self.has_served = True
         return channel
+
+    def prepare_spares(self, timeout: float) -> None:
+        """Opening a channel takes a round trip, which a later command then need not wait for."""
+        if self._keeps_spares:
+            threading.Thread(target=self._open_spares, args=(timeout,), daemon=True).start()
+
+    def _take_spare(self) -> paramiko.Channel | None:
+        with contextlib.suppress(IndexError):
+            while (channel := self._spares.pop()).closed:
+                pass
+            return channel
+        return None
+
+    def _open_spares(self, timeout: float) -> None:
+        try:
+            for _ in range(_SPARE_CHANNELS):
+                with self._opening:
+                    if self._keeps_spares and len(self._spares) < min(_SPARE_CHANNELS, self.capacity - self.commands):
+                        self._spares.append(self.transport.open_session(timeout=timeout))
+        except (paramiko.SSHException, OSError, EOFError):
+            self._keeps_spares = False
 
     def close(self) -> None:
         for client in reversed(self._clients):
@@ -194,11 +219,11 @@ class SshTransport:
             on_error.pop_all()
         return clients
 
-    def _open_channel(self) -> SshChannel:
+    def _open_channel(self) -> tuple[_Login, SshChannel]:
         while True:
             login = self._reserve()
             try:
-                return SshChannel(login.open_session(self._timeout), partial(self._release, login))
+                return login, SshChannel(login.open_session(self._timeout), partial(self._release, login))
             except BaseException as error:
                 is_full = isinstance(error, paramiko.ChannelException) and login.has_served
                 if is_full:  # the server's MaxSessions is lower than the default
@@ -210,10 +235,11 @@ class SshTransport:
 
     def open(self, command: str) -> SshChannel:
         try:
-            channel = self._open_channel()
+            login, channel = self._open_channel()
             channel.start(command)
         except paramiko.SSHException as error:
             raise ConnectionError(f"ssh: {error}") from None
+        login.prepare_spares(self._timeout)
         return channel
 
     def close(self) -> None:
