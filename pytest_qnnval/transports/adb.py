@@ -3,6 +3,7 @@ adbutils' own shell calls cannot stream input, close it, or tell a lost link fro
 
 import contextlib
 import re
+import selectors
 import socket
 import stat
 import struct
@@ -18,6 +19,8 @@ _STDIN, _STDOUT, _STDERR, _EXIT, _CLOSE_STDIN = range(5)
 _HEADER = struct.Struct("<BI")
 _SYNC_HEADER, _SYNC_BYTES = struct.Struct("<4sI"), 1 << 16
 _DEFAULT_SERVER = ("127.0.0.1", 5037)
+_SPARE_CONNECTIONS = 2
+_SPARE_SECONDS = 5.0  # a tunnel may drop an idle connection without a word
 
 
 class AdbChannel:
@@ -101,6 +104,22 @@ class AdbUpload(AdbChannel):
         return b""
 
 
+def _request(connection: adbutils.AdbConnection, request: str) -> None:
+    with contextlib.ExitStack() as on_error:
+        on_error.enter_context(connection)
+        data = request.encode(errors="surrogateescape")
+        connection.conn.sendall(b"%04x" % len(data) + data)
+        connection.check_okay()
+        on_error.pop_all()
+
+
+def _is_quiet(connection: socket.socket) -> bool:
+    """The server closes a connection whose device has gone."""
+    with selectors.DefaultSelector() as selector:
+        selector.register(connection, selectors.EVENT_READ)
+        return not selector.select(0)
+
+
 class AdbTransport:
     """It never kills a server or disconnects a device: other people's runs depend on both."""
 
@@ -111,6 +130,8 @@ class AdbTransport:
         self._timeout = timeout
         self._is_attached = False
         self._lock = threading.Lock()
+        self._spares: list[tuple[float, adbutils.AdbConnection]] = []
+        self._spares_lock = threading.Lock()
 
     def _attach(self) -> None:
         address = (self._client.host, self._client.port)
@@ -153,15 +174,9 @@ class AdbTransport:
                 if not self._is_attached:
                     self._attach()
                     self._is_attached = True
-            connection = self._client.make_connection()
-            with contextlib.ExitStack() as on_error:
-                on_error.enter_context(connection)
-                selection = f"host:transport:{self._serial}" if self._serial else "host:transport-any"
-                for request in (selection, service):
-                    data = request.encode(errors="surrogateescape")
-                    connection.conn.sendall(b"%04x" % len(data) + data)
-                    connection.check_okay()
-                on_error.pop_all()
+            connection = self._take_spare() or self._select_device()
+            threading.Thread(target=self._add_spare, args=(self._spares,), daemon=True).start()
+            _request(connection, service)
         except adbutils.AdbError as error:
             if "more than one" in str(error):
                 raise UsageError("adb sees more than one device. Set this one's serial.") from None
@@ -173,5 +188,33 @@ class AdbTransport:
         stream: socket.socket = connection.conn
         return stream
 
+    def _select_device(self) -> adbutils.AdbConnection:
+        connection = self._client.make_connection()
+        _request(connection, f"host:transport:{self._serial}" if self._serial else "host:transport-any")
+        return connection
+
+    def _add_spare(self, spares: list[tuple[float, adbutils.AdbConnection]]) -> None:
+        """Selecting the device takes a round trip, which a later command then need not wait for."""
+        with contextlib.suppress(adbutils.AdbError, OSError):
+            connection = self._select_device()
+            with self._spares_lock:
+                if spares is self._spares and len(spares) < _SPARE_CONNECTIONS:  # not closed meanwhile
+                    spares.append((time.monotonic(), connection))
+                    return
+            connection.close()
+
+    def _take_spare(self) -> adbutils.AdbConnection | None:
+        with self._spares_lock:
+            while self._spares:
+                since, connection = self._spares.pop()
+                if time.monotonic() - since < _SPARE_SECONDS and _is_quiet(connection.conn):
+                    return connection
+                connection.close()
+        return None
+
     def close(self) -> None:
         self._is_attached = False
+        with self._spares_lock:
+            spares, self._spares = self._spares, []
+        for _, connection in spares:
+            connection.close()
