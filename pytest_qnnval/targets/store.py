@@ -22,6 +22,9 @@ Bundle = Mapping[str, Path]
 
 # What a push needs to know: the store's entries from the oldest, their sizes, the disk's room, and if there is a tar.
 _SURVEY = "{ ls -tr; du -sk *; df -Pk .; command -v tar >/dev/null && echo has tar; }"
+_HAS = """lacks= number=0; [ -z "$boot" ] || echo boot
+has() { [ -f "$1" ] || { echo absent $number; lacks=1; }; number=$((number + 1)); }
+has_sealed() { is_sealed "$@" && echo sealed $number; has "$1/$2"; }"""
 _NAMES_PER_LINE = 500
 
 
@@ -103,6 +106,7 @@ class Store:
 
     def _provide(self, files: list[StoredFile]) -> None:
         """One command checks the files and takes those that are absent. Damage or a lost seal takes more."""
+        files = sorted(files, key=lambda file: file.is_always_hashed)  # as the script numbers them
         size = sum(file.size for file in files if file.is_always_hashed)
         dialogue = Dialogue(self._shell, self._checking(files))
         try:
@@ -120,14 +124,17 @@ class Store:
             dialogue.close()
 
     def _checking(self, files: list[StoredFile]) -> str:
-        folder, keys = quote(self._folder), words({file.key for file in files})
-        script = [f"lacks=; [ -d {folder} ] || mkdir -p {folder}; cd {folder} || exit; touch -c {keys}{SEALS}"]
-        for number, file in enumerate(files):
-            script.append(f"[ -f {quote(file.path)} ] || {{ echo absent {number}; lacks=1; }}")
-            if not file.is_always_hashed:
-                script.append(f'is_sealed {file.seal_arguments} && echo sealed {number}; [ -n "$boot" ] && echo boot')
-        if self._facts.hashers and (hashed := [file.path for file in files if file.is_always_hashed]):
-            script.append(f"{self._facts.hashers[-1].command} {words(hashed)} 2>/dev/null")
+        """Each path is given once, since a script that fits in the command itself saves a round trip."""
+        keys, hashed = " ".join({file.key for file in files}), [file.path for file in files if file.is_always_hashed]
+        script = [
+            f'store={quote(self._folder)}; [ -d "$store" ] || mkdir -p "$store"; cd "$store" || exit',
+            f"touch -c {keys}{SEALS}{_HAS}",
+            *(f"has_sealed {file.seal_arguments}" for file in files if not file.is_always_hashed),
+        ]
+        if hashed:
+            script.append(f'set -- {words(hashed)}; for file in "$@"; do has "$file"; done')
+        if hashed and self._facts.hashers:
+            script.append(f'{self._facts.hashers[-1].command} "$@" 2>/dev/null')
         script.append(f'echo checked; [ -z "$lacks" ] || {{ {_SURVEY} 2>/dev/null; echo waiting; {TAKE_SHIPMENT}; }}')
         return "\n".join(script)
 
