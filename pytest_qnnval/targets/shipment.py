@@ -27,6 +27,7 @@ is_sealed() { look "$@" && read -r sealed 2>/dev/null <"$1/.seals/$2" && [ "$sea
 # Older releases that share the store push a file again unless it has this date.
 _VERIFIED_DATE = "200101010000"
 _CHUNK = 1 << 18
+_CUT_SHORT = "it was cut short. No space left on the device is the usual cause"
 TAKE_SHIPMENT = 'read -r line && eval "$line"'
 _EXPECT = 'expect() { read -r digest rest && [ "$digest" = "$1" ] || { echo "damaged $2"; exit 1; }; }'
 
@@ -116,9 +117,10 @@ class Shipment:
             yield from _member("accept", len(accept), iter([accept]))
             yield bytes(2 * tarfile.BLOCKSIZE)
 
+        # Without -o, a tar that runs as root restores owners, which not every file system allows.
         line = (
             f"read -r evicted || exit; {self._begin}; "
-            f"cd {quote(self._folder)} && tar -xf - && {hasher.command} [0-9]* | sh ./accept; "
+            f"cd {quote(self._folder)} && tar -xof - && {hasher.command} [0-9]* | sh ./accept; "
             f"status=$?; cd /; {self._remove}; exit $status"
         )
         timeout = self._shell.transfer_timeout(sum(file.size for file in self._files.values()))
@@ -157,7 +159,7 @@ class Shipment:
             file.require_unchanged()
         if reply.status or reply.text != "stored\n":
             damaged = self._files.get(reply.text.removeprefix("damaged ").strip())
-            cause = "it arrived damaged" if damaged else reply.complaint
+            cause = "it arrived damaged" if damaged else reply.complaint if reply.stderr.strip() else _CUT_SHORT
             raise self._failure(damaged or max(self._files.values(), key=lambda file: file.size), cause)
 
     def _failure(self, file: StoredFile, cause: str) -> InfrastructureError:

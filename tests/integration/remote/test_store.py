@@ -199,3 +199,23 @@ def test_two_gigabytes_take_little_memory(boards, tmp_path):
     pushed, peak_kb = map(int, output.split())
     assert pushed == 2 << 30
     assert peak_kb < 200_000
+
+
+@pytest.mark.parametrize(
+    ("tar", "cause"),
+    [
+        ("echo tar: read-only >&2; exit 1", "tar: read-only"),
+        ("exit 1", "it was cut short. No space left on the device is the usual cause"),
+        ("cat >/dev/null; true >accept; true >000000", "it was cut short"),
+        ('echo "called with $*" >&2; exit 1', "called with -xof -"),
+    ],
+)
+def test_a_failed_stream_names_its_cause(boards, bench, tar, cause):
+    board, tools = boards("adbd"), f"/tmp/{secrets.token_hex(4)}"
+    board.path(tools).mkdir()
+    board.path(f"{tools}/tar").write_text(f"#!/bin/sh\n{tar}\n")
+    board.path(f"{tools}/tar").chmod(0o755)
+    target = target_of(bench(board.table(workdir=f"{tools}/work", env={"PATH": f"{tools}:/opt/tools"})))
+    with pytest.raises(InfrastructureError, match=f"Could not push .*: {cause}"):
+        push(target, file_of(1000))
+    assert stored_and_partial(board, target) == ([], [])
