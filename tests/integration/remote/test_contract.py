@@ -22,7 +22,7 @@ NASTY = ["a b", "it's", 'say "x"', "$(touch pwned)", "`touch pwned`", "a;b", "..
 def target(request):
     workdir = f"work dir's $(é) {secrets.token_hex(4)}"
     if request.param == "local":
-        devices = table("here", transport="local", soc=52, workdir=workdir)
+        devices = table("here", transport="local", soc=52, workdir=workdir, latency="measured")  # no shared lease
     else:
         devices = request.getfixturevalue("boards")(request.param).table(env={"PATH": ""}, workdir=f"/tmp/{workdir}")
     return target_of(request.getfixturevalue("bench")(devices))
