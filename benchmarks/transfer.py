@@ -78,9 +78,15 @@ def compare_on(rig, kind):
         shutil.rmtree(root / "data/local/tmp/qnnval-2000")
         ours(work / "scratch")
 
+    run("tar", "-cf", archive := work / "candidate.tar", "-C", work, candidate.name)
+
+    def stream(qnn):
+        """As the store sends its files. Like the command line's push, this leaves out verifying them."""
+        assert target_of(qnn).shell.start("cd /tmp && tar -xof -", chunks(archive)).wait(60).status == 0
+
     def bare_push():
         with open_bench(work, devices) as qnn:
-            assert target_of(qnn).shell.upload("/tmp/candidate", chunks(candidate)).wait(60).status == 0
+            stream(qnn)
 
     ours(work / "scratch")
     contenders = {
@@ -91,8 +97,7 @@ def compare_on(rig, kind):
     }
     times = {name: median(each) for name, each in in_turns(5, **contenders, bare=bare_push).items()}
     with open_bench(work, devices) as qnn:
-        send = target_of(qnn).shell.upload
-        streaming = median(seconds(lambda: send("/tmp/candidate", chunks(candidate)).wait(60)) for _ in range(5))
+        streaming = median(seconds(stream, qnn) for _ in range(5))
     before = loopback_bytes()
     ours(work / "scratch")
     hops = 2 if kind == "adbd" else 1  # to the adb server, and from there to the device
