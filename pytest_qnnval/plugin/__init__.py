@@ -42,6 +42,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         add(name, metavar=value, action="append" if name in _REPEATABLE else "store", help=text)
     add("--qnn-keep-golden", action="store_true", help="keep every compared tensor in the results folder")
     add("--qnn-require-hardware", action="store_true", help="fail whatever is emulated, skipped or not judged")
+    parser.addini("qnn_config", "the default of --qnn-config, relative to this file", default=None)
+    parser.addini("qnn_device", "the default of --qnn-device: one or several", type="args", default=None)
+    parser.addini("qnn_results", "the default of --qnn-results, relative to this file", default=None)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -47,7 +48,7 @@ class Setup:
         else:
             self.root = project.project_root(tests) or self._unmarked_root(tests)
         self._devices_folder = beside_pytest if has_devices else project.devices_folder(tests) or self.root
-        self.run_folder = (self.path_option("qnn_results") or self.root / DEFAULT_RESULTS) / shared["run"]
+        self.run_folder = (self._path_setting("qnn_results") or self.root / DEFAULT_RESULTS) / shared["run"]
         self._checked_folders: set[Path] = set()
 
     def _unmarked_root(self, tests: Path) -> Path:
@@ -57,6 +58,23 @@ class Setup:
     def path_option(self, name: str) -> Path | None:
         written = getattr(self.option, name)
         return self.config.invocation_params.dir / as_path(written) if written else None
+
+    def _ini(self, key: str) -> Any:
+        try:
+            value = self.config.getini(key)
+        except (TypeError, ValueError) as error:
+            raise pytest.UsageError(f"{key} in pytest's configuration cannot be read: {error}") from None
+        if value is not None and not value:
+            raise pytest.UsageError(f"{key} in pytest's configuration is empty. Is a variable not set?")
+        return value
+
+    def _path_setting(self, name: str) -> Path | None:
+        """The option, or else the ini key of the same name."""
+        if (path := self.path_option(name)) or (written := self._ini(name)) is None:
+            return path
+        if not isinstance(written, str):
+            raise pytest.UsageError(f"{name} in pytest's configuration must be one path, not {written!r}.")
+        return (self.config.inipath.parent if self.config.inipath else self.root) / as_path(written)
 
     def test_id(self, item: pytest.Item) -> str:
         """pytest's id, but from the project's root, and without the group that xdist may append."""
@@ -71,12 +89,13 @@ class Setup:
     def settings(self) -> Settings:
         option = self.option
         return Settings(
-            self.path_option("qnn_config"), self._devices_folder, option.qnn_sdk, option.qnn_require_hardware
+            self._path_setting("qnn_config"), self._devices_folder, option.qnn_sdk, option.qnn_require_hardware
         )
 
     @cached_property
     def groups(self) -> dict[str, DeviceGroup]:
-        return {group.name: group for group in self.settings.select(self.option.qnn_device or ())}
+        wanted = self.option.qnn_device or self._ini("qnn_device") or ()
+        return {group.name: group for group in self.settings.select(wanted)}
 
     @cached_property
     def p_option(self) -> list[int] | None:

@@ -1,5 +1,6 @@
 """No spelling of an option, and no working folder, changes the devices, the results folder or the ids."""
 
+import json
 import os
 from pathlib import Path
 
@@ -109,3 +110,37 @@ def test_a_pool_whose_members_prove_unlike_is_refused(bench, tmp_path):
     second = test_run.session.handle(test_run.group.members[1])
     with pytest.raises(UsageError, match="a is the emulator, and b is android hardware"):
         test_run.session.admit(test_run.group, second)
+
+
+INI_KEYS = 'qnn_config = "ci/lab.toml"\nqnn_device = {}\nqnn_results = "ci/out"\n'
+
+
+@pytest.mark.parametrize("folder", [".", "tests/hw"])
+@pytest.mark.parametrize(
+    ("value", "options", "devices"),
+    [
+        ('"other"', [], ["other"]),
+        ('["bench", "other"]', [], ["bench", "other"]),
+        ('"other"', ["--qnn-device=bench"], ["bench"]),
+    ],
+)
+def test_ini_keys_are_the_defaults_of_the_options(start, pytester, folder, value, options, devices):
+    files = {"pyproject.toml": f"[tool.pytest.ini_options]\n{INI_KEYS.format(value)}", "ci/lab.toml": DEVICES}
+    start(folder, *options, files=files).assert_outcomes(passed=len(devices))
+    [record] = (pytester.path / "project/ci/out").glob("*/record.json")
+    assert [entry["test"] for entry in json.loads(record.read_text())["tests"]] == list(map(ID.format, devices))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('qnn_device = ""', "qnn_device in pytest's configuration is empty"),
+        ('qnn_device = "phoen"', "No device, tag or pool is called 'phoen'"),
+        ('qnn_config = "gone.toml"', "gone.toml"),
+        ('qnn_results = ["a", "b"]', "must be one path"),
+    ],
+)
+def test_a_wrong_ini_key_never_falls_back_to_the_emulator(start, line, message):
+    result = start(".", files={"pyproject.toml": f"[tool.pytest.ini_options]\n{line}"})
+    assert result.ret in (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.USAGE_ERROR)
+    assert message in f"{result.stdout}{result.stderr}"
