@@ -12,7 +12,7 @@ import msgspec
 import platformdirs
 
 from ..errors import UsageError
-from ..host.cache import Cache
+from ..host.bounded_cache import BoundedCache
 from ..host.files import as_path
 from ..wording import did_you_mean
 from .device import DeviceConfig, Member, Seconds, check_keys, read_device
@@ -36,6 +36,7 @@ class _File(msgspec.Struct):
     p_points: tuple[Annotated[int, msgspec.Meta(ge=0, lt=2**32)], ...] = P_POINTS
     build_timeout: Seconds = 1800
     cache_dir: str | None = None
+    cache_limit_mb: Annotated[float, msgspec.Meta(gt=0, le=1e9)] | None = None
     sdks: dict[str, str] = {}
     devices: dict[str, dict[str, Any]] = {}
 
@@ -76,7 +77,8 @@ class Settings:
         self.build_timeout = self._file.build_timeout
         self.waivers = self.folder / as_path(self._file.waivers) if self._file.waivers else None
         cache_dir = self._file.cache_dir
-        self.cache = Cache(self.folder / as_path(cache_dir) if cache_dir else platformdirs.user_cache_path("qnnval"))
+        cache_folder = self.folder / as_path(cache_dir) if cache_dir else platformdirs.user_cache_path("qnnval")
+        self.cache = BoundedCache(cache_folder, self._file.cache_limit_mb)
 
     def _where(self, name: str) -> str:
         return f"Device {name!r} in {self.path}"

@@ -13,6 +13,7 @@ from filelock import FileLock
 from ..errors import InfrastructureError
 
 T = TypeVar("T")
+MARKER = ".entry.json"
 _LAYOUT = "v1"
 _PRODUCERS = ("native", "host", "config", "artifacts", "compile")
 
@@ -26,6 +27,10 @@ def _own_code() -> str:
     """Stands for the packages whose code shapes an entry. It is in every key, so no other release's entry is used."""
     package = Path(__file__).parent.parent
     return key_of([file.read_bytes() for name in _PRODUCERS for file in sorted((package / name).glob("[!.]*.py"))])
+
+
+def lock_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}.lock")
 
 
 class Cache:
@@ -43,10 +48,11 @@ class Cache:
         """An entry's folder and value. `produce` fills the empty folder, once, however many ask at the same time."""
         key = key_of(key, _own_code())
         folder = self.root / shelf / key
-        marker = folder / ".entry.json"
+        marker = folder / MARKER
         try:
             folder.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(folder.with_name(f"{key}.lock")):
+            with FileLock(lock_of(folder)):
+                self._note_use(folder)
                 try:
                     value = msgspec.json.decode(marker.read_bytes(), type=kind)
                     if is_intact(folder, value):
@@ -61,6 +67,13 @@ class Cache:
                 except (OSError, InfrastructureError):
                     shutil.rmtree(folder, ignore_errors=True)  # or what filled the disk would keep it full
                     raise
-                return folder, value
         except OSError as error:
             raise InfrastructureError(f"Cannot use the cache folder {folder}: {error}.") from None
+        self._note_growth()
+        return folder, value
+
+    def _note_use(self, folder: Path) -> None:
+        """An entry is about to be read or made, under its lock."""
+
+    def _note_growth(self) -> None:
+        """An entry has been added."""
