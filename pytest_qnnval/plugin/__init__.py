@@ -73,8 +73,10 @@ def pytest_configure(config: pytest.Config) -> None:
 def _running(config: pytest.Config) -> Running:
     from .running import Running
     from .setup import Setup
+    from .time_limit import TimerWatch
 
     if not config.pluginmanager.has_plugin(f"{_PREFIX}running"):
+        config.pluginmanager.register(TimerWatch(), f"{_PREFIX}timers")
         config.pluginmanager.register(Running(Setup(config, config.stash[_SHARED])), f"{_PREFIX}running")
     found = config.pluginmanager.get_plugin(f"{_PREFIX}running")
     assert isinstance(found, Running)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from ..session.test_run import TestRun
 from .account import Account
 from .selection import Selection
 from .setup import Setup
+from .time_limit import timer_stopped
 
 _ACCOUNT = pytest.StashKey[Account]()
 _Wrapper = Generator[None, None, None]
@@ -100,7 +101,7 @@ class Running:
 
     def _test_run(self, item: pytest.Item) -> TestRun:
         folders = [item.path.parent, self.setup.root, self.setup.config.rootpath, Path.cwd()]
-        return TestRun(self.session, self._group(item), self.setup.test_id(item), folders)
+        return TestRun(self.session, self._group(item), self.setup.test_id(item), folders, partial(timer_stopped, item))
 
     def _open_account(self, item: pytest.Item) -> Account:
         earlier = item.stash.get(_ACCOUNT, None)

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -52,9 +52,9 @@ class Session:
             self._handles[device.name] = self.open_device(device, self.settings, self._site)
         return self._handles[device.name]
 
-    def hold(self, group: DeviceGroup, purpose: str) -> DeviceHandle:
-        """Wait for the first free device of a group."""
-        return hold_any([self.handle(member) for member in group.members], purpose, self.progress)
+    def hold(self, group: DeviceGroup, purpose: str, test_limit: float | None = None) -> DeviceHandle:
+        """Wait for the first free device of a group, for no longer than the test's own time limit."""
+        return hold_any([self.handle(member) for member in group.members], purpose, self.progress, test_limit)
 
     def admit(self, group: DeviceGroup, handle: DeviceHandle) -> None:
         """Refuse a device that is not what the run asked for."""
@@ -82,5 +82,6 @@ class Session:
         return events
 
     def close(self) -> None:
-        while self._handles:
-            self._handles.popitem()[1].close()
+        with closing(self.settings.cache):
+            while self._handles:
+                self._handles.popitem()[1].close()

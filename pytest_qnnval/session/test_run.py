@@ -1,7 +1,7 @@
 """One test's run on one device: holding it, and keeping the results."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TypeVar, cast
 from weakref import WeakKeyDictionary
@@ -28,8 +28,16 @@ class TestRun:
 
     __test__ = False  # pytest would take the class for a test by its name
 
-    def __init__(self, session: Session, group: DeviceGroup, test: str, folders: Sequence[Path]) -> None:
-        """`folders` are where relative paths are looked up."""
+    def __init__(
+        self,
+        session: Session,
+        group: DeviceGroup,
+        test: str,
+        folders: Sequence[Path],
+        waiting: Callable[[], AbstractContextManager[float | None]] = nullcontext,
+    ) -> None:
+        """`folders` are where relative paths are looked up. `waiting` stops the test's clock and gives its limit."""
+        self._waiting = waiting
         self.session = session
         self.group = group
         self.test = test
@@ -50,7 +58,7 @@ class TestRun:
         """What checks are given. It takes the device on first use, and a failure to get it is not tried again."""
         if self._context is None and self._refusal is None:
             try:
-                self.handle = self.session.hold(self.group, self.test)
+                self.handle = self._hold(self.group)
                 self.session.admit(self.group, self.handle)
                 self._context = self._context_on(self.handle)
             except QnnvalError as error:
@@ -60,6 +68,10 @@ class TestRun:
             assert self._refusal
             raise self._refusal
         return self._context
+
+    def _hold(self, group: DeviceGroup) -> DeviceHandle:
+        with self._waiting() as test_limit:
+            return self.session.hold(group, self.test, test_limit)
 
     def _context_on(self, handle: DeviceHandle) -> Context:
         session = self.session
@@ -77,7 +89,7 @@ class TestRun:
     def _on_other_device(self, name: str) -> Iterator[Context]:
         assert self.handle
         with self.handle.set_aside():
-            other = self.session.hold(DeviceGroup(name, (self.session.settings.device(name),)), self.test)
+            other = self._hold(DeviceGroup(name, (self.session.settings.device(name),)))
             try:
                 other.require_configured_soc()
                 yield self._context_on(other)

@@ -11,17 +11,24 @@ from ..wording import Waiting
 _REMINDER_SECONDS = 30
 
 
-def hold_any(handles: Sequence[DeviceHandle], purpose: str, progress: Callable[[str], None]) -> DeviceHandle:
+def hold_any(
+    handles: Sequence[DeviceHandle], purpose: str, progress: Callable[[str], None], test_limit: float | None
+) -> DeviceHandle:
     held = None
     try:
-        return (held := _wait(handles, purpose, progress))
+        return (held := _wait(handles, purpose, progress, test_limit))
     finally:
         for handle in handles:
             if handle is not held:
                 handle.release()  # which gives up its place in that device's queue
 
 
-def _wait(handles: Sequence[DeviceHandle], purpose: str, progress: Callable[[str], None]) -> DeviceHandle:
+def _wait(
+    handles: Sequence[DeviceHandle], purpose: str, progress: Callable[[str], None], test_limit: float | None
+) -> DeviceHandle:
+    timeout, setting = max(handle.config.lease_timeout for handle in handles), "lease_timeout"
+    if test_limit is not None and test_limit < timeout:
+        timeout, setting = test_limit, "the test's timeout"
     started = time.monotonic()
     remind_at = started + 1
     failures: dict[str, InfrastructureError] = {}
@@ -39,9 +46,8 @@ def _wait(handles: Sequence[DeviceHandle], purpose: str, progress: Callable[[str
             holders.append(f"device {handle.config.name!r} is held by {holder}")
         if not holders:
             raise InfrastructureError(" ".join(map(str, failures.values())))
-        timeout = max(handle.config.lease_timeout for handle in handles)
         if time.monotonic() - started >= timeout:
-            raise InfrastructureError(f"Gave up waiting after {timeout:g} s (lease_timeout): {'; '.join(holders)}.")
+            raise InfrastructureError(f"Gave up waiting after {timeout:g} s ({setting}): {'; '.join(holders)}.")
         if time.monotonic() >= remind_at:
             progress(Waiting(f"waiting: {'; '.join(holders)}"))
             remind_at = time.monotonic() + _REMINDER_SECONDS
