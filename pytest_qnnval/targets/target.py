@@ -119,16 +119,29 @@ class Target:
 
         def under_lease() -> T:
             with self._lock:
-                deadline = time.monotonic() + self.config.lease_timeout
-                while self._purpose and not self._leases and (holder := self._try_leases()):
-                    if time.monotonic() > deadline:
-                        raise InfrastructureError(f"Device {self.config.name!r} was lost to {holder}.")
-                    interrupts.sleep(POLL_SECONDS)
+                self._wait_for_lease()
                 if not self._purpose:
                     raise InfrastructureError(f"Device {self.config.name!r} is used after its test has ended.")
             return step()
 
         return self._with_retries(under_lease)
+
+    def _wait_for_lease(self) -> None:
+        """Take back a lease that a fault or `step_aside` gave up."""
+        deadline, holder = time.monotonic() + self.config.lease_timeout, None
+        try:
+            while self._purpose and not self._leases and (holder := self._try_leases()):
+                if time.monotonic() > deadline:
+                    raise InfrastructureError(f"Device {self.config.name!r} was lost to {holder}.")
+                interrupts.sleep(POLL_SECONDS)
+        except (Exception, KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as stop:  # as pytest-timeout ends a test
+            if holder is None:
+                raise
+            raise InfrastructureError(
+                f"The test was ended while it waited for device {self.config.name!r}, held by {holder}: {stop}"
+            ) from None
 
     def _with_retries(self, step: Callable[[], T]) -> T:
         name, failures, recovered = self.config.name, 0, False
