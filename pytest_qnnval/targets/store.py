@@ -26,6 +26,7 @@ _HAS = """lacks= number=0; [ -z "$boot" ] || echo boot
 has() { [ -f "$1" ] || { echo absent $number; lacks=1; }; number=$((number + 1)); }
 has_sealed() { is_sealed "$@" && echo sealed $number; has "$1/$2"; }"""
 _NAMES_PER_LINE = 500
+MOST_ENTRIES = 4096  # every push lists the store, and a data set would add an entry for each input
 
 
 def _digests_in(text: str) -> dict[str, str]:
@@ -84,7 +85,8 @@ class Store:
     def remove_damaged(self) -> list[str]:
         """Hash again what was used since the last call, whatever its seal says."""
         with self._lock:
-            damaged = self._damaged(list(self._used.values()))
+            # The host has deleted the inputs of a stream that have already run.
+            damaged = self._damaged([file for file in self._used.values() if file.source.exists()])
             if damaged:
                 self._shell.run(f"cd {quote(self._folder)} && rm -f {words(file.path for file in damaged)}")
                 self._hashed.clear()
@@ -183,8 +185,9 @@ class Store:
         excess = max(sum(sizes.values()) + needed - self._limit, 0 if free is None else needed - free)
         evicted: list[str] = []
         freed = 0
-        for key in re.findall(r"(?m)^[0-9a-f]{32}$", survey):
-            if freed < excess and not self._in_use[key]:
+        keys = re.findall(r"(?m)^[0-9a-f]{32}$", survey)
+        for key in keys:
+            if (freed < excess or len(keys) - len(evicted) > MOST_ENTRIES) and not self._in_use[key]:
                 evicted.append(key)
                 freed += sizes.get(key, 0)
         if free is not None and needed > free + freed:
