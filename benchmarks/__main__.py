@@ -3,8 +3,9 @@
 import importlib
 import sys
 
-SPEED = ("startup", "folders", "scaling", "transfer", "tunnel", "sweep", "commands")
+SPEED = ("startup", "folders", "scaling", "memory", "transfer", "tunnel", "sweep", "commands")
 
-for name in sys.argv[1:] or SPEED:
-    print(f"== {name}", flush=True)
-    importlib.import_module(f"benchmarks.{name}").main()
+if __name__ == "__main__":
+    for name in sys.argv[1:] or SPEED:
+        print(f"== {name}", flush=True)
+        importlib.import_module(f"benchmarks.{name}").main()

@@ -1,3 +1,6 @@
+from pathlib import Path
+
+import numpy as np
 import pytest
 
 from pytest_qnnval import Model
@@ -10,9 +13,11 @@ def test_bit_accurate(qnn, qnn_p):
     qnn.assert_bit_accurate(qnn.build(digits, p=qnn_p))
 
 
-def test_reads_the_digits(qnn):
-    results = qnn.run(qnn.build(digits, p=13))
-    assert [outputs["logits"].argmax() for outputs in results] == [2, 0, 4, 7]
+def test_reads_held_out_digits(qnn):
+    held_out = np.load(Path(__file__).with_name("held_out.npz"))
+    results = qnn.run(qnn.build(digits, p=13), inputs=(pixels / 16 for pixels in held_out["pixels"]))
+    answers = [outputs["logits"].argmax() for outputs in results]
+    qnn.assert_metric("top-1", np.mean(answers == held_out["labels"]), at_least=0.9)
 
 
 def test_latency(qnn):

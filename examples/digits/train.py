@@ -1,4 +1,4 @@
-"""Train and quantize the demo's CNN, and write digits.onnx and digits.npy beside this file.
+"""Train and quantize the demo's CNN, and write digits.onnx, digits.npy and held_out.npz beside this file.
 
 Needs: pip install torch scikit-learn onnx onnxruntime
 
@@ -84,6 +84,7 @@ def main():
     answers = [session.run(None, {"image": image[None]})[0].argmax() for image in images]
     print(f"quantized accuracy on {HELD_OUT} held-out digits: {np.mean(answers == labels):.1%}")
     np.save(HERE / "digits.npy", np.stack([images[labels == digit][:1] for digit in (2, 0, 4, 7)]))
+    np.savez_compressed(HERE / "held_out.npz", pixels=np.uint8(images * 16), labels=np.uint8(labels))
 
 
 if __name__ == "__main__":

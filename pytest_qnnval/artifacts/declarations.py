@@ -1,7 +1,7 @@
 """`Model` and `Binary`: what a test file declares. Nothing is read until a device needs it."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,8 +12,8 @@ from ..errors import UsageError
 from ..host.files import PathLike
 from ..scalars import is_integer, plain
 
-Inputs: TypeAlias = PathLike | NDArray[Any] | Mapping[str, ArrayLike | PathLike] | Sequence["Inputs"]
-"""What a binary is run on: `"random"`, a file or folder, an array, arrays by tensor name, or a list of these."""
+Inputs: TypeAlias = PathLike | NDArray[Any] | Mapping[str, ArrayLike | PathLike] | Iterable["Inputs"]
+"""What a binary is run on: `"random"`, a file or folder, an array, arrays by tensor name, or several of these."""
 _LONGEST_AXIS = 1 << 24
 
 

@@ -15,12 +15,12 @@ def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(length for length in shape if length != 1)
 
 
-def split_stack(spec: TensorSpec, array: Array, where: str) -> list[Array]:
+def split_stack(spec: TensorSpec, array: Array, where: str) -> list[Array] | Array:
     """The one input that an array is, or the several that it stacks along its first axis."""
     if _squeezed(array.shape) == _squeezed(spec.shape) or array.shape == (spec.size,):
         return [array]
     if array.ndim > 1 and len(array) and _squeezed(array.shape[1:]) == _squeezed(spec.shape):
-        return list(array)
+        return array
     hint = " The size is right, so check the layout (NCHW or NHWC)." if array.size == spec.size else ""
     raise UsageError(f"{where} has shape {list(array.shape)}, but input {spec.name!r} is {spec.describe()}.{hint}")
 

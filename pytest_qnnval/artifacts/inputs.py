@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from ..wording import counted, did_you_mean, some
 from .encoding import encode_array, encode_raw, random_bytes, split_stack
 from .input_list import read_input_list
 from .interface import Ends
-from .tensors import TensorSpec, converter_name
+from .tensors import Array, TensorSpec, converter_name
 
 RANDOM_INPUTS = 4
 _RAW_SUFFIXES = (".raw", ".bin")
@@ -45,17 +45,27 @@ def natural_order(name: str) -> list[tuple[int, str]]:
     return [(int(part), part) if part.isdecimal() else (-1, part) for part in re.split(r"(\d{1,18})", name)]
 
 
-def prepare_inputs(source: Any, ends: Ends, folders: Sequence[Path], scratch: Path) -> list[InputSet]:
-    input_sets = []
+def prepare_inputs(source: Any, ends: Ends, folders: Sequence[Path], scratch: Path) -> Iterator[InputSet]:
+    """Each input is read and written only when it is asked for."""
+    is_empty = True
     for label, tensors in _Reader(ends, folders).read(source, "inputs"):
         files = {name: scratch / hashlib.sha256(data).hexdigest() for name, data in tensors.items()}
         for name, path in files.items():
             if not path.exists():
                 write_atomically(path, tensors[name])
-        input_sets.append(InputSet(label, files))
-    if not input_sets:
-        raise UsageError("inputs is empty, so there is nothing to run.")
-    return input_sets
+        is_empty = False
+        yield InputSet(label, files)
+    if is_empty:
+        hint = " An iterator can be read only once: was it used up before?" * isinstance(source, Iterator)
+        raise UsageError(f"inputs is empty, so there is nothing to run.{hint}")
+
+
+def _items(source: Iterable[Any], label: str) -> Iterator[Any]:
+    """A file that the user's own loader cannot open is no fault of the lab."""
+    try:
+        yield from source
+    except OSError as error:
+        raise file_error(f"Cannot read {error.filename or 'an item'} for {label}", error) from error
 
 
 def _load_numpy(path: Path) -> Any:
@@ -91,14 +101,15 @@ class _Reader:
             yield from self._read_path(locate(source, self._folders, "input"))
         elif isinstance(source, Mapping):
             yield from self._read_named(list(source.items()), label)
-        elif isinstance(source, np.ndarray):
+        elif hasattr(source, "__array__"):
             yield from self._read_in_order([source], label)
-        elif isinstance(source, list | tuple):
-            for number, item in enumerate(source):
+        elif isinstance(source, Iterable) and not isinstance(source, bytes | bytearray | memoryview | Set):
+            for number, item in enumerate(_items(source, label)):
                 yield from self.read(item, f"{label}[{number}]")
         else:
             raise UsageError(
-                f'{label} is a {type(source).__name__}. Give a path, a mapping of arrays, a list of those, or "random".'
+                f"{label} is a {type(source).__name__}. Give a path, a mapping of arrays, a list or generator "
+                'of those, or "random".'
             )
 
     def _read_path(self, path: Path) -> _Encoded:
@@ -180,7 +191,7 @@ class _Reader:
             numbered = f"{label}[{number}]" if depth > 1 else label
             yield numbered, {name: self._encode(name, stack[number], numbered) for name, stack in stacks.items()}
 
-    def _stack(self, spec: TensorSpec, value: Any, label: str) -> list[Any]:
+    def _stack(self, spec: TensorSpec, value: Any, label: str) -> Sequence[Any] | Array:
         if isinstance(value, str | os.PathLike):
             path = locate(value, self._folders, "input")
             if not path.is_file():

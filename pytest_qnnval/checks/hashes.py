@@ -3,11 +3,40 @@
 from collections.abc import Mapping
 
 from ..artifacts.programs import Program
-from ..host.cache import key_of
+from ..host.cache import RunningKey
 from ..records import golden
 from ..records.results import Golden, Hashed, Pair
 from ..runners.executor import Outputs
 from .context import Context
+
+
+class TensorHashes:
+    """One hash for each of a program's outputs, over one batch of inputs after another."""
+
+    def __init__(self, context: Context, program: Program) -> None:
+        specs = program.graph.outputs
+        self._results = context.folders.results
+        self._algorithm: str | None = None
+        self._keys = {spec.name: RunningKey((spec.dtype, spec.shape, spec.quantization)) for spec in specs}
+        self._golden = {spec.name: Golden(spec, []) for spec in specs if context.keep_golden}
+
+    def add(self, outputs: Outputs) -> None:
+        """In a run that keeps golden tensors, all of them must have been pulled."""
+        self._algorithm = outputs.algorithm
+        for name, key in self._keys.items():
+            key.extend(each[name] for each in outputs.hashes)
+        for name, kept in self._golden.items():
+            kept.sha256.extend(golden.keep(self._results, outputs.files[n, name]) for n in range(len(outputs.hashes)))
+
+    def leave_in(self, result: Hashed, pair: Pair, order: Mapping[str, int] | None = None) -> None:
+        result.hash_algorithm = self._algorithm
+        hashes = result.hashes.setdefault(pair, {})
+        for name, key in self._keys.items():
+            hashes.setdefault(name, str(key))
+        for name, kept in self._golden.items():
+            result.golden.setdefault(pair, {}).setdefault(name, kept)
+        if order:
+            result.hashes[pair] = {name: hashes[name] for name in sorted(hashes, key=order.__getitem__)}
 
 
 def leave_hashes(
@@ -18,15 +47,6 @@ def leave_hashes(
     outputs: Outputs,
     order: Mapping[str, int] | None = None,
 ) -> None:
-    """Add one program's tensors to a result. In a run that keeps golden tensors, all of them must have been pulled."""
-    result.hash_algorithm = outputs.algorithm
-    hashes = result.hashes.setdefault(pair, {})
-    for spec in program.graph.outputs:
-        description = (spec.dtype, spec.shape, spec.quantization)
-        hashes.setdefault(spec.name, key_of(description, [each[spec.name] for each in outputs.hashes]))
-        if context.keep_golden:
-            files = (outputs.files[number, spec.name] for number in range(len(outputs.hashes)))
-            kept = Golden(spec, [golden.keep(context.folders.results, file) for file in files])
-            result.golden.setdefault(pair, {}).setdefault(spec.name, kept)
-    if order:
-        result.hashes[pair] = {name: hashes[name] for name in sorted(hashes, key=order.__getitem__)}
+    hashes = TensorHashes(context, program)
+    hashes.add(outputs)
+    hashes.leave_in(result, pair, order)

@@ -1,6 +1,6 @@
 """What makes a pass show less than it seems to: spoilt inputs, dead outputs, and graphs that did not run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from ..artifacts.programs import Program
 from ..artifacts.tensors import TensorSpec
 from ..backends.protocol import Build
 from ..records.results import Result
-from ..runners.executor import Outputs
+from ..runners.executor import Hashes, Outputs
 from ..wording import counted, some
 from .inputs import outputs_of
 
@@ -28,50 +28,76 @@ def ignores_inputs(input_sets: Sequence[InputSet], outputs: Outputs) -> bool:
 
 
 def hollow_reasons(program: Program, input_sets: Sequence[InputSet], outputs: Outputs) -> list[str]:
-    """Why a shipped program's run shows little. Outputs that were not pulled are judged by their hashes."""
-
-    def flatness_of(spec: TensorSpec, number: int) -> Flatness | None:
-        if file := outputs.files.get((number, spec.name)):
-            return flatness(spec, bytes_of(file))
-        return flatness_by_hash(spec, outputs.hashes[number][spec.name], outputs.algorithm)
-
-    specs, labels = program.graph.outputs, [input_set.label for input_set in input_sets]
-    reasons = [*_non_finite_inputs(program, input_sets), *_non_finite_outputs(specs, labels, flatness_of)]
-    if ignores_inputs(input_sets, outputs):
-        return [*reasons, f"The outputs are the same for all {len(input_sets)} inputs: the model may be ignoring them."]
-    unmoved = [spec for spec in specs if should_vary(spec) and len({each[spec.name] for each in outputs.hashes}) == 1]
-    if len({input_set.digest for input_set in input_sets}) == 1:
-        return [*reasons, *constant_outputs([spec.name for spec in unmoved if flatness_of(spec, 0) == "constant"])]
-    if names := [repr(spec.name) for spec in unmoved if flatness_of(spec, 0) != "not finite"]:
-        reasons.append(
-            f"The output {some(names)} is constant: it is the same for all {len(input_sets)} inputs, so it could "
-            "hide a fault. Add an input that changes it."
-        )
-    return reasons
+    watch = HollowWatch(program)
+    watch.add(input_sets, outputs)
+    return watch.reasons()
 
 
-def _non_finite_inputs(program: Program, input_sets: Sequence[InputSet]) -> list[str]:
-    specs = [spec for spec in program.graph.inputs if spec.is_float]
-    spoilt = [
-        f"{input_set.label} ({spec.name!r})"
-        for input_set in input_sets
-        for spec in specs
-        if has_non_finite(spec, bytes_of(input_set.files[spec.name]))
-    ]
-    reason = f"There is NaN or infinity in the input {some(spoilt)}, which can make different models agree."
-    return [f"{reason} Use finite inputs."] if spoilt else []
+class HollowWatch:
+    """Finds why a shipped program's run shows little, from one batch of inputs after another.
 
+    Outputs that were not pulled are judged by their hashes.
+    """
 
-def _non_finite_outputs(
-    specs: Sequence[TensorSpec], labels: Sequence[str], flatness_of: Callable[[TensorSpec, int], Flatness | None]
-) -> list[str]:
-    dead = [
-        f"{spec.name!r} for {label}"
-        for spec in specs
-        for number, label in enumerate(labels)
-        if spec.is_float and flatness_of(spec, number) == "not finite"
-    ]
-    return [f"There is nothing but NaN or infinity in the output {some(dead)}."] if dead else []
+    def __init__(self, program: Program) -> None:
+        self._graph = program.graph
+        self._count = 0
+        self._first_input = ""
+        self._inputs_vary = False
+        self._unmoved: Hashes = {}
+        self._first_flatness: dict[str, Flatness | None] = {}
+        self._spoilt_inputs: list[str] = []
+        self._dead_outputs: list[str] = []
+
+    def add(self, input_sets: Sequence[InputSet], outputs: Outputs) -> None:
+        def flatness_of(spec: TensorSpec, number: int) -> Flatness | None:
+            if file := outputs.files.get((number, spec.name)):
+                return flatness(spec, bytes_of(file))
+            return flatness_by_hash(spec, outputs.hashes[number][spec.name], outputs.algorithm)
+
+        if not self._count:
+            self._first_input, self._unmoved = input_sets[0].digest, outputs.hashes[0]
+        self._inputs_vary |= any(input_set.digest != self._first_input for input_set in input_sets)
+        self._unmoved = {
+            name: first for name, first in self._unmoved.items() if all(each[name] == first for each in outputs.hashes)
+        }
+        if not self._count:
+            unmoved = (spec for spec in self._graph.outputs if spec.name in self._unmoved and should_vary(spec))
+            self._first_flatness = {spec.name: flatness_of(spec, 0) for spec in unmoved}
+        self._count += len(input_sets)
+        self._spoilt_inputs += [
+            f"{input_set.label} ({spec.name!r})"
+            for input_set in input_sets
+            for spec in self._graph.inputs
+            if spec.is_float and has_non_finite(spec, bytes_of(input_set.files[spec.name]))
+        ]
+        self._dead_outputs += [
+            f"{spec.name!r} for {input_set.label}"
+            for spec in self._graph.outputs
+            for number, input_set in enumerate(input_sets)
+            if spec.is_float and flatness_of(spec, number) == "not finite"
+        ]
+
+    def reasons(self) -> list[str]:
+        reasons = []
+        if self._spoilt_inputs:
+            reasons.append(
+                f"There is NaN or infinity in the input {some(self._spoilt_inputs)}, which can make different models "
+                "agree. Use finite inputs."
+            )
+        if self._dead_outputs:
+            reasons.append(f"There is nothing but NaN or infinity in the output {some(self._dead_outputs)}.")
+        return reasons + self._sameness()
+
+    def _sameness(self) -> list[str]:
+        if self._inputs_vary and len(self._unmoved) == len(self._graph.outputs):
+            return [f"The outputs are the same for all {self._count} inputs: the model may be ignoring them."]
+        unmoved = {name: flat for name, flat in self._first_flatness.items() if name in self._unmoved}
+        if not self._inputs_vary:
+            return constant_outputs([name for name, flat in unmoved.items() if flat == "constant"])
+        names = [repr(name) for name, flat in unmoved.items() if flat != "not finite"]
+        reason = f"The output {some(names)} is constant: it is the same for all {self._count} inputs"
+        return [f"{reason}, so it could hide a fault. Add an input that changes it."] if names else []
 
 
 def constant_outputs(names: Sequence[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """Which inputs a check runs on."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from ..artifacts.declarations import Inputs
@@ -30,13 +31,25 @@ def _for_graph(source: Any, build: Build) -> Any:
 
 def read_inputs(context: Context, given: Inputs | None, *builds: Build, default: str | None = None) -> list[InputSet]:
     """Those given to the check, else those of the first build that has any, else the default."""
+    return list(stream_inputs(context, context.folders.scratch / "inputs", given, *builds, default=default))
+
+
+def stream_inputs(
+    context: Context, folder: Path, given: Inputs | None, *builds: Build, default: str | None = None
+) -> Iterator[InputSet]:
+    """What `read_inputs` gives, written into `folder` one at a time."""
     source = next((s for s in (given, *(build.binary.inputs for build in builds), default) if s is not None), None)
     if source is None:
         raise UsageError(
             f"There are no inputs for {builds[0].shipped.label}. Give inputs to the check, the Model or the "
             'Binary; "random" is seeded random data.'
         )
+    if given is None and isinstance(source, Iterator):
+        raise UsageError(
+            f"The inputs of {builds[0].model_name} are an iterator, which only its first check could read. Give it to "
+            "the check itself, or give the Model or Binary a list."
+        )
     # A binary without a manifest has the interface of the one that it is paired with.
     known = next((build for build in builds if build.notes.source_inputs), builds[0])
     ends = Ends(builds[0].shipped.graph.inputs, known.notes.source_inputs, known.notes.sources)
-    return prepare_inputs(_for_graph(source, builds[0]), ends, context.site.folders, context.folders.scratch / "inputs")
+    return prepare_inputs(_for_graph(source, builds[0]), ends, context.site.folders, folder)

@@ -47,6 +47,7 @@ def check_metric(context: Context, runs: Sequence[Run], name: Any, value: Any, a
             input_count=sum(setup.input_count for setup in setups),
         ),
     )
+    result.hollow = list(dict.fromkeys(reason for run in runs for reason in run.hollow))  # the runs warn of these
     result.describe(context.place, len(runs))
     return result
 

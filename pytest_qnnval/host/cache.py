@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +20,24 @@ _PRODUCERS = ("native", "host", "config", "artifacts", "compile")
 
 def key_of(*parts: Any) -> str:
     return hashlib.sha256(msgspec.json.encode(parts, order="deterministic")).hexdigest()[:32]
+
+
+class RunningKey:
+    """`key_of(*parts, items)` for a list of items that arrive in pieces, and are not kept."""
+
+    def __init__(self, *parts: Any) -> None:
+        self._hash = hashlib.sha256(msgspec.json.encode([*parts, []], order="deterministic").removesuffix(b"]]"))
+        self._separator = b""
+
+    def extend(self, items: Iterable[str]) -> None:
+        for item in items:
+            self._hash.update(self._separator + msgspec.json.encode(item))
+            self._separator = b","
+
+    def __str__(self) -> str:
+        whole = self._hash.copy()
+        whole.update(b"]]")
+        return whole.hexdigest()[:32]
 
 
 @functools.cache

@@ -1,7 +1,8 @@
 """The `qnn` object."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, SupportsFloat, TypeVar
 
@@ -62,10 +63,15 @@ class Bench:
         __tracebackhide__ = True
         return self._test_run.judge(check)
 
-    def _revalidate(self, binary: Subject, inputs: Inputs | None, layers: bool) -> None:
-        """In an upgrade run, compare a binary with the old SDK's, once for each graph and set of inputs."""
+    def _revalidate(self, binary: Subject, inputs: Inputs | None, layers: bool) -> Inputs | None:
+        """In an upgrade run, compare a binary with the old SDK's, once for each graph and set of inputs.
+
+        Gives the inputs for the test's own check, since an iterator is used up by then.
+        """
         if (old_sdk := self._test_run.session.upgrade_from) is None:
-            return
+            return inputs
+        if isinstance(inputs, Iterator):
+            inputs = list(map(copy.deepcopy, inputs))  # a loader may fill one buffer again and again
         with self._test_run.noting_errors():
             subjects: list[Subject] = [with_graph(binary, graph) for graph in unpicked_graphs(self._context, binary)]
         for each in subjects or [binary]:
@@ -74,6 +80,7 @@ class Bench:
                 self._revalidated[key] = inputs  # kept alive, or other inputs could come to have the same id
                 check = partial(check_upgrade, self._context, old_sdk, each, inputs, layers, default_inputs="random")
                 self._test_run.record_aside(check)
+        return inputs
 
     @property
     def device(self) -> Device:
@@ -95,13 +102,16 @@ class Bench:
             recipe = Recipe(as_model(model), pinned, plain(o), layer_choice(layers))
             return self._context.backend(recipe.model).build(recipe)
 
-    def run(self, binary: Subject, *, inputs: Inputs | None = None) -> list[dict[str, Array]]:
-        """For each input, the output tensors by name, in their native types."""
-        self._revalidate(binary, inputs, layers=False)
+    def run(self, binary: Subject, *, inputs: Inputs | None = None, dequantize: bool = False) -> list[dict[str, Array]]:
+        """For each input, the output tensors by name, in their native types. `inputs` may be a generator.
+
+        With `dequantize`, quantized and bfloat16 tensors come as the float32 values that they stand for.
+        """
+        inputs = self._revalidate(binary, inputs, layers=False)
         outputs: list[dict[str, Array]] = []
 
         def run() -> Run:
-            result, outputs[:] = run_to_arrays(self._context, binary, inputs)
+            result, outputs[:] = run_to_arrays(self._context, binary, inputs, dequantize)
             return result
 
         self._test_run.record(run, asserted=False)
@@ -117,7 +127,7 @@ class Bench:
         repeats: int = 1,
     ) -> Comparison:
         """What `assert_bit_accurate` finds, without failing the test."""
-        self._revalidate(candidate, inputs, layers)
+        inputs = self._revalidate(candidate, inputs, layers)
         check = partial(check_bit_accuracy, self._context, candidate, baseline, inputs, layers, repeats)
         return self._test_run.record(check, asserted=False)
 
@@ -131,7 +141,7 @@ class Bench:
         repeats: int = 1,
     ) -> Comparison:
         """Final outputs and every layer equal those of `baseline`, by default the same build without P."""
-        self._revalidate(candidate, inputs, layers)
+        inputs = self._revalidate(candidate, inputs, layers)
         check = partial(check_bit_accuracy, self._context, candidate, baseline, inputs, layers, repeats)
         return self._assert(check)
 
@@ -151,8 +161,8 @@ class Bench:
         plan: Mapping[str, float] | None = None,
     ) -> Latency:
         """What `assert_latency` finds, without failing the test. Budgets are optional."""
+        inputs = self._revalidate(binary, inputs, layers=False)
         timing = Timing(inputs, median_ms, p99_ms, first_ms, load_ms, max_ddr_mb, timer, soak_s, background, plan)
-        self._revalidate(binary, timing.inputs, layers=False)
         return self._test_run.record(partial(check_latency, self._context, binary, timing), asserted=False)
 
     def assert_latency(
@@ -177,7 +187,7 @@ class Bench:
                 raise UsageError(
                     "assert_latency has no budget to assert. Give median_ms or p99_ms, or use qnn.measure."
                 )
-        self._revalidate(binary, inputs, layers=False)
+        timing = replace(timing, inputs=self._revalidate(binary, inputs, layers=False))
         return self._assert(partial(check_latency, self._context, binary, timing))
 
     def assert_not_slower(
@@ -190,7 +200,7 @@ class Bench:
         plan: Mapping[str, float] | None = None,
     ) -> Relative:
         """Measured in turns, the candidate's median is at most `margin` (a fraction) above the baseline's."""
-        self._revalidate(candidate, inputs, layers=False)
+        inputs = self._revalidate(candidate, inputs, layers=False)
         return self._assert(partial(check_not_slower, self._context, candidate, baseline, inputs, margin, plan))
 
     def assert_close(
@@ -210,7 +220,7 @@ class Bench:
         `layers` and `exclude` take name patterns, and `layers=False` judges the shipped outputs only.
         """
         limits = {"min_sqnr_db": min_sqnr_db, "min_cosine": min_cosine, "max_steps": max_steps}
-        self._revalidate(binary, inputs, layers=False)
+        inputs = self._revalidate(binary, inputs, layers=False)
         return self._assert(partial(check_close, self._context, binary, reference, inputs, limits, layers, exclude))
 
     def assert_delegated(self, model: Model | PathLike, *, max_islands: int | Mapping[str, int] = 1) -> Delegation:

@@ -87,7 +87,7 @@ def saved(save):
 
 
 def read_inputs(path):
-    return prepare_inputs(path, Ends(X), [Path.cwd()], Path("scratch"))
+    return list(prepare_inputs(path, Ends(X), [Path.cwd()], Path("scratch")))
 
 
 PARSERS = {

@@ -143,3 +143,12 @@ def test_the_cpu_backend_compares_with_and_then_without_layers(bench, lab, cnn):
     qnn, other = bench(lab, "cpu"), Model(models.float_cnn("other.onnx", source="in/x:0", result="z"))
     pair = {"candidate": qnn.build(cnn), "baseline": qnn.build(other)}
     assert [qnn.compare(**pair, layers=layers).layers_compared > 0 for layers in (False, True)] == [False, True]
+
+
+def test_dequantized_outputs_are_the_values_that_the_model_gives(emulator, digits):
+    binary = emulator.build(digits)
+    stored, real = (emulator.run(binary.layers[0], inputs=digits.inputs, dequantize=flag)[0] for flag in (False, True))
+    name = next(name for name, array in stored.items() if array.dtype == np.uint8 and array.shape == (1, 10))
+    assert real[name].dtype == np.float32
+    np.testing.assert_allclose(real[name], stored["logits"], rtol=1e-6)
+    assert real["logits"].tobytes() == stored["logits"].tobytes()

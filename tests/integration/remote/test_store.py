@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from pytest_qnnval.errors import InfrastructureError
@@ -219,3 +220,12 @@ def test_a_failed_stream_names_its_cause(boards, bench, tar, cause):
     with pytest.raises(InfrastructureError, match=f"Could not push .*: {cause}"):
         push(target, file_of(1000))
     assert stored_and_partial(board, target) == ([], [])
+
+
+def test_a_stream_of_inputs_leaves_the_store_bounded_and_verifiable(boards, bench, digits, monkeypatch):
+    monkeypatch.setattr(store, "MOST_ENTRIES", 20)
+    board = boards("adbd")
+    qnn = bench(board.table(workdir=f"/tmp/{secrets.token_hex(4)}"))
+    qnn.run(qnn.build(digits), inputs=iter(np.random.default_rng(0).random((100, 8, 8))))
+    assert len(list(board.path(f"{target_of(qnn).facts.root}/store").iterdir())) < 50
+    assert target_of(qnn).store.remove_damaged() == []

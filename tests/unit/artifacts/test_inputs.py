@@ -17,7 +17,7 @@ STORED = bytes([0, 10, 11, 12, 14, 255])
 
 
 def read(source, *specs):
-    samples = prepare_inputs(source, Ends(specs or [IMAGE]), [Path.cwd()], Path("scratch"))
+    samples = list(prepare_inputs(source, Ends(specs or [IMAGE]), [Path.cwd()], Path("scratch")))
     return [b"".join(path.read_bytes() for path in sample.files.values()) for sample in samples]
 
 
