@@ -105,7 +105,7 @@ class ProgramPair:
             if spec.is_float or (self.pair == "outputs" and is_one_input and should_vary(spec))
         ]
         count = _ALL_SMALL_OUTPUTS_BYTES // max(1, sum(spec.nbytes for spec in specs))
-        return [(number, spec.name) for number in range(min(max(1, count), len(self.input_sets))) for spec in specs]
+        return [(number, spec.name) for number in range(min(count, len(self.input_sets))) for spec in specs]
 
     def _all_differing(self) -> list[Key]:
         return [(number, name) for number, names in self.differing.items() for name in names]

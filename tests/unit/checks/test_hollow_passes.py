@@ -1,9 +1,13 @@
 """A pass that shows less than it seems to is marked, and fails the release gate."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from pytest_qnnval import CheckFailed
+from pytest_qnnval.artifacts.tensors import TensorSpec
+from pytest_qnnval.checks.accuracy.pairs import Placement, ProgramPair
 from tests.in_memory.toy_backend import Toy
 
 DEAD = Toy(y=lambda b, run: np.full(8, np.nan))
@@ -34,3 +38,11 @@ def test_a_plain_run_leaves_hashes_that_follow_its_outputs(in_memory):
         qnn.run(qnn.build(model))
     first, again, other = (result.hashes["outputs"]["y"] for result in qnn.test_run.results)
     assert first == again != other
+
+
+def test_many_small_outputs_are_not_all_pulled():
+    specs = tuple(TensorSpec(f"y{number}", "float32", (4096,)) for number in range(65))
+    side = Placement(None, SimpleNamespace(graph=SimpleNamespace(outputs=specs)))
+    order, input_sets = {spec.name: 0 for spec in specs}, [SimpleNamespace(digest="a")]
+    pulled = [len(ProgramPair("outputs", side, side, input_sets, order, specs[:n])._small_outputs()) for n in (64, 65)]
+    assert pulled == [64, 0]
