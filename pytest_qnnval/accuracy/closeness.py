@@ -8,11 +8,10 @@ import numpy as np
 from ..artifacts.manifest import Op
 from ..artifacts.quantize import in_steps
 from ..artifacts.tensors import Array, TensorSpec
-from .difference import SQNR_LIMIT_DB, Similarity
+from .difference import SQNR_LIMIT_DB, UNBOUNDED, Similarity
 from .ranges import Excess
 
 _HARMLESS_DB = 40.0
-_LARGEST_STEPS = 1e18  # JSON has no infinity
 
 
 class Distance(msgspec.Struct, frozen=True):
@@ -38,7 +37,7 @@ class Thresholds(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def cannot_fail(self) -> bool:
-        return bool(self.met_by(Distance(-SQNR_LIMIT_DB, -1.0, _LARGEST_STEPS)))
+        return bool(self.met_by(Distance(-SQNR_LIMIT_DB, -1.0, UNBOUNDED)))
 
 
 def distance(spec: TensorSpec, expected: Array, observed: Array) -> Distance:
@@ -47,7 +46,7 @@ def distance(spec: TensorSpec, expected: Array, observed: Array) -> Distance:
     similarity.add(expected, observed)
     steps = None
     if spec.quantization:
-        errors = np.nan_to_num(in_steps(spec, np.abs(observed - expected)), nan=_LARGEST_STEPS, posinf=_LARGEST_STEPS)
+        errors = np.nan_to_num(in_steps(spec, np.abs(observed - expected)), nan=UNBOUNDED, posinf=UNBOUNDED)
         steps = round(float(errors.max()), 2)
     return Distance(similarity.sqnr_db, similarity.cosine, steps)
 

@@ -8,9 +8,12 @@ import numpy as np
 
 from ..artifacts.quantize import real_values
 from ..artifacts.tensors import Array, TensorSpec, unpack
+from ..wording import counted
 
 _CHUNK = 1 << 20  # elements at a time, which bounds memory
-SQNR_LIMIT_DB = 300.0  # JSON has no infinity
+SQNR_LIMIT_DB, UNBOUNDED = 300.0, 1e18  # JSON has no infinity
+_FEW_ULPS = 16
+_MASK_SIZE = 5e3
 
 
 class Difference(msgspec.Struct, frozen=True):
@@ -25,6 +28,17 @@ class Difference(msgspec.Struct, frozen=True):
     """Steps for integer and quantized types, ulps for floats."""
     sqnr_db: float
     cosine: float
+    fp16_steps: float | None = None
+    """For floats, the largest error in fp16's spacing at that value, or at the tensor's RMS for smaller values."""
+
+    @property
+    def extent(self) -> str:
+        """The largest error in words. A tiny error across zero is billions of ulps, so many are not quoted."""
+        if self.fp16_steps is None or self.largest <= _FEW_ULPS:
+            return counted(self.largest, self.unit)
+        if self.fp16_steps >= UNBOUNDED:
+            return "NaN or infinity"
+        return f"{self.fp16_steps:,.{2 if self.fp16_steps < 100 else 0}f} fp16 steps"
 
 
 class Similarity:
@@ -78,6 +92,24 @@ def _show(spec: TensorSpec, elements: Array, index: int) -> str:
     return f"{one[0]} (= {real:.6g})" if spec.quantization else str(one[0])
 
 
+def _fp16_steps(spec: TensorSpec, expected: Array, observed: Array) -> float:
+    """Rounded up to a hundredth. Masks are left out of the RMS, which they would make as large as themselves."""
+    starts, energy, count, largest = range(0, expected.size, _CHUNK), 0.0, 0, 0.0
+    for start in starts:
+        values = real_values(spec, expected[start : start + _CHUNK])
+        ordinary = values[np.abs(values) < _MASK_SIZE]
+        energy, count = energy + float(np.sum(ordinary**2)), count + ordinary.size
+    floor = max(math.sqrt(energy / max(1, count)), float(np.finfo(np.float16).smallest_normal))
+    for start in starts:
+        left, right = (real_values(spec, side[start : start + _CHUNK]) for side in (expected, observed))
+        differs = (left != right) & ~(np.isnan(left) & np.isnan(right))
+        with np.errstate(all="ignore"):
+            spacing = 2.0 ** (np.floor(np.log2(np.maximum(np.abs(left[differs]), floor))) - 10)
+            steps = np.nan_to_num(np.abs(left[differs] - right[differs]) / spacing, nan=UNBOUNDED)
+        largest = max(largest, float(steps.max(initial=0)))
+    return math.ceil(min(largest, UNBOUNDED) * 100) / 100
+
+
 def measure_difference(spec: TensorSpec, expected_bytes: Any, observed_bytes: Any) -> Difference | None:
     """None if every element has the same bits."""
     expected, observed = unpack(spec, expected_bytes), unpack(spec, observed_bytes)
@@ -104,4 +136,5 @@ def measure_difference(spec: TensorSpec, expected_bytes: Any, observed_bytes: An
         unit="ulp" if spec.is_float else "step",
         sqnr_db=similarity.sqnr_db,
         cosine=similarity.cosine,
+        fp16_steps=_fp16_steps(spec, expected, observed) if spec.is_float else None,
     )

@@ -10,6 +10,7 @@ from ..config.sdk import Sdk, release_of, short_version
 from ..errors import BuildError, UsageError, Verdict
 from ..records.kinds.upgrade import changes_in, share_of
 from ..records.results import Comparison, Upgrade
+from ..records.tightest_waiver import tightest_waiver
 from ..records.waivers import apply_waivers, read_waivers
 from .accuracy.bit_accuracy import require_twins, wants_layers
 from .accuracy.comparison import Side, compare_builds, discard_pulled
@@ -70,9 +71,7 @@ def _compare_sdks(context: Context, old_sdk: Sdk, old: Build, new: Build, input_
     measured: dict[int, Sequence[Difference]] = {}
 
     def compare(baseline: Side, candidate: Side) -> Comparison:
-        comparison, findings, pairs = compare_builds(
-            context, baseline, candidate, input_sets, every_difference=bool(waivers)
-        )
+        comparison, findings, pairs = compare_builds(context, baseline, candidate, input_sets, every_difference=True)
         measured.update({id(d): findings.measured.get((d.pair, d.layer), ()) for d in comparison.divergences})
         changed = changes_in(comparison)
         comparison.verdict = Verdict.FAIL if changed else Verdict.PASS
@@ -94,5 +93,7 @@ def _compare_sdks(context: Context, old_sdk: Sdk, old: Build, new: Build, input_
     result.hollow = list(dict.fromkeys(reason for share in shares for reason in share.hollow))
     result.warnings += dict.fromkeys(warning for share in shares for warning in share.warnings)
     result.verdict = Verdict.PASS if all(divergence.waiver for divergence in judged) else Verdict.FAIL
-    result.describe(title, result.total.coverage + caption_of(context, new).graphs, judged)
+    unwaived = [divergence for divergence in judged if not divergence.waiver]
+    waiver = tightest_waiver(new.model_name, to_sdk, unwaived, lambda d: measured[id(d)]) if unwaived else []
+    result.describe(title, result.total.coverage + caption_of(context, new).graphs, judged, waiver)
     return result

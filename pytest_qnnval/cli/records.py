@@ -7,7 +7,7 @@ from ..errors import UsageError, Verdict
 from ..host.files import as_path, write_atomically
 from ..records.diff import Differ
 from ..records.lookup import Stored, choose_reference
-from ..records.waivers import read_waivers
+from ..records.waivers import read_waivers, unneeded_waivers
 from ..reports.markdown import render_markdown
 from ..reports.terminal import tally
 from ..session.account import RunAccount
@@ -38,7 +38,13 @@ def diff(arguments: Namespace) -> Verdict:
         print_json(record)
     else:
         ending = "" if record.complete else "; the new run did not finish"
-        print(*lines, *record.findings, f"{record.verdict.label}: {tally(record)}{ending}", sep="\n")
+        print(
+            *lines,
+            *record.findings,
+            *unneeded_waivers(record),
+            f"{record.verdict.label}: {tally(record)}{ending}",
+            sep="\n",
+        )
         print(f"record: {account.path}")
     return record.verdict
 

@@ -23,6 +23,7 @@ from ..host.files import as_path
 from ..records.lookup import COMMAND_PREFIX
 from ..records.recorder import new_record, valid_text
 from ..records.results import Problem
+from ..records.waivers import unneeded_waivers
 from ..reports.progress import Progress
 from ..session.account import RunAccount
 from ..session.command_bench import CommandBench
@@ -155,5 +156,5 @@ def on_each_device(
     if arguments.json:
         print_json(account.record)
     elif worst(verdicts) is not Verdict.ERROR:
-        print(f"record: {account.path}")
+        print(*unneeded_waivers(account.record), f"record: {account.path}", sep="\n")
     return worst(verdicts)

@@ -16,6 +16,7 @@ from .results import (
     Result,
     Waiver,
 )
+from .tightest_waiver import tightest_waiver
 from .waivers import apply_waivers
 
 _BUILD_FACTS = {
@@ -43,6 +44,10 @@ def _other_binary(old: BinaryFacts | None, new: BinaryFacts | None) -> str | Non
     if old.model_sha256 and new.model_sha256 and old.model_sha256 != new.model_sha256:
         differences.append("another model file")
     return "; ".join(differences) or f"{old.sha256[:12]} before, {new.sha256[:12]} now"
+
+
+def _sdks(result: Result) -> tuple[str | None, str | None]:
+    return result.binary.sdk_build if result.binary else None, result.setup.runtime_build if result.setup else None
 
 
 class ResultDiffer:
@@ -102,6 +107,8 @@ class ResultDiffer:
             self._waivers, new.binary.model, sdk, change.divergences, lambda d: measured[d.pair, d.layer]
         )
         _describe_layers(change, compared)
+        if _sdks(old) != _sdks(new) and (unwaived := [d for d in change.divergences if not d.waiver]):
+            change.details += tightest_waiver(new.binary.model, sdk, unwaived, lambda d: measured[d.pair, d.layer])
         return change
 
     def _measure(self, old: Hashed, new: Hashed, divergence: Divergence) -> list[Difference]:
@@ -126,7 +133,7 @@ class ResultDiffer:
             )
         )
         divergence.difference, divergence.inputs_affected = (
-            max(found, key=lambda d: d.largest, default=None),
+            max(found, key=lambda d: d.fp16_steps or d.largest, default=None),
             len(found),
         )
         return found
@@ -146,8 +153,7 @@ def _describe_layers(change: Change, compared: int) -> None:
         change.verdict, lead = Verdict.FAIL, unwaived[0]
         if found := lead.difference:
             change.details.append(
-                f"{lead.layer!r}: {found.count:,} of {found.size:,} elements, "
-                f"by at most {counted(found.largest, found.unit)}"
+                f"{lead.layer!r}: {found.count:,} of {found.size:,} elements, by at most {found.extent}"
             )
         elif lead.problem:
             change.details.append(f"{lead.layer!r} {lead.problem}")

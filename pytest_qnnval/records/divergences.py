@@ -52,7 +52,7 @@ def explain(divergence: Divergence) -> list[str]:
     return [
         f"input {divergence.input}{others}, element {list(found.element)}: "
         f"expected {found.expected}, got {found.observed}",
-        f"{found.count:,} of {found.size:,} elements differ, by at most {counted(found.largest, found.unit)}",
+        f"{found.count:,} of {found.size:,} elements differ, by at most {found.extent}",
     ]
 
 
@@ -71,7 +71,6 @@ def overview(divergences: Sequence[Divergence]) -> list[str]:
         for found, d in measured[:_WORST]:
             role = {True: ", origin", False: ", downstream", None: ""}[d.origin]
             lines.append(
-                f"  {d.layer}: {found.sqnr_db:.1f} dB, up to {counted(found.largest, found.unit)}, "
-                f"{counted(found.count, 'element')}{role}"
+                f"  {d.layer}: {found.sqnr_db:.1f} dB, up to {found.extent}, {counted(found.count, 'element')}{role}"
             )
     return lines

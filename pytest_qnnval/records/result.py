@@ -11,6 +11,7 @@ from ..errors import Verdict
 from .divergences import Divergence, Pair
 
 Filled = Annotated[str, msgspec.Meta(min_length=1)]
+TOLERANCES = ("max_steps", "max_ulps", "max_fp16_steps", "min_sqnr_db", "min_cosine")
 
 
 class BinaryFacts(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -52,12 +53,13 @@ class Waiver(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     reason: Filled
     max_steps: Annotated[int, msgspec.Meta(ge=0)] | None = None
     max_ulps: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    max_fp16_steps: Annotated[float, msgspec.Meta(ge=0, le=1e9)] | None = None
     min_sqnr_db: Annotated[float, msgspec.Meta(ge=-300, le=300)] | None = None
     min_cosine: Annotated[float, msgspec.Meta(ge=-1, le=1)] | None = None
 
     @property
     def tolerance(self) -> str:
-        limits = ((key, getattr(self, key)) for key in ("max_steps", "max_ulps", "min_sqnr_db", "min_cosine"))
+        limits = ((key, getattr(self, key)) for key in TOLERANCES)
         return ", ".join(f"{key} {limit:g}" for key, limit in limits if limit is not None)
 
 
@@ -119,8 +121,9 @@ class Result(msgspec.Struct, kw_only=True, tag_field="kind"):
 
     @property
     def notices(self) -> list[str]:
-        """What every report shows beside the summary."""
-        return [*(f"warning: {warning}" for warning in self.warnings), *map(str, self.waivers)]
+        """What every report shows beside the summary. Only a whole run can tell that a waiver is unneeded."""
+        uses = (str(use) for use in self.waivers if use.state != "unneeded")
+        return [*(f"warning: {warning}" for warning in self.warnings), *uses]
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.verdict.label}: {self.summary}>"

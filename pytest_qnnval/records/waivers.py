@@ -12,6 +12,7 @@ from ..config.tables import convert, read_toml, refuse_unknown_keys
 from ..errors import UsageError, Verdict
 from ..wording import counted
 from .record import Record
+from .result import TOLERANCES
 from .results import Change, Divergence, Waiver, WaiverUse
 
 _RELEASE = r"v?(\d{1,4}\.\d{1,4}(?:\.\d{1,4})?)"
@@ -34,11 +35,13 @@ def read_waivers(path: Path | None) -> list[Waiver]:
     ):
         where = f"Waiver {number} in {path}"
         refuse_unknown_keys(written, Waiver.__struct_fields__, where)
+        if not str(written.get("reason", "")).strip():
+            raise UsageError(f"{where} has no reason. Fill in why this change is acceptable.")
         waiver = convert({k: v.strip() if isinstance(v, str) else v for k, v in written.items()}, Waiver, where)
         if _ends(waiver.sdk) is None:
             raise UsageError(f'{where}: sdk must be a release or a range, such as "2.48..2.51", not {waiver.sdk!r}.')
         if not waiver.tolerance:
-            raise UsageError(f"{where} needs a tolerance: max_steps, max_ulps, min_sqnr_db or min_cosine.")
+            raise UsageError(f"{where} needs a tolerance: {', '.join(TOLERANCES)}.")
         waivers.append(waiver)
     return waivers
 
@@ -49,10 +52,13 @@ def _covers(waiver: Waiver, build_id: str | None) -> bool:
 
 
 def _tolerates(waiver: Waiver, found: Difference) -> bool:
-    """Every limit that applies must hold, and one must apply: steps are for integers only, and ulps for floats."""
+    """Every limit that applies must hold, and one must apply: steps to integers, and the other units to floats."""
     largest = waiver.max_ulps if found.unit == "ulp" else waiver.max_steps
     thresholds = Thresholds(waiver.min_sqnr_db, waiver.min_cosine, max_steps=largest)
-    return bool(thresholds.met_by(Distance(found.sqnr_db, found.cosine, steps=found.largest)))
+    held = [thresholds.met_by(Distance(found.sqnr_db, found.cosine, steps=found.largest))]
+    if waiver.max_fp16_steps is not None and found.fp16_steps is not None:
+        held.append(found.fp16_steps <= waiver.max_fp16_steps)
+    return True in held and False not in held
 
 
 def apply_waivers(
@@ -80,6 +86,14 @@ def apply_waivers(
             note = f"it accepts {len(accepted)} of {counted(len(matching), 'changed tensor')}"
             uses.append(WaiverUse(waiver, "applied" if len(accepted) == len(matching) else "exceeded", note))
     return uses
+
+
+def unneeded_waivers(record: Record) -> list[WaiverUse]:
+    """One use of each waiver that no check of the run had a change for."""
+    results = [*(result for entry in record.tests for result in entry.results), *record.findings]
+    uses = [use for result in results for use in result.waivers]
+    needed = {use.waiver for use in uses if use.state in ("applied", "exceeded")}
+    return list({use.waiver: use for use in uses if use.state == "unneeded" and use.waiver not in needed}.values())
 
 
 def idle_waivers(waivers: Sequence[Waiver], record: Record) -> list[Change]:

@@ -9,6 +9,7 @@ import jinja2
 from ..errors import Verdict, is_failure
 from ..records.record import Entry, Record
 from ..records.results import Result, Sweep
+from ..records.waivers import unneeded_waivers
 from . import plot
 from .charts import plots_of
 from .terminal import tally
@@ -71,7 +72,7 @@ def render_html(record: Record) -> str:
     for anchor, entry in enumerate(record.tests):
         for row, cell in _cells(entry, anchor):
             matrix.setdefault(row, {}).setdefault(entry.device.name, {})[cell] = None
-    checks = [check for entry in record.tests for check in entry.checks]
+    uses = (use for entry in record.tests for check in entry.checks for use in check.waivers if use.state != "unneeded")
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     return environment.get_template("report.html").render(
@@ -80,7 +81,7 @@ def render_html(record: Record) -> str:
         matrix=sorted(matrix.items()),
         columns={entry.device.name: entry.device for entry in record.tests},
         devices=list({entry.device: None for entry in record.tests if entry.device.member}),
-        waivers=list(dict.fromkeys(use for check in (*checks, *record.findings) for use in check.waivers)),
+        waivers=[*dict.fromkeys(uses), *unneeded_waivers(record)],
         first_failure=next((e for e in record.tests if is_failure(e.verdict)), None),
         plots_of=plots_of,
         provenance=_provenance,

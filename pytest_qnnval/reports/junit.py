@@ -19,5 +19,5 @@ def properties(entry: Entry) -> list[tuple[str, object]]:
             found.append(("runtime_sdk", check.setup.runtime_build))
         found += check.figures().items()
         found += [("warning", warning) for warning in check.warnings]
-        found += [("waiver", str(use)) for use in check.waivers]
+        found += [("waiver", str(use)) for use in check.waivers if use.state != "unneeded"]
     return list(dict.fromkeys((f"qnn_{name}", value) for name, value in found if value is not None))

@@ -6,6 +6,7 @@ from pathlib import Path
 from ..errors import is_failure
 from ..host.files import write_atomically
 from ..records.record import Record
+from ..records.waivers import unneeded_waivers
 from .terminal import tally
 
 # An underscore between letters or digits is never markup, and test names stay searchable with it.
@@ -43,6 +44,8 @@ def render_markdown(record: Record) -> str:
         )
     for finding in record.findings:
         lines += ["", _block(str(finding))]
+    for use in unneeded_waivers(record):
+        lines += ["", _text(use)]
     failed = [entry for entry in record.tests if is_failure(entry.verdict)]
     for entry in failed[:_DETAILED_FAILURES]:
         lines += [

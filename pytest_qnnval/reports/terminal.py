@@ -7,6 +7,7 @@ from pathlib import Path
 from ..errors import Verdict
 from ..records.record import Entry, Record
 from ..records.results import Change, Run
+from ..records.waivers import unneeded_waivers
 
 
 def tally(record: Record) -> str:
@@ -33,6 +34,7 @@ def summary_lines(record: Record, path: Path | None) -> Iterator[tuple[Verdict |
         yield from ((None, f"    event: {event}") for event in entry.events)
     for finding in record.findings:
         yield finding.verdict, str(finding)
+    yield from ((Verdict.NOT_JUDGED, str(use)) for use in unneeded_waivers(record))
     if any(entry.device.emulated for entry in record.tests):
         yield Verdict.NOT_JUDGED, "Results marked as emulated come from the x86 HTP emulator, not from hardware."
     ending = "" if record.complete else "; the run did not finish"

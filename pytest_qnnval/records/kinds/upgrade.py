@@ -21,7 +21,8 @@ class Upgrade(Result, kw_only=True, tag="upgrade"):
     total: Comparison | None = None
     """Old on old against new on new."""
 
-    def describe(self, title: str, covered: str, judged: Sequence[Divergence]) -> None:
+    def describe(self, title: str, covered: str, judged: Sequence[Divergence], waiver: Sequence[str]) -> None:
+        """`waiver` is the text of one that would accept what is not waived yet."""
         total, runtime, compiler = self.total, self.runtime, self.compiler
         assert total is not None
         assert runtime is not None
@@ -43,9 +44,7 @@ class Upgrade(Result, kw_only=True, tag="upgrade"):
             first = [] if unwaived[0] is judged[0] else [f"the first that no waiver accepts is {name_of(unwaived[0])}"]
             self.details += [*first, *explain(unwaived[0]), *overview(changes_in(total))]
             self.details += [f"tensor: {path}" for path in total.files]
-            self.details.append(
-                "next: if the model's accuracy still holds, accept this with a waiver (docs/sdk-upgrade.md)"
-            )
+            self.details += waiver
         else:
             self.summary += "; all of it is waived"
         self.details.insert(2, f"covered: {covered}")
@@ -65,5 +64,5 @@ def share_of(changed: Sequence[Divergence]) -> str:
     if not changed:
         return "no change"
     layers, outputs = (sum(d.pair == pair for d in changed) for pair in ("layers", "outputs"))
-    size = f", by up to {counted(found.largest, found.unit)} there" if (found := changed[0].difference) else ""
+    size = f", by up to {found.extent} there" if (found := changed[0].difference) else ""
     return f"changes {counted(layers, 'layer')} and {counted(outputs, 'output')}, from {changed[0].layer!r} on{size}"

@@ -1,6 +1,7 @@
 """From the real SDK 2.47 to the real SDK of the installed wheel."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -92,6 +93,16 @@ def test_a_waiver_holds_within_its_range_and_tolerance(qnnval, block, sdk, db, s
     done, _ = upgrade(qnnval, block, "x.npy")
     assert done.status == status
     assert f"waiver {state}" in done.out
+
+
+def test_a_failed_upgrade_prints_the_waiver_that_accepts_it(qnnval, block):
+    np.save("x.npy", np.random.default_rng(1).normal(size=(2, 128, 256)))
+    printed = upgrade(qnnval, block, "x.npy")[0].out
+    assert "fp16 steps" in printed
+    waiver = re.search(r"(?s)\[\[waiver]].*?reason = ", printed)[0]
+    waive()
+    Path("waivers.toml").write_text(f'{waiver}"top-1 holds"')
+    assert upgrade(qnnval, block, "x.npy")[0].status == 0
 
 
 def test_the_same_sdk_twice_is_no_upgrade(qnnval, digits):

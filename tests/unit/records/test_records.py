@@ -117,7 +117,7 @@ def test_waivers_that_are_not_needed_are_pointed_out(diff):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('reason = "why"', "", "missing required field `reason`"),
+        ('reason = "why"', "", "has no reason"),
         ('"why"', '" "', "reason"),
         ("max_ulps = 1", "", "needs a tolerance"),
         ("max_ulps", "max_ulp", "Did you mean 'max_ulps'"),
