@@ -11,6 +11,8 @@ from .tensors import Array
 
 FORMAT = 1
 LIMIT_MB = 256
+HTP_CONFIG = "htp_context.json"
+"""Beside a binary in the cache or in an export: the config with which the vendor's generator builds the same."""
 
 
 class Traffic(msgspec.Struct, frozen=True):

@@ -4,6 +4,7 @@ import hashlib
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import UsageError
 from ..host.cache import Cache, key_of
@@ -56,11 +57,17 @@ def _layout(path: Path, unzipped: Callable[[], Path]) -> Layout:
     return Layout({None: Span.whole(path)})
 
 
-def context_digests(path: Path) -> dict[str | None, str]:
-    """The SHA-256 of each context binary in a file or folder, as records state it, by the context's name.
+class Contents(NamedTuple):
+    """What a file or folder holds. A file that is no container is taken to be one context binary."""
 
-    A file that is no container is taken to be one context binary, whose name is None.
-    """
+    digests: dict[str | None, str]
+    """The SHA-256 of each context binary, as records state it, by its name. A bare one has none."""
+    other_ops: tuple[tuple[str, int], ...] = ()
+    beside: tuple[Path, ...] = ()
+    """The files beside an EPContext model that hold its contexts."""
+
+
+def contents_of(path: Path) -> Contents:
     with tempfile.TemporaryDirectory(prefix="qnnval-") as scratch:
 
         def unzipped() -> Path:
@@ -69,14 +76,16 @@ def context_digests(path: Path) -> dict[str | None, str]:
 
         digests = {}
         try:
-            for name, span in _layout(path, unzipped).contexts.items():
+            layout = _layout(path, unzipped)
+            for name, span in layout.contexts.items():
                 digest = hashlib.sha256()
                 for chunk in span.chunks():
                     digest.update(chunk)
                 digests[name] = digest.hexdigest()
         except OSError as error:
             raise file_error(f"Cannot unpack {path}", error) from None
-        return digests
+        files = dict.fromkeys(span.file for span in layout.contexts.values() if not span.file.is_relative_to(path))
+        return Contents(digests, layout.other_ops, tuple(file for file in files if not file.is_relative_to(scratch)))
 
 
 def _cached_files(cache: Cache, key: str, write: Callable[[Path], list[str]]) -> Path:

@@ -68,7 +68,7 @@ class CpuBackend(Backend):
         notes = notes_with_source(outlines[0].graphs.get(shipped.graph.name, GraphNotes()), source.conversion)
         left_out = other_graphs([Contained(None, source.path, shipped.info)], source.path, shipped.graph.name)
         exposing = tuple(replace(twin, exposes_all=True) for twin in twins)
-        return Build(self, binary, shipped, exposing, recipe, None, notes, left_out)
+        return Build(self, binary, shipped, exposing, recipe, None, notes, left_out, (source.path,))
 
     def _program(self, binary: BuiltBinary, source: Source, described: Compiled) -> Program:
         model = binary.recipe.model

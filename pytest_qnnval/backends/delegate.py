@@ -44,7 +44,7 @@ class DelegateBackend(Backend):
         options = tuple(delegate_options(model.delegate_options).items())
         program = replace(read_tflite(self._file(model), model.name), options=options)
         binary = subject if isinstance(subject, Binary) else Binary(program.path, inputs=model.inputs)
-        return Build(self, binary, program, recipe=recipe)
+        return Build(self, binary, program, recipe=recipe, files=(program.path,))
 
     def partition(self, model: Model, launch: Callable[[Build], Launch]) -> Partition:
         log = parse_benchmark_log(launch(self.load(model)).log)

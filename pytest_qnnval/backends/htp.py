@@ -10,6 +10,7 @@ from ..artifacts.manifest import GraphNotes, manifest_path, read_manifest
 from ..artifacts.op_packages import OpPackage, read_op_packages
 from ..artifacts.programs import Program
 from ..compile.builder import Builder
+from ..compile.requests import options_for
 from ..errors import UsageError
 from ..host.digests import file_digest
 from ..host.files import locate
@@ -55,7 +56,9 @@ class HtpBackend(Backend):
         return builder_at(self.site).build(recipe, workers)
 
     def config_of(self, recipe: Recipe, graphs: Sequence[str]) -> dict[str, Any]:
-        return builder_at(self.site).config_of(recipe, graphs)
+        chip = self.site.device.chip
+        options, config = options_for(recipe, chip, self.site.settings, self.site.folders)
+        return config.varied(options, chip, {name: name for name in graphs})
 
     def _contexts(self, path: Path) -> list[Contained]:
         return contexts_in(path, self.site.sdk, self.site.settings.cache)
@@ -85,17 +88,18 @@ class HtpBackend(Backend):
                 f"{path} is not the binary that {manifest_path(path).name} describes: it was changed or replaced "
                 "after the build. Build it again, or delete the manifest to have it checked as declared."
             )
-        twins = []
+        twins, files = [], [path]
         listed = [path.with_name(Path(twin.file).name) for twin in manifest.twins] if manifest else []
         for written in (binary.layers or listed) if with_twins else ():
             file = locate(written, folders, f"twin of {path.name},")
+            files.append(file)
             twin_label = f"the twin of {label}" if recipe else file.name
             wanted = name_in(contexts, shipped.path, shipped.graph)
             twins.append(_program(file, self._contexts(file), wanted, twin_label, packages, or_only=True))
             require_own_twin(shipped, twins[-1], file, manifest)
         notes = (manifest.graphs if manifest else {}).get(shipped.graph.name, GraphNotes())
         left_out = other_graphs(contexts, shipped.path, shipped.graph.name)
-        return Build(self, binary, shipped, tuple(twins), recipe, manifest, notes, left_out)
+        return Build(self, binary, shipped, tuple(twins), recipe, manifest, notes, left_out, tuple(files))
 
     def partition(self, model: Model, launch: Callable[[Build], Launch]) -> Partition:
         return partition_onnx(model, self.site)

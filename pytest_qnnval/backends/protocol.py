@@ -49,6 +49,8 @@ class Build:
     notes: GraphNotes = field(default_factory=GraphNotes)
     other_graphs: tuple[str, ...] = ()
     """The graphs of the same file that this build leaves out."""
+    files: tuple[Path, ...] = ()
+    """The file that was named, which may be a container, and then those of its twins."""
 
     def rebuilt(self, backend: "Backend", with_twins: bool, **changes: Any) -> "Build":
         """The same recipe, or one with `changes`, on this or another backend."""

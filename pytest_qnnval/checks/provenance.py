@@ -28,6 +28,8 @@ def facts_of(build: Build) -> BinaryFacts:
         converter=manifest.converter if manifest else None,
         compiler=manifest.compiler if manifest else None,
         estimate=build.notes.estimate,
+        graphs=tuple(graph.name for graph in program.info.graphs) if len(program.info.graphs) > 1 else (),
+        files=tuple(map(str, build.files)),
     )
 
 

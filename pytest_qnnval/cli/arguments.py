@@ -111,6 +111,14 @@ def parser() -> argparse.ArgumentParser:
     sub = command("report", "write a record as HTML, or as Markdown if the name ends in .md", "", "record")
     sub.add_argument("-o", "--output", required=True, metavar="report.html")
 
+    sub = command("export", "write the binaries that passed, with the record and its report", "", "record")
+    sub.add_argument("-o", "--output", required=True, metavar="DIR")
+
+    sub = command("verify", "check that these very bytes passed, in a complete and passing run", "")
+    sub.add_argument("files", nargs="+", metavar="FILE", help="a context binary, or a container of some")
+    sub.add_argument("--record", required=True, metavar="RECORD")
+    sub.add_argument("--require-hardware", action="store_true", help="count no pass that is emulated or hollow")
+
     command("doctor", "check that devices are fit to validate on", "config device sdk results json")
     return top
 

@@ -18,7 +18,7 @@ from ..errors import UsageError, Verdict, worst
 from ..host.files import as_path, locate
 from ..reports.binary import binary_lines, estimate_lines
 from ..session.command_bench import CommandBench, Step
-from ..session.host_work import build_to_file, inspect_binary
+from ..session.host_work import build_to_file, inspect_binary, own_manifest
 from ..session.session import Session
 from ..session.test_run import TestRun
 from ..wording import counted
@@ -64,10 +64,14 @@ def _timing(arguments: Namespace) -> dict[str, Any]:
 
 def inspect(arguments: Namespace) -> Verdict:
     path = locate(arguments.binary, [Path.cwd()], "binary")
-    contexts, manifest = inspect_binary(settings_of(arguments), path, arguments.graph)
+    manifest, mismatch = own_manifest(path)
+    if mismatch and not arguments.json:
+        print(f"warning: {mismatch}")
+    contexts = inspect_binary(settings_of(arguments), path, arguments.graph)
     if arguments.json:
         p = manifest.options.p if manifest else None
-        print_json({"contexts": [{"node": node, "p": p, **msgspec.structs.asdict(info)} for node, _, info in contexts]})
+        described = [{"node": node, "p": p, **msgspec.structs.asdict(info)} for node, _, info in contexts]
+        print_json({"contexts": described, **({"warning": mismatch} if mismatch else {})})
     for node, _, info in [] if arguments.json else contexts:
         print(*([f"context {node}"] if node else []), *binary_lines(info, manifest), sep="\n")
     return Verdict.PASS

@@ -2,15 +2,19 @@
 
 import time
 from argparse import Namespace
+from pathlib import Path
 
-from ..errors import UsageError, Verdict
-from ..host.files import as_path, write_atomically
+from ..errors import UsageError, Verdict, worst
+from ..host.files import as_path, locate, write_atomically
 from ..records.diff import Differ
+from ..records.evidence import Evidence, objection_to_run
 from ..records.lookup import Stored, choose_reference
+from ..records.recorder import valid_text
 from ..records.waivers import read_waivers, unneeded_waivers
 from ..reports.markdown import render_markdown
 from ..reports.terminal import tally
 from ..session.account import RunAccount
+from ..session.verifying import standing_of
 from .running import new_run_folder, print_json, settings_of
 
 
@@ -60,3 +64,25 @@ def report(arguments: Namespace) -> Verdict:
     )
     print(f"wrote {output}")
     return Verdict.PASS
+
+
+def export(arguments: Namespace) -> Verdict:
+    from ..session.exporting import export_run
+
+    stored, output = Stored.at(as_path(arguments.record)), as_path(arguments.output)
+    print(*export_run(stored, output), f"wrote {output}, from {stored}", sep="\n")
+    return Verdict.PASS
+
+
+def verify(arguments: Namespace) -> Verdict:
+    stored, paths = Stored.at(as_path(arguments.record)), [locate(f, [Path.cwd()], "file") for f in arguments.files]
+    evidence, of_run, verdicts = Evidence(stored.record), objection_to_run(stored.record), []
+    for written, path in zip(arguments.files, paths, strict=True):
+        standing = standing_of(evidence, path, arguments.require_hardware)
+        objections = [*filter(None, [of_run]), *standing.objections]
+        verdicts.append(Verdict.FAIL if objections else Verdict.PASS)
+        headline = f"{verdicts[-1].label}  {written}" + (f": {'; '.join(objections)}" if objections else "")
+        print(valid_text("\n".join([headline, *standing.lines])).replace("\n", "\n  "))
+    commit = f", at commit {stored.record.git_commit}" if stored.record.git_commit else ""
+    print(f"record: {stored}{commit}")
+    return worst(verdicts)

@@ -1,19 +1,16 @@
 """From a `Model` to a cached binary, its twin and their manifest."""
 
-import os
 import re
-import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from ..artifacts.declarations import BuiltBinary, Model, Recipe
 from ..artifacts.info import remember_info
-from ..artifacts.manifest import Manifest, Op, Twin, manifest_path, twin_path
+from ..artifacts.manifest import HTP_CONFIG, Manifest, Op, Twin, manifest_path, twin_path
 from ..artifacts.tensors import file_name
 from ..config.sdk import Sdk, short_version
 from ..config.settings import Settings
@@ -22,6 +19,7 @@ from ..errors import BuildError, InfrastructureError, UsageError
 from ..host.cache import key_of
 from ..host.child import ChildError, ChildTimeout
 from ..host.digests import file_digest
+from ..host.files import link_or_copy
 from ..host.parallel import cores, in_parallel
 from ..wording import Waiting, did_you_mean, some
 from .compiler import GENERATOR, BuiltinCompiler, Compiled, Compiler, Request, outline
@@ -59,13 +57,6 @@ def _matching_layers(patterns: Sequence[str], ops: Sequence[Op]) -> tuple[str, .
             raise UsageError(f"The layer pattern {pattern!r} matches no layer. {did_you_mean(pattern, sources)}")
         chosen |= matches
     return tuple(sorted(chosen))
-
-
-def _link(source: Path, destination: Path) -> None:
-    try:
-        os.link(source, destination)
-    except OSError:
-        shutil.copyfile(source, destination)
 
 
 def _holds(path: Path, sha256: str) -> bool:
@@ -124,17 +115,13 @@ class Builder:
         name = Path(f"{file_name(model.name)}.bin")
         twins = [Twin(twin_path(name).name, entry.sha256) for _, entry in files[1:]]
         fields = {**identity, "sha256": files[0][1].sha256, "twins": twins, "graphs": graphs}
-        folder = self._assemble(msgspec.convert(fields, Manifest), name, [file for file, _ in files])
+        config = request.config.varied(request.options, self.soc, {graph: graph for graph in graphs})
+        folder = self._assemble(msgspec.convert(fields, Manifest), config, name, [file for file, _ in files])
         return BuiltBinary(folder / name, recipe, "htp", [folder / twin.file for twin in twins])
 
     def model_sha256(self, model: Model, request: Request) -> str:
         digests = [fitted_digest(path, model.dims, self.settings.cache) for path in model_files(model, self.folders)]
         return digests[0] if len(digests) == 1 else key_of(digests, [source.name for source in request.sources])
-
-    def config_of(self, recipe: Recipe, graphs: Sequence[str]) -> dict[str, Any]:
-        """The HTP config that makes the vendor's generator build the same."""
-        request = request_for(recipe, self.soc, self.settings, self.folders)
-        return request.config.varied(request.options, self.soc, {name: name for name in graphs})
 
     def _compiler(self) -> Compiler:
         """The one that devices.toml names, or else the generator if the SDK has it."""
@@ -202,20 +189,24 @@ class Builder:
                     "P points, and check its EPContext model as a Binary."
                 ) from None
 
-    def _assemble(self, manifest: Manifest, name: Path, files: list[Path]) -> Path:
-        """The binary, its twin and the manifest side by side, as `qnnval build` would write them."""
-        encoded = manifest.encode()
+    def _assemble(self, manifest: Manifest, config: object, name: Path, files: list[Path]) -> Path:
+        """The binary, its twin, the manifest and the HTP config side by side."""
+        texts = {
+            manifest_path(name).name: manifest.encode(),
+            HTP_CONFIG: msgspec.json.format(msgspec.json.encode(config)),
+        }
         digests = {name.name: manifest.sha256, **{twin.file: twin.sha256 for twin in manifest.twins}}
 
         def produce(folder: Path) -> bool:
             for source, destination in zip(files, digests, strict=True):
-                _link(source, folder / destination)
-            manifest_path(folder / name).write_bytes(encoded)
+                link_or_copy(source, folder / destination)
+            for file, text in texts.items():
+                (folder / file).write_bytes(text)
             return True
 
         def is_intact(folder: Path, _: bool) -> bool:
             is_whole = all(_holds(folder / file, sha256) for file, sha256 in digests.items())
-            return is_whole and manifest_path(folder / name).read_bytes() == encoded
+            return is_whole and all((folder / file).read_bytes() == text for file, text in texts.items())
 
         return self.settings.cache.entry("builds", key_of(manifest), bool, produce, is_intact)[0]
 

@@ -47,8 +47,10 @@ def sources_of(model: Model, soc_model: int | None, settings: Settings, folders:
     )
 
 
-def request_for(recipe: Recipe, soc: Soc, settings: Settings, folders: Sequence[Path]) -> Request:
-    """An argument wins over the HTP config, and P always comes from the build."""
+def options_for(
+    recipe: Recipe, soc: Soc, settings: Settings, folders: Sequence[Path]
+) -> tuple[BuildOptions, HtpConfig]:
+    """An argument wins over the HTP config, and P always comes from the build. This needs no SDK or converter."""
     model = recipe.model
     config = read_htp_config(locate(model.htp_config, folders, "HTP config")) if model.htp_config else HtpConfig()
     config.require_for(soc)
@@ -72,6 +74,11 @@ def request_for(recipe: Recipe, soc: Soc, settings: Settings, folders: Sequence[
         hvx_threads=model.hvx_threads if model.hvx_threads is not None else configured("hvx_threads"),
     )
     check_options(options, soc)
+    return options, config
+
+
+def request_for(recipe: Recipe, soc: Soc, settings: Settings, folders: Sequence[Path]) -> Request:
+    model, (options, config) = recipe.model, options_for(recipe, soc, settings, folders)
     packages = read_op_packages(model.op_packages, folders)
     return Request(
         sources_of(model, soc.model, settings, folders), soc, options, config, packages, settings.build_timeout

@@ -1,7 +1,7 @@
 """What every kind of result shares. With the kinds, these classes are the record format: see docs/records.md."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal, Protocol, Self
+from typing import Annotated, ClassVar, Literal, NamedTuple, Protocol, Self
 
 import msgspec
 
@@ -32,6 +32,23 @@ class BinaryFacts(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     converter: str | None = None
     compiler: str | None = None
     estimate: Estimate | None = None
+    graphs: tuple[str, ...] = ()
+    """All that its context holds, if that is more than one."""
+    files: tuple[str, ...] = ()
+    """Where it lay during the run, or its container did, and then where its twins did."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.model} P={self.p}" if self.p else self.model
+
+
+class Judgement(NamedTuple):
+    """What a result says of one binary."""
+
+    binary: BinaryFacts
+    verdict: Verdict
+    is_chosen: bool = True
+    """False for a build that a sweep tried and did not recommend."""
 
 
 class Setup(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -137,6 +154,16 @@ class Result(msgspec.Struct, kw_only=True, tag_field="kind"):
         return bool(self)
 
     @property
+    def judgements(self) -> list[Judgement]:
+        """The binaries that this result judges, which is what a release rests on."""
+        return [Judgement(self.binary, self.verdict)] if self.binary else []
+
+    @property
+    def baselines(self) -> list[BinaryFacts]:
+        """The binaries that served as yardsticks."""
+        return []
+
+    @property
     def subject(self) -> str:
         """What pairs this result with one of its kind in another record. Another P or SDK is what a diff is for."""
         return self.binary.model if self.binary else ""
@@ -177,6 +204,10 @@ class Change(Result, kw_only=True, tag="change"):
     @property
     def passed_something(self) -> bool:
         return False  # being as before does not make up for a check that was not judged
+
+    @property
+    def judgements(self) -> list[Judgement]:
+        return []
 
     @classmethod
     def refused(cls, reason: str) -> Self:

@@ -7,7 +7,7 @@ import msgspec
 
 from ..artifacts.containers import Contained, contexts_in, graph_names, graphs_called
 from ..artifacts.declarations import Recipe
-from ..artifacts.manifest import Manifest, read_manifest
+from ..artifacts.manifest import Manifest, manifest_path, read_manifest
 from ..backends import backend_for
 from ..backends.protocol import BuildSite
 from ..compile.export import export
@@ -18,8 +18,8 @@ from ..host.digests import file_digest
 from ..wording import did_you_mean
 
 
-def inspect_binary(settings: Settings, path: Path, graph: str | None) -> tuple[list[Contained], Manifest | None]:
-    """The contexts in a file, less the graphs that were not asked for, and its manifest if that describes it."""
+def inspect_binary(settings: Settings, path: Path, graph: str | None) -> list[Contained]:
+    """The contexts in a file, less the graphs that were not asked for."""
     contexts, described = contexts_in(path, settings.build_sdk(), settings.cache), []
     wanted = graphs_called(contexts, graph)
     for context in contexts:
@@ -28,8 +28,16 @@ def inspect_binary(settings: Settings, path: Path, graph: str | None) -> tuple[l
     if not described:
         names = graph_names(contexts)
         raise UsageError(f"{path} has no graph {graph!r}. {did_you_mean(graph or '', names)}")
+    return described
+
+
+def own_manifest(path: Path) -> tuple[Manifest | None, str | None]:
+    """The manifest beside a file if it describes that file, or else a warning that it does not."""
     manifest = read_manifest(path)
-    return described, manifest if manifest and manifest.sha256 == file_digest(path) else None
+    if manifest is None or (path.is_file() and manifest.sha256 == file_digest(path)):
+        return manifest, None
+    described = f"{manifest_path(path).name} describes ({manifest.model} P={manifest.options.p})"
+    return None, f"{path.name} is not the binary that {described}: it was changed or replaced after the build."
 
 
 def build_to_file(

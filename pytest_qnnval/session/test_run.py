@@ -12,6 +12,7 @@ from ..checks.context import Context, Folders
 from ..config.sdk import Sdk
 from ..config.settings import DeviceGroup
 from ..errors import CheckFailed, InfrastructureError, QnnvalError, Verdict, is_failure
+from ..records import kept_builds
 from ..records.record import DeviceFacts, Entry, verdict_of
 from ..records.recorder import as_recorded, valid_text
 from ..records.results import AnyResult, Comparison, Problem, Result, Run
@@ -141,11 +142,20 @@ class TestRun:
             result = check()
             result.asserted &= asserted
             result.warnings += self._take_warnings()
+            self._keep_builds(result)
             is_refused = self.session.settings.require_hardware and _apply_release_gate(result)
             self.results.append(as_recorded(result))
         if is_refused:
             self.bind(self.results[-1])
         return result
+
+    def _keep_builds(self, result: Result) -> None:
+        if isinstance(result, Run):
+            return
+        try:
+            kept_builds.keep(self.session.run_folder.parent, self.session.settings.cache.root, result)
+        except QnnvalError as error:
+            result.warnings.append(f"The build was not kept, so qnnval export will need the cache. {error}")
 
     def judge(self, check: Callable[[], R]) -> R:
         __tracebackhide__ = True

@@ -81,6 +81,7 @@ def run_sweep(
             _time(context, baseline, shipped, input_sets, wanted, result)
     conclude(context, baseline, result)
     if result.best:
+        result.best_binary = facts_of(backend.load(backend.build(Recipe(model, result.best, None, True, graph)), True))
         result.htp_config = backend.config_of(
             Recipe(model, result.best, None, False), [each.name for each in baseline.shipped.info.graphs]
         )

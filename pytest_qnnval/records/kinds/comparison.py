@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ...host.cache import key_of
 from ...wording import counted
 from ..divergences import Divergence, explain, name_of, overview
-from ..result import BinaryFacts, Caption, Change, Hashed, RecordPair
+from ..result import BinaryFacts, Caption, Change, Hashed, Judgement, RecordPair
 
 T = TypeVar("T")
 
@@ -25,6 +25,8 @@ class Comparison(Hashed, kw_only=True, tag="bit_accuracy"):
     files: list[str] = []
     graphs: list[str] = []
     """Set if it covers several. Each name in `hashes`, `golden` and `twin_gaps` then begins with "GRAPH:"."""
+    binaries: list[BinaryFacts] = []
+    """One for each of `graphs`, which a container may keep in different contexts."""
 
     @classmethod
     def of_graphs(cls, parts: Mapping[str, Self], caption: Caption, baseline: str) -> Self:
@@ -45,6 +47,7 @@ class Comparison(Hashed, kw_only=True, tag="bit_accuracy"):
         whole = replace(
             first,
             graphs=list(parts),
+            binaries=[part.binary for part in results if part.binary],
             binary=replace(first.binary, graph=", ".join(parts), estimate=None),
             baseline=replace(first.baseline, graph=", ".join(parts), estimate=None),
             setup=replace(
@@ -74,6 +77,14 @@ class Comparison(Hashed, kw_only=True, tag="bit_accuracy"):
             whole.summary = f"graph {lead!r}: {first.summary}"
             whole.details = [*lines, *first.details]
         return whole
+
+    @property
+    def judgements(self) -> list[Judgement]:
+        return [Judgement(binary, self.verdict) for binary in self.binaries] or super().judgements
+
+    @property
+    def baselines(self) -> list[BinaryFacts]:
+        return [self.baseline] if self.baseline else []
 
     @property
     def coverage(self) -> str:

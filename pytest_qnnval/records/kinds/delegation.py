@@ -5,7 +5,7 @@ from typing import Self
 
 from ...errors import Verdict
 from ...wording import counted, some
-from ..result import Change, Hashed, RecordPair
+from ..result import Change, Hashed, Judgement, RecordPair
 
 
 class Delegation(Hashed, kw_only=True, tag="delegation"):
@@ -16,6 +16,11 @@ class Delegation(Hashed, kw_only=True, tag="delegation"):
     delegated: int
     nodes: int
     on_cpu: list[tuple[str, str]] = []
+
+    @property
+    def judgements(self) -> list[Judgement]:
+        """An ONNX model is partitioned before any binary is made of it."""
+        return super().judgements if self.setup else []
 
     def describe(self, place: str | None, island_ends: Sequence[tuple[int, str]], refusals: Sequence[str] = ()) -> None:
         """`place` is None if no device was asked, and `island_ends` are each island's size and last node."""

@@ -4,7 +4,7 @@ from typing import Self
 
 from ...errors import Verdict
 from ...wording import counted, some
-from ..result import BinaryFacts, Change, RecordPair, Result
+from ..result import BinaryFacts, Change, Judgement, RecordPair, Result
 
 
 class Metric(Result, kw_only=True, tag="metric"):
@@ -25,6 +25,10 @@ class Metric(Result, kw_only=True, tag="metric"):
         return self.name
 
     @property
+    def judgements(self) -> list[Judgement]:
+        return [Judgement(binary, self.verdict) for binary in self.binaries]
+
+    @property
     def title(self) -> str:
         return f"metric {self.name}"
 
@@ -36,7 +40,7 @@ class Metric(Result, kw_only=True, tag="metric"):
         assert self.setup
         limits = {"at least": self.at_least, "at most": self.at_most}
         asked = " and ".join(f"{word} {limit:.6g}" for word, limit in limits.items() if limit is not None)
-        labels = some(dict.fromkeys(f"{each.model} P={each.p}" if each.p else each.model for each in self.binaries))
+        labels = some(dict.fromkeys(each.label for each in self.binaries))
         self.summary = (
             f"{self.name} is {self._reading}, {f'asked for {asked}' if asked else 'with no limit for this device'}: "
             f"{labels}, {counted(self.setup.input_count, 'input')} in {counted(run_count, 'run')}, {place}"

@@ -22,6 +22,10 @@ class Relative(Hashed, kw_only=True, tag="not_slower"):
     launches: list[Series] = []
     baseline_launches: list[Series] = []
 
+    @property
+    def baselines(self) -> list[BinaryFacts]:
+        return [self.baseline] if self.baseline else []
+
     def headline(self, caption: Caption, baseline: str, figures: str) -> None:
         place = caption.place + caption.graphs
         self.summary = f"{caption.label} against {baseline} {place}: {figures}, margin {self.margin:.1%}"

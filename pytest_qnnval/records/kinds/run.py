@@ -2,14 +2,19 @@
 
 from typing import Self
 
+from ...errors import Verdict
 from ...wording import counted
-from ..result import Caption, Change, Hashed, RecordPair
+from ..result import Caption, Change, Hashed, Judgement, RecordPair
 
 
 class Run(Hashed, kw_only=True, tag="run"):
     """A binary that was run for its outputs. It asserts nothing."""
 
     asserted: bool = False
+
+    @property
+    def judgements(self) -> list[Judgement]:
+        return [Judgement(self.binary, Verdict.NOT_JUDGED)] if self.binary else []
 
     def describe(self, caption: Caption) -> None:
         assert self.setup

@@ -7,7 +7,7 @@ import msgspec
 from ...artifacts.manifest import Estimate
 from ...errors import Verdict
 from ...wording import some
-from ..result import Caption, Change, RecordPair, Result
+from ..result import BinaryFacts, Caption, Change, Judgement, RecordPair, Result
 from .comparison import Comparison
 
 _USABLE = ("bit-accurate", "same as baseline")
@@ -45,6 +45,24 @@ class Sweep(Result, kw_only=True, tag="sweep"):
     htp_config: dict[str, Any] | None = None
     accuracy: Comparison | None = None
     """One passed comparison, whose hashes are those of every bit-accurate point."""
+    best_binary: BinaryFacts | None = None
+
+    @property
+    def judgements(self) -> list[Judgement]:
+        """Each point has a comparison of its own, whatever the sweep's verdict."""
+        verdicts = {"bit-accurate": Verdict.PASS, "differs": Verdict.FAIL, "does not run": Verdict.FAIL}
+        found = []
+        for point in self.points:
+            if self.best_binary and point.sha256 == self.best_binary.sha256:
+                found.append(Judgement(self.best_binary, verdicts[point.status]))
+            elif self.binary and point.sha256 and point.status in verdicts:
+                binary = msgspec.structs.replace(self.binary, sha256=point.sha256, p=point.p, twins=(), files=())
+                found.append(Judgement(binary, verdicts[point.status], is_chosen=False))
+        return found
+
+    @property
+    def baselines(self) -> list[BinaryFacts]:
+        return [self.binary] if self.binary else []
 
     def describe(self, caption: Caption, conclusion: str) -> None:
         measured = "emulator time" if caption.is_emulated else "measurement"

@@ -5,7 +5,7 @@ from typing import Self
 
 from ...wording import counted, some
 from ..divergences import Divergence, explain, name_of, overview
-from ..result import Change, RecordPair, Result
+from ..result import BinaryFacts, Change, RecordPair, Result
 from .comparison import Comparison
 
 
@@ -20,6 +20,10 @@ class Upgrade(Result, kw_only=True, tag="upgrade"):
     """The old binary against the new one, on the new runtime."""
     total: Comparison | None = None
     """Old on old against new on new."""
+
+    @property
+    def baselines(self) -> list[BinaryFacts]:
+        return self.total.baselines if self.total is not None else []
 
     def describe(self, title: str, covered: str, judged: Sequence[Divergence], waiver: Sequence[str]) -> None:
         """`waiver` is the text of one that would accept what is not waived yet."""

@@ -128,3 +128,10 @@ def test_another_builds_twin(qnnval, built):
     assert "VTCM MB is 8 in p6.bin and 4 in small.layers.bin" in compare_with("small.layers.bin")
     assert "its inputs are x" in compare_with("other.layers.bin")
     assert "no intermediate tensor" in compare_with("p13.bin")
+
+
+def test_inspect_says_when_a_file_is_not_its_manifests(qnnval, built):
+    assert "warning" not in qnnval("inspect", "p6.bin").out
+    Path("p6.bin").write_bytes(Path("base.bin").read_bytes())
+    assert "p6.bin is not the binary that p6.bin.json describes (digits P=6)" in qnnval("inspect", "p6.bin").out
+    assert "changed or replaced" in qnnval("inspect", "p6.bin", "--json").out

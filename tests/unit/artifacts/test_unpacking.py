@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from pytest_qnnval.artifacts import flat_tables
-from pytest_qnnval.artifacts.unpacking import cached_layout, context_digests, file_of
+from pytest_qnnval.artifacts.unpacking import cached_layout, contents_of, file_of
 from pytest_qnnval.errors import UsageError
 from pytest_qnnval.host.cache import Cache
 from testbed.containers import archive, ep_context, executorch, hub_files, litert, qnn_blob
@@ -143,7 +143,7 @@ def test_contexts_and_the_ops_outside_them_are_found(kind, cache):
     layout = cached_layout(path := make(), cache)
     assert {name: file_of(span, cache).read_bytes() for name, span in layout.contexts.items()} == binaries
     assert dict(layout.other_ops) == other_ops
-    assert context_digests(path) == {name: hashlib.sha256(binary).hexdigest() for name, binary in binaries.items()}
+    assert contents_of(path).digests == {name: hashlib.sha256(binary).hexdigest() for name, binary in binaries.items()}
 
 
 @pytest.mark.parametrize("cause", REFUSED)
@@ -157,7 +157,7 @@ def test_a_file_without_a_usable_context_is_refused_with_the_cause(cause, cache,
 def test_a_file_with_too_many_tables_is_refused(monkeypatch):
     monkeypatch.setattr(flat_tables, "MAX_TABLES", 20)
     with pytest.raises(UsageError, match="more than the 20 entries"):
-        context_digests(litert("m.tflite", {"p": A}, [ADD] * 20))
+        contents_of(litert("m.tflite", {"p": A}, [ADD] * 20))
 
 
 @pytest.mark.parametrize("kind", ["litert", "zip"])
@@ -180,7 +180,7 @@ def test_damage_is_only_ever_a_usage_error(kind):
         for _ in range(3):
             data[rng.randrange(min(len(data), 800))] = rng.choice([0, 255, rng.randrange(256)])
         try:
-            context_digests(written(path, data))
+            contents_of(written(path, data))
         except UsageError:
             refused += 1
     assert refused > 20
@@ -192,8 +192,8 @@ def test_hashing_needs_no_optional_package():
 import sys
 from pathlib import Path
 sys.modules.update(dict.fromkeys(["onnx", "google", "tflite", "onnxruntime", "onnxruntime_qnn"]))
-from pytest_qnnval.artifacts.unpacking import context_digests
-print(*(next(iter(context_digests(Path(path)).values())) for path in sys.argv[1:]))
+from pytest_qnnval.artifacts.unpacking import contents_of
+print(*(next(iter(contents_of(Path(path)).digests.values())) for path in sys.argv[1:]))
 """
     shown = subprocess.run([sys.executable, "-c", script, *paths], capture_output=True, text=True, check=True).stdout
     assert shown.split() == [hashlib.sha256(A).hexdigest()] * 3
