@@ -1,18 +1,41 @@
-# A GitHub Actions workflow for a runner that can reach the boards. Copy it to .github/workflows/.
+# A GitHub Actions workflow in which no board waits for a compiler. Copy it to .github/workflows/.
 name: hardware
 on:
   schedule:
     - cron: "0 2 * * *"
   workflow_dispatch:
 
+env:
+  ANDROID_SERIAL: ${{ vars.ANDROID_SERIAL }}
+
 jobs:
-  validate:
-    runs-on: [self-hosted, npu-lab]
-    env:
-      QNN_SDK_ROOT: ${{ vars.QNN_SDK_ROOT }}
-      ANDROID_SERIAL: ${{ vars.ANDROID_SERIAL }}
+  build:
+    runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v4
+      - name: Install
+        run: |
+          python3 -m venv .venv
+          .venv/bin/pip install -r requirements-build.txt
+          echo "$PWD/.venv/bin" >> "$GITHUB_PATH"
+      - name: Build
+        run: pytest --qnn-device hil --qnn-build-only --qnn-builds builds -n auto
+      - uses: actions/upload-artifact@v4
+        with:
+          name: builds
+          path: builds
+
+  validate:
+    needs: build
+    runs-on: [self-hosted, npu-lab]
+    env:
+      QNN_SDK_ROOT: ${{ vars.QNN_SDK_ROOT }} # the boards' runtime, no older than the SDK that builds
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/download-artifact@v4
+        with:
+          name: builds
+          path: builds
       - name: Install
         run: |
           python3 -m venv .venv
@@ -21,8 +44,12 @@ jobs:
       - name: Validate
         # Status 75 means that only the lab failed, which is worth one more try.
         run: |
-          validate() { pytest --qnn-device hil --qnn-require-hardware -n 2 --dist loadgroup --junitxml junit.xml; }
+          validate() {
+            pytest --qnn-device hil --qnn-builds builds --qnn-require-hardware -n 2 --dist loadgroup --junitxml junit.xml
+          }
           validate || { [ $? = 75 ] && validate; }
+      - name: Export
+        run: qnnval export qnnval-results -o release
       - name: Report
         if: always()
         run: |
@@ -34,5 +61,6 @@ jobs:
         with:
           name: qnnval
           path: |
+            release
             qnnval-results
             junit.xml

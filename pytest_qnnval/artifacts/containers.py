@@ -1,17 +1,16 @@
 """Finding the context binaries in a file, and one graph among them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
-from ..config.sdk import Sdk
 from ..errors import UsageError
 from ..host.cache import Cache
 from ..wording import did_you_mean, some
-from .info import BinaryInfo, GraphInfo, read_info
+from .info import BinaryInfo, GraphInfo
 from .unpacking import cached_layout, file_of
 
 
@@ -24,11 +23,12 @@ class Contained(NamedTuple):
     info: BinaryInfo
 
 
-def contexts_in(path: Path, sdk: Sdk, cache: Cache) -> list[Contained]:
+def contexts_in(path: Path, describe: Callable[[Path, str | None], BinaryInfo], cache: Cache) -> list[Contained]:
+    """`describe` is given each context's file, and what to call one that came out of a container."""
     layout, contexts = cached_layout(path, cache), []
     for node, span in layout.contexts.items():
         file = file_of(span, cache)
-        info = read_info(file, sdk, cache, None if node is None else f"The context {node!r} of {path}")
+        info = describe(file, None if node is None else f"The context {node!r} of {path}")
         contexts.append(Contained(node, file, msgspec.structs.replace(info, other_ops=layout.other_ops)))
     return contexts
 

@@ -88,6 +88,10 @@ class Recipe:
     layers: bool | tuple[str, ...]
     graph: str | None = None
 
+    @property
+    def label(self) -> str:
+        return f"{self.model.name} " + (f"P={self.p}" if self.p else "without P")
+
 
 def layer_choice(layers: object) -> bool | tuple[str, ...]:
     """The layers that a twin is to expose: all, none, or those that match patterns."""

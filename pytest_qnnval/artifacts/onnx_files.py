@@ -66,15 +66,23 @@ def _tensors(model: Any) -> Iterator[Any]:
                 pending += [value] if hasattr(value, "ListFields") else value
 
 
-def model_digest(path: Path, cache: Cache) -> str:
-    """A model's hash, which for ONNX covers its external data."""
+def external_data(path: Path, cache: Cache) -> list[str]:
+    """The files in which a model keeps weights, as it names them."""
 
     def locations(folder: Path) -> list[str]:
         entries = (entry for tensor in _tensors(load_onnx(path)) for entry in tensor.external_data)
         return sorted({entry.value for entry in entries if entry.key == "location"})
 
+    return cache.entry("external", file_digest(path), list[str], locations)[1] if path.suffix.lower() == ".onnx" else []
+
+
+def model_digest(path: Path, cache: Cache) -> str:
+    """A model's hash, which for ONNX covers its external data."""
+    return digest_with(path, external_data(path, cache))
+
+
+def digest_with(path: Path, external: list[str]) -> str:
     digest = file_digest(path)
-    external = cache.entry("external", digest, list[str], locations)[1] if path.suffix.lower() == ".onnx" else []
     return (
         key_of(digest, [file_digest(file_beside(path, name, "weights")) for name in external]) if external else digest
     )

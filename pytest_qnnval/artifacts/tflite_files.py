@@ -29,7 +29,7 @@ def _spec(tensor: Any, type_names: dict[int, str]) -> TensorSpec:
     )
 
 
-def read_tflite(path: Path, name: str) -> Program:
+def read_tflite(path: Path, name: str) -> GraphInfo:
     try:
         import tflite
     except ImportError:
@@ -46,14 +46,17 @@ def read_tflite(path: Path, name: str) -> Program:
         raise
     except Exception as error:  # the reader does not validate, and fails in whatever way the bytes lead it to
         raise UsageError(f"{path} is a truncated or damaged TFLite model ({error}).") from None
-    graph = GraphInfo(name, inputs, outputs)
+    return GraphInfo(name, inputs, outputs)
+
+
+def tflite_program(path: Path, graph: GraphInfo) -> Program:
     return Program(
         path,
         file_digest(path),
         BinaryInfo(_NO_QNN_BACKEND, (graph,)),
         graph,
-        name,
+        graph.name,
         library=None,
         is_context=False,
-        model=name,
+        model=graph.name,
     )

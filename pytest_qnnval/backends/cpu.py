@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -13,18 +15,25 @@ from ..artifacts.op_packages import read_op_packages
 from ..artifacts.programs import Program
 from ..artifacts.tool_digests import sdk_digest
 from ..compile.compiler import Compiled, Source, outline
-from ..compile.requests import sources_of
+from ..compile.conversion import Conversion
+from ..compile.requests import model_files, sources_of
 from ..compile.source_notes import notes_with_source
 from ..errors import BuildError, UsageError
 from ..host.cache import key_of
 from ..host.child import ChildError
 from ..host.digests import file_digest
+from ..host.handover import Made, Need
 from ..native.abi import CPU_BACKEND
 from ..runners import Launch
 from .htp import HtpBackend
 from .protocol import Backend, Build, BuildSite, Partition, Subject
 
 _LIBRARY = "libQnnCpu.so"
+
+
+class _Converted(NamedTuple):
+    conversion: Conversion | None
+    name: str | None
 
 
 class CpuBackend(Backend):
@@ -38,11 +47,19 @@ class CpuBackend(Backend):
 
     def _source(self, model: Model) -> Source:
         only_file(model, "The CPU backend")
-        site = self.site
-        try:
-            return sources_of(model, site.device.chip.model, site.settings, site.folders)[0]
-        except UsageError:  # what this chip's HTP lacks, such as fp16, is no limit to its CPU
-            return sources_of(model, None, site.settings, site.folders)[0]
+        site, chip = self.site, self.site.device.chip
+
+        def convert() -> Made[_Converted]:
+            try:
+                (source,) = sources_of(model, chip.model, site.settings, site.folders)
+            except UsageError:  # what this chip's HTP lacks, such as fp16, is no limit to its CPU
+                (source,) = sources_of(model, None, site.settings, site.folders)
+            return [source.path], _Converted(source.conversion, source.name)
+
+        what, key = f"build of {model.name} for {self.title}", ("cpu", model.name, model.dims, chip.model)
+        need = partial(site.need_from, model_files(model, site.folders), what, key)
+        (path,), converted = site.provide(need, _Converted, convert)
+        return Source(path, *converted)
 
     def build(self, recipe: Recipe, workers: int | None = None) -> BuiltBinary:
         self.require_no_p(recipe)
@@ -86,6 +103,10 @@ class CpuBackend(Backend):
         )
 
     def _outline(self, source: Source, expose: bool) -> Compiled:
+        what, key = f"outline of {source.name or source.path.name}", ("outline", file_digest(source.path), expose)
+        return self.site.provide(lambda: Need(what, key), Compiled, lambda: ((), self._compose(source, expose)))[1]
+
+    def _compose(self, source: Source, expose: bool) -> Compiled:
         settings, written = self.site.settings, self.site.device.runtime
         runtime = settings.sdk(written, settings.folder) if written and written != "board" else self.site.sdk
 
@@ -97,9 +118,8 @@ class CpuBackend(Backend):
                 raise BuildError(f"The CPU backend cannot take {what}: {error.with_log()}.") from None
 
         libraries = sdk_digest(runtime, (_LIBRARY, "libQnnSystem.so"), settings.cache)
-        return settings.cache.entry("outlines", key_of(file_digest(source.path), libraries, expose), Compiled, compose)[
-            1
-        ]
+        key = key_of(file_digest(source.path), libraries, expose)
+        return settings.cache.entry("outlines", key, Compiled, compose)[1]
 
     def partition(self, model: Model, launch: Callable[[Build], Launch]) -> Partition:
         """The question is what the chip's HTP would take, whichever backend this device runs."""

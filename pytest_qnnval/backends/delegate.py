@@ -6,9 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..artifacts.declarations import Binary, BuiltBinary, Model, Recipe, as_model, only_file
+from ..artifacts.info import GraphInfo
 from ..artifacts.litert_files import is_compiled_tflite
-from ..artifacts.tflite_files import read_tflite
+from ..artifacts.tflite_files import read_tflite, tflite_program
+from ..host.digests import file_digest
 from ..host.files import locate
+from ..host.handover import Need
 from ..runners import Launch
 from ..runners.benchmark_log import parse_benchmark_log
 from ..runners.delegate import WARM_UP_RUNS, DelegateRunner
@@ -42,7 +45,10 @@ class DelegateBackend(Backend):
         recipe = subject.recipe if isinstance(subject, BuiltBinary) else None
         model = recipe.model if recipe else as_model(subject)  # type: ignore[arg-type]
         options = tuple(delegate_options(model.delegate_options).items())
-        program = replace(read_tflite(self._file(model), model.name), options=options)
+        path = self._file(model)
+        need = Need(f"description of {path.name}", ("tflite", model.name), file_digest(path))
+        _, graph = self.site.provide(lambda: need, GraphInfo, lambda: ((), read_tflite(path, model.name)))
+        program = replace(tflite_program(path, graph), options=options)
         binary = subject if isinstance(subject, Binary) else Binary(program.path, inputs=model.inputs)
         return Build(self, binary, program, recipe=recipe, files=(program.path,))
 

@@ -9,7 +9,6 @@ from ..artifacts.declarations import Binary, BuiltBinary, Model, Recipe
 from ..artifacts.manifest import GraphNotes, manifest_path, read_manifest
 from ..artifacts.op_packages import OpPackage, read_op_packages
 from ..artifacts.programs import Program
-from ..compile.builder import Builder
 from ..compile.requests import options_for
 from ..errors import UsageError
 from ..host.digests import file_digest
@@ -17,12 +16,13 @@ from ..host.files import locate
 from ..native.abi import HTP_BACKEND
 from ..runners import Launch
 from .htp_partition import partition_onnx
+from .htp_supply import supplied_build, supplied_info
 from .protocol import Backend, Build, BuildSite, Partition, Subject
 from .twins import require_own_twin
 
 
-def builder_at(site: BuildSite) -> Builder:
-    return Builder(site.settings, site.sdk, site.device.chip, site.folders, site.progress)
+def _label(binary: Binary) -> str:
+    return binary.recipe.label if isinstance(binary, BuiltBinary) else binary.path.name
 
 
 def _program(
@@ -53,20 +53,21 @@ class HtpBackend(Backend):
         return site.device.backend == cls.name
 
     def build(self, recipe: Recipe, workers: int | None = None) -> BuiltBinary:
-        return builder_at(self.site).build(recipe, workers)
+        return supplied_build(self.site, recipe, workers)
 
     def config_of(self, recipe: Recipe, graphs: Sequence[str]) -> dict[str, Any]:
         chip = self.site.device.chip
         options, config = options_for(recipe, chip, self.site.settings, self.site.folders)
         return config.varied(options, chip, {name: name for name in graphs})
 
-    def _contexts(self, path: Path) -> list[Contained]:
-        return contexts_in(path, self.site.sdk, self.site.settings.cache)
+    def _contexts(self, path: Path, label: str) -> list[Contained]:
+        site = self.site
+        return contexts_in(path, lambda file, shown: supplied_info(site, file, label, shown), site.settings.cache)
 
     def graph_names(self, subject: Subject) -> tuple[str, ...]:
         """For each graph of a binary, in order, the name by which `graph=` picks it alone."""
         binary = subject if isinstance(subject, Binary) else Binary(subject)  # type: ignore[arg-type]
-        return graph_names(self._contexts(locate(binary.path, self.site.folders, "binary")))
+        return graph_names(self._contexts(locate(binary.path, self.site.folders, "binary"), _label(binary)))
 
     def load(self, subject: Subject, with_twins: bool = False) -> Build:
         binary, folders = subject if isinstance(subject, Binary) else Binary(subject), self.site.folders  # type: ignore[arg-type]
@@ -75,13 +76,13 @@ class HtpBackend(Backend):
             raise UsageError(f"{binary.recipe.model.name} was built for another backend. Build it on this device.")
         path = locate(binary.path, folders, "binary")
         packages = read_op_packages(recipe.model.op_packages if recipe else (), folders)
-        label = f"{recipe.model.name} " + (f"P={recipe.p}" if recipe.p else "without P") if recipe else path.name
+        label = recipe.label if recipe else path.name
         manifest = read_manifest(path)
         if manifest and manifest.is_mcp:
             raise UsageError(
                 f"{label} was built for the HTP MCP backend, whose binaries can be built here but not run."
             )
-        contexts = self._contexts(path)
+        contexts = self._contexts(path, label)
         shipped = _program(path, contexts, binary.graph, label, packages)
         if manifest and manifest.sha256 != shipped.sha256:
             raise UsageError(
@@ -95,7 +96,8 @@ class HtpBackend(Backend):
             files.append(file)
             twin_label = f"the twin of {label}" if recipe else file.name
             wanted = name_in(contexts, shipped.path, shipped.graph)
-            twins.append(_program(file, self._contexts(file), wanted, twin_label, packages, or_only=True))
+            theirs = self._contexts(file, twin_label)
+            twins.append(_program(file, theirs, wanted, twin_label, packages, or_only=True))
             require_own_twin(shipped, twins[-1], file, manifest)
         notes = (manifest.graphs if manifest else {}).get(shipped.graph.name, GraphNotes())
         left_out = other_graphs(contexts, shipped.path, shipped.graph.name)

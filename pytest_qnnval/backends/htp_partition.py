@@ -1,5 +1,7 @@
 """How much of an ONNX model the HTP takes, as the converter decides it."""
 
+from pathlib import Path
+
 from ..artifacts.declarations import Model, only_file
 from ..compile.conversion import Fitting, convert, fitted_digest
 from ..compile.open_axes import input_shapes
@@ -9,9 +11,17 @@ from .protocol import BuildSite, Partition
 
 
 def partition_onnx(model: Model, site: BuildSite) -> Partition:
-    path, settings = locate(only_file(model, "The partition check"), site.folders, "model"), site.settings
+    path = locate(only_file(model, "The partition check"), site.folders, "model")
     if path.suffix.lower() != ".onnx":
         raise UsageError(f"Only ONNX and TFLite models are partitioned, and {path.name} is neither.")
+    what, key = f"partition of {model.name} for {site.device.chip.name}", ("parts", site.device.chip.model, model.dims)
+    return site.provide(
+        lambda: site.need_from([path], what, key), Partition, lambda: ((), _partition(path, model, site))
+    )[1]
+
+
+def _partition(path: Path, model: Model, site: BuildSite) -> Partition:
+    settings = site.settings
     fitting = Fitting(site.device.chip.model, input_shapes([path], model.dims, settings.cache)[path])
     conversion = convert(path, fitting, settings.cache, settings.build_timeout)[1]
     if not conversion.knows_soc:

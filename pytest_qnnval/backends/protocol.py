@@ -3,18 +3,22 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, TypeVar
 
 from ..artifacts.declarations import Binary, BuiltBinary, Model, Recipe
 from ..artifacts.manifest import GraphNotes, Manifest
+from ..artifacts.onnx_files import digest_with, external_data
 from ..artifacts.programs import Program
 from ..config.device import DeviceConfig
 from ..config.sdk import Sdk
 from ..config.settings import Settings
 from ..errors import UsageError
+from ..host.digests import file_digest
 from ..host.files import PathLike
+from ..host.handover import Made, Need, Supply
 from ..runners import Launch, Runner
 
+T = TypeVar("T")
 Subject = Binary | Model | PathLike
 """What a check is given."""
 
@@ -29,10 +33,26 @@ class BuildSite:
     """Where relative paths are looked up."""
     progress: Callable[[str], None]
     other_sdk: Sdk | None = None
+    supply: Supply | None = None
+    """The folder of `--qnn-builds`, if there is one."""
 
     @property
     def sdk(self) -> Sdk:
         return self.other_sdk or self.settings.build_sdk()
+
+    def provide(self, need: Callable[[], Need], kind: type[T], make: Callable[[], Made[T]]) -> Made[T]:
+        """All that takes a compiler, a converter or a vendor's library goes through here, for a host that has none."""
+        return self.supply.provide(need(), kind, make) if self.supply else make()
+
+    def need_from(self, models: Sequence[Path], what: str, key: object, sources: object = None) -> Need:
+        """A need that is made from model files. Only the build host can read where those keep their weights."""
+
+        def digest_of(path: Path) -> str:
+            need = Need(what, ("weights", path.name), file_digest(path))
+            _, external = self.provide(lambda: need, list[str], lambda: ((), external_data(path, self.settings.cache)))
+            return digest_with(path, external)
+
+        return Need(what, (key, [path.name for path in models]), (sources, list(map(digest_of, models))))
 
 
 @dataclass(frozen=True)

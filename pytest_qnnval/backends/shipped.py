@@ -10,7 +10,7 @@ from ..compile.open_axes import input_shapes
 from ..compile.requests import model_files, request_for
 from ..config.socs import describe_soc_model
 from ..errors import UsageError
-from .htp import builder_at
+from .htp_supply import builder_at
 from .protocol import Build
 
 _CONFOUNDED = "so a change may be due to that and not to the compiler"

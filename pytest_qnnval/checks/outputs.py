@@ -4,7 +4,7 @@ import secrets
 import shutil
 from collections.abc import Callable
 from functools import partial
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +92,22 @@ def run_to_arrays(
         arrays.append(NamedArrays({s.name: _as_array(s, path, dequantize) for s, path in files.items()}, aliases))
 
     return _run(context, build, inputs, take), arrays
+
+
+def run_a_sample(context: Context, binary: Any, inputs: Any, dequantize: bool, size: int) -> list[dict[str, Array]]:
+    """As many results as there are inputs, of which only the first few are real, and the rest repeat those."""
+    build, folder = context.load(binary), context.folders.scratch / secrets.token_hex(8)
+    stream, aliases = stream_inputs(context, folder, inputs, build), outputs_of(build).by_source_name()
+    count = len(sample := list(islice(stream, size)))
+    files, specs = context.executor(build).outputs(build.shipped, sample, pull_everything).files, _in_graph_order(build)
+    real: list[dict[str, Array]] = [
+        NamedArrays({spec.name: _as_array(spec, files[number, spec.name], dequantize) for spec in specs}, aliases)
+        for number in range(count)
+    ]
+    for _ in stream:
+        count += 1
+        shutil.rmtree(folder, ignore_errors=True)
+    return list(islice(cycle(real), count))
 
 
 def run_to_folder(context: Context, binary: Any, inputs: Any, folder: Path) -> Run:

@@ -143,9 +143,10 @@ class Sdk:
         raise UsageError(lacks)
 
     def build_id(self, cache: Cache) -> str:
-        """As the vendor's tools print it, such as v2.47.0.260601114230. An Arm wheel states only v2.47.0."""
-        if self.machine == "aarch64" and "qnn_version" in self._wheel:
-            return f"v{self._wheel['qnn_version']}"  # its backend starts only on a Snapdragon
+        """As the vendor's tools print it, such as v2.47.0.260601114230. A wheel itself states only v2.47.0."""
+        # The Arm wheel's backend starts only on a Snapdragon.
+        if "qnn_version" in self._wheel and (self.machine == "aarch64" or not self.find_for_host("libQnnHtp.so")):
+            return f"v{self._wheel['qnn_version']}"
         stated = self.root / "sdk.yaml"
         if stated.is_file():
             fields = dict(re.findall(r"(?m)^(version|build_id):\s*[\"']?([\w.]+)", read_text(stated)))

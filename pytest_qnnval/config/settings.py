@@ -162,6 +162,10 @@ class Settings:
             )
         return Sdk.at(path)
 
+    @property
+    def names_build_sdk(self) -> bool:
+        return bool(self._sdk_option or self._file.sdk)
+
     def build_sdk(self) -> Sdk:
         if self._sdk_option:
             return self.sdk(self._sdk_option)

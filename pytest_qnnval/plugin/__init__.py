@@ -12,8 +12,8 @@ from ..config.runs import DEFAULT_RESULTS, new_run_name
 
 if TYPE_CHECKING:
     from ..session.bench import Bench
+    from .device_tests import DeviceTests
     from .recording import Recording
-    from .running import Running
 
 _SHARED = pytest.StashKey[dict[str, str]]()
 """What the main process decides for itself and for all xdist workers."""
@@ -24,6 +24,7 @@ _VALUED_OPTIONS = {
     "--qnn-sdk": ("SDK", "the build SDK: a folder, or a name under [sdks]"),
     "--qnn-p": ("P[,P]", "P points to use instead of those of the qnn_p_points marker"),
     "--qnn-results": ("DIR", f"where records and evidence go (default: {DEFAULT_RESULTS})"),
+    "--qnn-builds": ("DIR", "the only source of builds; with --qnn-build-only, where they go"),
     "--qnn-against": ("RECORD", "fail what changed or vanished since this record"),
     "--qnn-upgrade-from": ("SDK", "also compare each binary that a test uses with this older SDK's"),
 }
@@ -40,6 +41,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("qnnval", "validation on Qualcomm NPUs").addoption
     for name, (value, text) in _VALUED_OPTIONS.items():
         add(name, metavar=value, action="append" if name in _REPEATABLE else "store", help=text)
+    add("--qnn-build-only", action="store_true", help="make the tests' builds, and contact no device")
     add("--qnn-keep-golden", action="store_true", help="keep every compared tensor in the results folder")
     add("--qnn-require-hardware", action="store_true", help="fail whatever is emulated, skipped or not judged")
     parser.addini("qnn_config", "the default of --qnn-config, relative to this file", default=None)
@@ -66,20 +68,23 @@ def pytest_configure(config: pytest.Config) -> None:
     # An empty value, as from an unset shell variable, must be refused and not pass for no option.
     if any(value not in (None, False) for name, value in vars(config.option).items() if name.startswith("qnn_")):
         _running(config).check_options()
-    if worker is None:
+    if worker is None and not config.option.qnn_build_only:
         config.pluginmanager.register(_Watcher(config), f"{_PREFIX}watcher")
 
 
-def _running(config: pytest.Config) -> Running:
+def _running(config: pytest.Config) -> DeviceTests:
+    from .building import Building
+    from .device_tests import DeviceTests
     from .running import Running
     from .setup import Setup
     from .time_limit import TimerWatch
 
     if not config.pluginmanager.has_plugin(f"{_PREFIX}running"):
         config.pluginmanager.register(TimerWatch(), f"{_PREFIX}timers")
-        config.pluginmanager.register(Running(Setup(config, config.stash[_SHARED])), f"{_PREFIX}running")
+        kind = Building if config.option.qnn_build_only else Running
+        config.pluginmanager.register(kind(Setup(config, config.stash[_SHARED])), f"{_PREFIX}running")
     found = config.pluginmanager.get_plugin(f"{_PREFIX}running")
-    assert isinstance(found, Running)
+    assert isinstance(found, DeviceTests)
     return found
 
 

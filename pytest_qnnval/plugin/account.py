@@ -9,7 +9,7 @@ from ..records.results import Change, Problem, Result
 from ..session.test_run import TestRun
 
 
-def _innermost_test_line(item: pytest.Item, error: pytest.ExceptionInfo[BaseException]) -> str:
+def innermost_test_line(item: pytest.Item, error: pytest.ExceptionInfo[BaseException]) -> str:
     lines = [entry.lineno + 1 for entry in error.traceback if str(entry.path) == str(item.path)]
     return f"{item.location[0]}:{lines[-1]}" if lines else item.location[0]
 
@@ -78,7 +78,7 @@ class Account:
                 result = self.test_run.note(verdict, f"{words}: {error.exconly()[:300]}")
             else:
                 result = self.test_run.note_error(error.value)
-                report.longrepr = f"{result}\n\n{_innermost_test_line(self._item, error)}"
+                report.longrepr = f"{result}\n\n{innermost_test_line(self._item, error)}"
             if is_expected and verdict is Verdict.FAIL and not self.test_run.is_binding(result):
                 self._excuse(report)
             else:

@@ -15,6 +15,7 @@ from ..config.sdk import short_version
 from ..config.settings import DeviceGroup, Settings
 from ..errors import QnnvalError, UsageError
 from ..host.files import as_path
+from ..host.handover import Incoming, Outgoing, Supply
 from ..records.diff import Differ
 from ..records.lookup import Stored, choose_reference
 from ..records.record import FILE_NAME, Record
@@ -103,13 +104,21 @@ class Setup:
         return parse_p_list(",".join(written), self.settings.p_points) if written else None
 
     @cached_property
+    def supply(self) -> Supply | None:
+        if (folder := self.path_option("qnn_builds")) is None:
+            return None
+        if folder.exists() and not folder.is_dir():
+            raise UsageError(f"--qnn-builds takes a folder, and {folder} is a file. If it is an archive, unpack it.")
+        return Outgoing(folder) if self.option.qnn_build_only else Incoming(folder, self.settings.cache)
+
+    @cached_property
     def waivers(self) -> list[Waiver]:
         return read_waivers(self.settings.waivers) if self.reference or self.option.qnn_upgrade_from else []
 
     @cached_property
     def reference(self) -> Stored | None:
         """The record of --qnn-against. The main process chooses it, so that every worker has the same."""
-        if (path := self.path_option("qnn_against")) is None:
+        if (path := self.path_option("qnn_against")) is None or self.option.qnn_build_only:
             return None
         found = choose_reference(Path(self._shared.get("reference", path)), self.groups)
         self._shared["reference"] = str(found.path)
@@ -153,10 +162,15 @@ class Setup:
         except QnnvalError:
             return  # it is reported where it stops a test
         yield f"qnnval: {file}; devices: {devices}" + ("; hardware is required" if settings.require_hardware else "")
-        try:
-            sdk = settings.build_sdk()
-            yield f"qnnval: SDK {short_version(sdk.build_id(settings.cache))} at {sdk.root}"
-        except QnnvalError as error:
-            yield f"qnnval: {error}"
+        yield f"qnnval: {self._source_of_builds()}"
         if self.reference:
             yield f"qnnval: against {self.reference}"
+
+    def _source_of_builds(self) -> str:
+        try:
+            if isinstance(self.supply, Incoming):
+                return f"builds from {self.supply.folder}"
+            sdk = self.settings.build_sdk()
+            return f"SDK {short_version(sdk.build_id(self.settings.cache))} at {sdk.root}"
+        except QnnvalError as error:
+            return str(error)

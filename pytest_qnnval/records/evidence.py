@@ -33,11 +33,12 @@ class Mention:
     def __str__(self) -> str:
         device, setup = self.entry.device, self.result.setup
         kind = "emulated" if device.emulated else "hardware" if self.is_on_hardware else "not run on it"
+        hollow = (f"warning: {reason}" for reason in self.result.hollow)
         runtime = f", runtime {short_version(setup.runtime_build)}" if setup else ""
         return (
             f"{self.verdict.label.lower()}: {self.result.title} on {device.member or device.name} "
             f"({device.soc}, {kind}{runtime}), in {self.entry.test}"
-            + "".join(f"\n  {notice}" for notice in self.result.notices)
+            + "".join(f"\n  {notice}" for notice in dict.fromkeys([*self.result.notices, *hollow]))
         )
 
 

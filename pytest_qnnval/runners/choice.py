@@ -35,8 +35,15 @@ def runtime_of(sdk: Sdk, settings: Settings) -> Runtime:
 
 def choose_runtime(target: Target, settings: Settings) -> Runtime:
     written = target.config.runtime
-    if written != "board":
-        return runtime_of(settings.sdk(written, settings.folder) if written else settings.build_sdk(), settings)
+    if written and written != "board":
+        return runtime_of(settings.sdk(written, settings.folder), settings)
+    if not written:
+        try:
+            return runtime_of(settings.build_sdk(), settings)
+        except UsageError as error:
+            raise UsageError(
+                f"Device {target.config.name!r} names no runtime, so it needs the build SDK. {error}"
+            ) from None
     script = f"{runner_exports(target.config, target.facts, [])}\nexec qnn-net-run --version 2>&1"
     version = re.search(r"QNN SDK (v\S+)", target.retrying(lambda: target.shell.run(script)).text)
     return Runtime(None, version[1] if version else None)

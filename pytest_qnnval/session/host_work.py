@@ -7,6 +7,7 @@ import msgspec
 
 from ..artifacts.containers import Contained, contexts_in, graph_names, graphs_called
 from ..artifacts.declarations import Recipe
+from ..artifacts.info import read_info
 from ..artifacts.manifest import Manifest, manifest_path, read_manifest
 from ..backends import backend_for
 from ..backends.protocol import BuildSite
@@ -20,7 +21,8 @@ from ..wording import did_you_mean
 
 def inspect_binary(settings: Settings, path: Path, graph: str | None) -> list[Contained]:
     """The contexts in a file, less the graphs that were not asked for."""
-    contexts, described = contexts_in(path, settings.build_sdk(), settings.cache), []
+    sdk, cache, described = settings.build_sdk(), settings.cache, []
+    contexts = contexts_in(path, lambda file, shown: read_info(file, sdk, cache, shown), cache)
     wanted = graphs_called(contexts, graph)
     for context in contexts:
         if graphs := tuple(each for owner, each in wanted if owner is context):

@@ -12,6 +12,7 @@ from ..config.sdk import Sdk
 from ..config.settings import DeviceGroup, Settings
 from ..errors import CheckFailed, UsageError
 from ..host.cache import Cache, key_of
+from ..host.handover import Supply
 from ..runners.handle import DeviceHandle
 from ..runners.shell_device import ShellDevice
 from ..targets.target import Site
@@ -42,6 +43,7 @@ class Session:
     keep_golden: bool = False
     upgrade_from: Sdk | None = None
     open_device: OpenDevice = ShellDevice
+    supply: Supply | None = None
 
     def __post_init__(self) -> None:
         self._handles: dict[str, DeviceHandle] = {}

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 from ..artifacts.tensors import file_name
 from ..backends.protocol import Backend, BuildSite
 from ..checks.context import Context, Folders
+from ..config.device import DeviceConfig
 from ..config.sdk import Sdk
 from ..config.settings import DeviceGroup
 from ..errors import CheckFailed, InfrastructureError, QnnvalError, Verdict, is_failure
@@ -75,16 +76,22 @@ class TestRun:
             return self.session.hold(group, self.test, test_limit)
 
     def _context_on(self, handle: DeviceHandle) -> Context:
-        session = self.session
-        folders = Folders(session.run_folder.parent, scratch_of(session.run_folder), self.evidence)
+        pulled = scratch_of(self.session.run_folder) / "pulled"
 
         def executor_of(backend: Backend, sdk: Sdk | None) -> Executor:
             if (key := (handle.config.name, backend.runner, sdk)) not in self._executors:
-                self._executors[key] = handle.executor(backend.runner, sdk, folders.scratch / "pulled", self.evidence)
+                self._executors[key] = handle.executor(backend.runner, sdk, pulled, self.evidence)
             return self._executors[key]
 
-        site = BuildSite(session.settings, handle.config, self.folders, session.progress)
-        return Context(site, handle.system.emulated, folders, executor_of, self._on_other_device, session.keep_golden)
+        return self._context_for(handle.config, handle.system.emulated, executor_of)
+
+    def _context_for(
+        self, device: DeviceConfig, is_emulated: bool, executor_of: Callable[[Backend, Sdk | None], Executor]
+    ) -> Context:
+        session = self.session
+        folders = Folders(session.run_folder.parent, scratch_of(session.run_folder), self.evidence)
+        site = BuildSite(session.settings, device, self.folders, session.progress, supply=session.supply)
+        return Context(site, is_emulated, folders, executor_of, self._on_other_device, session.keep_golden)
 
     @contextmanager
     def _on_other_device(self, name: str) -> Iterator[Context]:

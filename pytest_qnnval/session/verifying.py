@@ -11,6 +11,7 @@ from ..config.socs import describe_soc_model
 from ..errors import UsageError
 from ..host.digests import file_digest
 from ..records.evidence import Evidence
+from ..records.results import Run
 from ..wording import counted, some
 
 
@@ -44,7 +45,8 @@ def standing_of(evidence: Evidence, path: Path, require_hardware: bool = False) 
             binary = mentions[0].judgement.binary
             made = f" for {describe_soc_model(binary.soc_model)}" if binary.soc_model else ""
             made += f", built with SDK {short_version(binary.sdk_build)}" if binary.sdk_build else ""
-            standing.lines += [f"{lead}{binary.label}{made}", f"sha256 {sha256}", *dict.fromkeys(map(str, mentions))]
+            checks = dict.fromkeys(str(mention) for mention in mentions if not isinstance(mention.result, Run))
+            standing.lines += [f"{lead}{binary.label}{made}", f"sha256 {sha256}", *checks]
         else:
             standing.lines += [f"{lead}sha256 {sha256}", *([] if evidence.knows(sha256) else _clues(evidence, path))]
     if count := sum(count for _, count in standing.contents.other_ops):

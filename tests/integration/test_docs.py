@@ -101,12 +101,19 @@ def test_hardware_ci(example, tmp_path, monkeypatch):
 
     Path("devices.toml").write_text(local_phone(tmp_path, tags=["hil"]))
     monkeypatch.setenv("PYTEST_ADDOPTS", "-k P13")
-    steps = yaml.safe_load((ROOT / "examples/ci/hardware.yml").read_text())["jobs"]["validate"]["steps"]
-    run(
-        blocks("docs/hardware-ci.md", "sh")
-        + [step["run"] for step in steps if step.get("name") in ("Validate", "Report")]
-    )
+    jobs = yaml.safe_load((ROOT / "examples/ci/hardware.yml").read_text())["jobs"].values()
+    steps = [step["run"] for job in jobs for step in job["steps"] if "run" in step and step["name"] != "Install"]
+    run(blocks("docs/hardware-ci.md", "sh") + steps)
     assert "qnnval: PASS" in Path("step.md").read_text()
+    assert Path("release/SHA256SUMS").exists()
+
+
+def test_release(example, tmp_path, monkeypatch):
+    Path("devices.toml").write_text(local_phone(tmp_path, tags=["hil"]))
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-k 'P13 or held_out'")
+    printed = run(blocks("docs/release.md", "sh"))
+    for shown in blocks("docs/release.md", "text"):
+        assert_shown(shown, printed)
 
 
 def test_links_lead_somewhere():

@@ -25,10 +25,10 @@ from ..hashes import leave_hashes
 from ..hollow import hollow_reasons, warn_of_gaps
 from ..inputs import read_inputs
 from ..provenance import caption_of, facts_of, setup_of
-from .onnx_source import from_onnx
 from .references import Reference, from_device, real_tensor
 from .scoring import Score, scores
 from .selection import exclusions, left_out
+from .supplied_reference import supplied_reference
 from .twin_gap import twin_gaps
 
 Scores = Mapping[Pair, Mapping[str, Score]]
@@ -63,7 +63,7 @@ def _reference(context: Context, written: Any, build: Build, input_sets: Sequenc
     if not str(path).lower().endswith(".onnx"):
         devices = some(context.settings.device_names, 9)
         raise UsageError(f"reference must be an ONNX model or a device ({devices}), not {path and str(path)!r}.")
-    return from_onnx(context, locate(path, context.site.folders, "reference"), build, input_sets)
+    return supplied_reference(context, locate(path, context.site.folders, "reference"), build, input_sets)
 
 
 def check_close(
@@ -71,8 +71,8 @@ def check_close(
 ) -> Closeness:
     layers, exclude = layer_choice(layers), exclusions(exclude)
     thresholds, build = _thresholds(context, limits), context.load(binary, with_twins=bool(layers))
-    input_sets, executor = read_inputs(context, inputs, build), context.executor(build)
-    source = _reference(context, reference, build, input_sets)
+    input_sets = read_inputs(context, inputs, build)
+    source, executor = _reference(context, reference, build, input_sets), context.executor(build)
     result = Closeness(
         verdict=Verdict.PASS,
         summary="",

@@ -30,6 +30,11 @@ from .sweep_choice import conclude
 from .sweep_journal import Finding, Journal, bytes_of, open_journal
 
 
+def sweep_recipes(context: Context, model: Model, p: Any, graph: str | None, **_: Any) -> list[Recipe]:
+    """All that a sweep builds, the baseline first."""
+    return [Recipe(model, point, None, True, graph) for point in (0, *read_points(context, p))]
+
+
 def run_sweep(
     context: Context, model: Model, p: Any, max_ddr_mb: Any, plan: Mapping[str, Any] | None, graph: str | None = None
 ) -> Sweep:

@@ -37,7 +37,7 @@ def verify(qnnval):
 
 
 def test_a_pass_lists_checks_devices_and_sdks(verify):
-    out = verify([passed(), latency(1, binary=facts("p6.bin"), verdict=Verdict.NOT_JUDGED)], "p6.bin")
+    out = verify([passed(), latency(1, binary=facts("p6.bin"), verdict=Verdict.NOT_JUDGED, asserted=False)], "p6.bin")
     assert out.splitlines()[:5] == [
         "PASS  p6.bin",
         "  net P=6, built with SDK 2.51.0",
