@@ -106,6 +106,14 @@ def _claim_core(stack: ExitStack) -> None:
 
 
 def execute(request: dict[str, Any]) -> dict[str, Any]:
+    if not ("dlc" in request and request["outputs"] and request["count"] == len(request["inputs"])):
+        return _execute(request)
+    # The CPU backend's Dequantize writes its result in a graph's first inference only, so each input gets a new graph.
+    replies = [_execute({**request, "inputs": [each], "count": 1}, n) for n, each in enumerate(request["inputs"])]
+    return {**replies[0], "call_us": [reply["call_us"][0] for reply in replies]}
+
+
+def _execute(request: dict[str, Any], first_result: int = 0) -> dict[str, Any]:
     with ExitStack() as stack:
         if request["emulated"]:
             _claim_core(stack)
@@ -133,7 +141,7 @@ def execute(request: dict[str, Any]) -> dict[str, Any]:
             accelerator_us += [value for kind, value, _ in events if kind == _ACCELERATOR_TIME][:1]
             op_cycles = {name: value for kind, value, name in events if kind == _OP}
             if request["outputs"] and number < len(samples):
-                outputs.write(os.path.join("out", str(number)), request["outputs"])
+                outputs.write(os.path.join("out", str(first_result + number)), request["outputs"])
         seconds = {**system.seconds, **backend.seconds}
         loading = ("contextCreateFromBinary", "dlcComposeGraphs", "graphFinalize")
         return {

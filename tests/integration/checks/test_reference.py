@@ -152,3 +152,8 @@ def test_dequantized_outputs_are_the_values_that_the_model_gives(emulator, digit
     assert real[name].dtype == np.float32
     np.testing.assert_allclose(real[name], stored["logits"], rtol=1e-6)
     assert real["logits"].tobytes() == stored["logits"].tobytes()
+
+
+def test_the_cpu_backend_computes_every_input_of_a_quantized_model(bench, digits):
+    qnn = bench(table("cpu", transport="local", soc=52, backend="cpu", runtime=older_sdk("2.47")))
+    assert [outputs["logits"].argmax() for outputs in qnn.run(qnn.build(digits))] == [2, 0, 4, 7]
