@@ -18,6 +18,16 @@ def spec_differences(expected: Iterable[TensorSpec], observed: Iterable[TensorSp
     return problems
 
 
+def nearest_ancestors(ops: Sequence[Op], among: Collection[str]) -> dict[str, list[str]]:
+    """For each layer, those of `among` that feed it, directly or only through other layers."""
+    found: dict[str, list[str]] = {}
+    for op in ops:
+        feeding = (each for name in op.inputs for each in ([name] if name in among else found.get(name, ())))
+        nearest = list(dict.fromkeys(feeding))
+        found |= dict.fromkeys(op.outputs, nearest)
+    return found
+
+
 def origins(ops: Sequence[Op], observed: Collection[str], differing: Collection[str]) -> set[str]:
     """The differing layers whose nearest observed ancestors all match. The others are merely downstream."""
     tainted: set[str] = set()

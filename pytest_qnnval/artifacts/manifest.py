@@ -69,6 +69,12 @@ class SourceTensor(msgspec.Struct, frozen=True, omit_defaults=True):
         fits = ordered.size == math.prod(layer_shape) and (self.reshaped or ordered.size == 1)
         return ordered.reshape(layer_shape) if fits else ordered
 
+    def restore(self, layer: Array, onnx_shape: tuple[int, ...]) -> Array:
+        """The reverse of `arrange`: a layer's values as the ONNX tensor holds them."""
+        perm = self.perm or tuple(range(len(onnx_shape)))
+        undone = sorted(range(len(perm)), key=perm.__getitem__)
+        return layer.reshape([onnx_shape[axis] for axis in perm]).transpose(undone)
+
 
 class GraphNotes(msgspec.Struct, frozen=True):
     ops: tuple[Op, ...] = ()

@@ -56,7 +56,8 @@ class HollowWatch:
             return flatness_by_hash(spec, outputs.hashes[number][spec.name], outputs.algorithm)
 
         if not self._count:
-            self._first_input, self._unmoved = input_sets[0].digest, outputs.hashes[0]
+            self._first_input = input_sets[0].digest
+            self._unmoved = {spec.name: outputs.hashes[0][spec.name] for spec in self._graph.outputs}
         self._inputs_vary |= any(input_set.digest != self._first_input for input_set in input_sets)
         self._unmoved = {
             name: first for name, first in self._unmoved.items() if all(each[name] == first for each in outputs.hashes)

@@ -1,5 +1,6 @@
-"""The worker's run of an ONNX model on the CPU provider, as a reference."""
+"""The worker's run of an ONNX model on the CPU provider, as a reference: whole, or each layer alone."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,26 +8,80 @@ import numpy as np
 import onnxruntime
 
 from ..artifacts.onnx_files import load_onnx
+from .onnx_pieces import Wiring, renamed
 from .onnx_session import open_session
 
 
-def run_reference(request: dict[str, Any]) -> dict[str, Any]:
-    """Run the model as written, with the wanted tensors as further outputs, and zeros for unused inputs."""
-    from onnx.helper import tensor_dtype_to_np_dtype
-
-    path, folder, wanted = Path(request["model"]), Path(request["folder"]), request["outputs"]
-    model = load_onnx(path)
-    for name in set(wanted) - {value.name for value in model.graph.output}:
+def cpu_session(model: Any, path: Path, outputs: Sequence[str]) -> Any:
+    """For the model as it is written, with these tensors as further outputs."""
+    for name in set(outputs) - {value.name for value in model.graph.output}:
         model.graph.output.add().name = name
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = open_session(model, path, options, providers=["CPUExecutionProvider"])
-    types = {value.name: tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type) for value in model.graph.input}
+    return open_session(model, path, options, providers=["CPUExecutionProvider"])
+
+
+def input_types(model: Any) -> dict[str, Any]:
+    from onnx.helper import tensor_dtype_to_np_dtype
+
+    return {value.name: tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type) for value in model.graph.input}
+
+
+def _inputs(request: dict[str, Any], types: dict[str, Any], number: int) -> dict[str, Any]:
+    """With zeros for those that are unused."""
+    feeds = {name: np.zeros(shape, types[name]) for name, shape in request["unused"].items()}
+    for place, name in enumerate(request["inputs"]):
+        with np.load(Path(request["folder"], f"in-{number}-{place}.npz")) as given:
+            feeds[name] = given["real" if types[name].kind == "f" else "stored"].astype(types[name])
+    return feeds
+
+
+def run_reference(request: dict[str, Any]) -> dict[str, Any]:
+    path, folder, wanted = Path(request["model"]), Path(request["folder"]), request["outputs"]
+    model = load_onnx(path)
+    session, types = cpu_session(model, path, wanted), input_types(model)
     for number in range(request["count"]):
-        feeds = {name: np.zeros(shape, types[name]) for name, shape in request["unused"].items()}
-        for place, name in enumerate(request["inputs"]):
-            with np.load(folder / f"in-{number}-{place}.npz") as given:
-                feeds[name] = given["real" if types[name].kind == "f" else "stored"].astype(types[name])
-        for place, tensor in enumerate(session.run(wanted, feeds)):
+        for place, tensor in enumerate(session.run(wanted, _inputs(request, types, number))):
             np.save(folder / f"out-{number}-{place}.npy", tensor)
+    return {}
+
+
+def _side_by_side(graph: Any, layers: list[dict[str, Any]]) -> list[str]:
+    """Rewire a graph so that each layer has nodes of its own, which read the device's values of earlier layers.
+
+    Gives the tensor that then stands for each layer.
+    """
+    wiring, known, results = Wiring(graph), dict[str, str](), []
+    nodes = [node for node in wiring.nodes if wiring.dependent.isdisjoint(node.output)]
+    held = [wiring.holding(layer["names"]) for layer in layers]
+    for number, layer in enumerate(layers):
+        given = known | {name: f"device#{each}" for each in layer["fed_by"] for name in held[each]}
+        own, _ = wiring.piece(held[number][0], lambda name: name in given or name not in wiring.dependent)  # noqa: B023
+        names = given | {name: f"{name}#{number}" for node in own for name in node.output if name}
+        for node in own:
+            nodes.append(renamed(node, lambda name: names.get(name, name)))  # noqa: B023
+            nodes[-1].name = ""
+        results.append(names.get(held[number][0], held[number][0]))
+        known = dict.fromkeys(held[number], f"device#{number}") | known
+    del graph.node[:], graph.output[:], graph.value_info[:]
+    graph.node.extend(nodes)
+    return results
+
+
+def run_alone(request: dict[str, Any]) -> dict[str, Any]:
+    """Compute each layer from the device's own values of the layers that feed it."""
+    from onnx import helper
+
+    path, folder, layers = Path(request["model"]), Path(request["pieces"]), request["layers"]
+    model = load_onnx(path)
+    results, types = _side_by_side(model.graph, layers), input_types(model)
+    for place in range(len(layers)):
+        first = np.load(folder / f"device-0-{place}.npy", mmap_mode="r")
+        kind = helper.np_dtype_to_tensor_dtype(first.dtype)
+        model.graph.input.append(helper.make_tensor_value_info(f"device#{place}", kind, first.shape))
+    session = cpu_session(model, path, results)
+    for number in range(request["count"]):
+        feeds = {f"device#{place}": np.load(folder / f"device-{number}-{place}.npy") for place in range(len(layers))}
+        for place, tensor in enumerate(session.run(results, feeds | _inputs(request, types, number))):
+            np.save(folder / f"alone-{number}-{place}.npy", tensor)
     return {}

@@ -5,9 +5,9 @@ from typing import Any
 from ..native.library import NativeError
 from ..native.worker import serve
 from .onnx_convert import convert
-from .onnx_reference import run_reference
+from .onnx_reference import run_alone, run_reference
 
-_ACTIONS = {"convert": convert, "reference": run_reference}
+_ACTIONS = {"convert": convert, "reference": run_reference, "alone": run_alone}
 
 
 def _answer(request: dict[str, Any]) -> dict[str, Any]:

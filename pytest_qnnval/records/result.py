@@ -109,8 +109,6 @@ class Caption:
 class Result(msgspec.Struct, kw_only=True, tag_field="kind"):
     """What one check found. It is true if it passed, and prints as it is reported."""
 
-    first_format: ClassVar[int] = 1
-    """The oldest record format that can hold this kind."""
     has_no_diff_because: ClassVar[str | None] = None
     """A kind either says this or has its own `diff`."""
 
@@ -144,6 +142,11 @@ class Result(msgspec.Struct, kw_only=True, tag_field="kind"):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.verdict.label}: {self.summary}>"
+
+    @property
+    def first_format(self) -> int:
+        """The oldest record format whose readers would not misread this result."""
+        return 1
 
     @property
     def kind(self) -> str:

@@ -1,6 +1,7 @@
 """Is a binary close to a reference, layer by layer?"""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from ...host.files import locate
 from ...records.kinds.closeness import RangeCause
 from ...records.results import Closeness, LayerDistance, Pair
 from ...runners.executor import Outputs, pull_everything
-from ...scalars import finite_number
+from ...scalars import finite_number, plain
 from ...wording import some
 from ..blame import run_or_blame
 from ..context import Context
@@ -25,6 +26,8 @@ from ..hashes import leave_hashes
 from ..hollow import hollow_reasons, warn_of_gaps
 from ..inputs import read_inputs
 from ..provenance import caption_of, facts_of, setup_of
+from .alone import each_alone, require_pieces
+from .onnx_source import OnnxReference, from_onnx
 from .references import Reference, from_device, real_tensor
 from .scoring import Score, scores
 from .selection import exclusions, left_out
@@ -54,25 +57,59 @@ def _file_of(model: Model, graph: str) -> Path:
     return paths[0]
 
 
-def _reference(context: Context, written: Any, build: Build, input_sets: Sequence[InputSet]) -> Reference:
+def _reference_file(context: Context, written: Any, build: Build) -> Path | None:
+    """None if the reference is a device."""
     if isinstance(written, str) and written in context.settings.device_names:
-        return from_device(context, written, build, input_sets)
+        return None
     if written is None and build.recipe:
         written = build.recipe.model
     path = _file_of(written, build.shipped.graph.name) if isinstance(written, Model) else written
     if not str(path).lower().endswith(".onnx"):
         devices = some(context.settings.device_names, 9)
         raise UsageError(f"reference must be an ONNX model or a device ({devices}), not {path and str(path)!r}.")
-    return supplied_reference(context, locate(path, context.site.folders, "reference"), build, input_sets)
+    return locate(path, context.site.folders, "reference")
+
+
+def _reference(context: Context, written: Any, build: Build, input_sets: Sequence[InputSet], alone: bool) -> Reference:
+    path = _reference_file(context, written, build)
+    if not alone:
+        return (
+            supplied_reference(context, path, build, input_sets)
+            if path
+            else from_device(context, written, build, input_sets)
+        )
+    if path is None:
+        raise UsageError(f"Layers are judged alone against an ONNX model, and {written!r} is a device.")
+    require_pieces(build)
+    return from_onnx(context, path, build, input_sets)
+
+
+def _scored_alone(
+    context: Context, whole: Reference, build: Build, twin: Program, outputs: Outputs, cumulative: Mapping[str, Score]
+) -> dict[str, Score]:
+    assert isinstance(whole, OnnxReference)
+    scored = scores(build, twin, each_alone(context, whole, build, twin, outputs, cumulative), outputs)
+    return {name: replace(score, cumulative=cumulative[name].distance) for name, score in scored.items()}
 
 
 def check_close(
-    context: Context, binary: Any, reference: Any, inputs: Any, limits: dict[str, Any], layers: Any, exclude: Any
+    context: Context,
+    binary: Any,
+    reference: Any,
+    inputs: Any,
+    limits: dict[str, Any],
+    layers: Any,
+    exclude: Any,
+    alone: Any = False,
 ) -> Closeness:
     layers, exclude = layer_choice(layers), exclusions(exclude)
+    if not isinstance(alone := plain(alone), bool):
+        raise UsageError(f"alone is True or False, not {alone!r}.")
+    if alone and not layers:
+        raise UsageError("alone judges only layers, so it cannot go with layers=False (--outputs-only).")
     thresholds, build = _thresholds(context, limits), context.load(binary, with_twins=bool(layers))
     input_sets = read_inputs(context, inputs, build)
-    source, executor = _reference(context, reference, build, input_sets), context.executor(build)
+    source, executor = _reference(context, reference, build, input_sets, alone), context.executor(build)
     result = Closeness(
         verdict=Verdict.PASS,
         summary="",
@@ -83,21 +120,23 @@ def check_close(
         excluded=left_out(build, source.origins, layers, exclude),
         assumed=source.assumed,
         unsettled=source.unsettled,
+        alone=alone,
     )
     positions = {name: position for position, name in enumerate(build.layer_order(), 1)}
     finals, excluded = {spec.name for spec in build.shipped.graph.outputs}, set(result.excluded)
     runs: list[tuple[Program, Outputs]] = []
     found: dict[Pair, dict[str, Score]] = {"layers": {}, "outputs": {}}
-    for program in (*build.twins, build.shipped):
+    for program in build.twins if alone else (*build.twins, build.shipped):
         pair: Pair = "outputs" if program is build.shipped else "layers"
         outputs = run_or_blame(
             context, build, program, lambda each: executor.outputs(each, input_sets, pull_everything)
         )
         runs.append((program, outputs))
         scored = scores(build, program, source, outputs)
+        scored = _scored_alone(context, source, build, program, outputs, scored) if alone else scored
         found[pair] |= scored
         leave_hashes(context, result, pair, program, outputs, positions)
-        for reason in hollow_reasons(program, input_sets, outputs) if pair == "outputs" else ():
+        for reason in hollow_reasons(build.shipped, input_sets, outputs) if alone or pair == "outputs" else ():
             result.mark_hollow(reason)
         for file in (file for (_, name), file in outputs.files.items() if name not in finals):
             file.unlink()
@@ -105,7 +144,7 @@ def check_close(
         if lost and pair == "outputs":
             raise UsageError(f"{source.label} has no tensor with the name and shape of the output {some(lost)}.")
         result.unmapped += [name for name in lost if name not in result.unmapped]
-    for twin, outputs in runs[:-1]:
+    for twin, outputs in () if alone else runs[:-1]:
         result.twin_gaps |= twin_gaps(*runs[-1], twin, outputs)
     for _, outputs in runs:
         for file in outputs.files.values():
@@ -137,6 +176,7 @@ def _rows(
             scored=score.distance is not None,
             saturated=score.excess.left_out,
             dead=score.dead,
+            cumulative=score.cumulative,
         )
         for pair, scored in found.items()
         for name, score in scored.items()
@@ -165,6 +205,9 @@ def _explain(build: Build, input_sets: Sequence[InputSet], result: Closeness, fo
         return
     result.verdict = Verdict.FAIL
     first = next((row for row in failing if row.pair == "layers"), failing[0])
+    if result.alone:
+        result.entry = min(failing, key=lambda row: row.distance.sqnr_db).layer
+        return
     if result.fails_only_as_shipped:
         return
     ops, scored = build.notes.ops, found[first.pair]
@@ -192,7 +235,7 @@ def _mark_hollow(build: Build, source: Reference, result: Closeness) -> None:
     outputs = [row for row in result.layers if row.pair == "outputs"]
     if unscored := [repr(row.layer) for row in outputs if not row.scored]:
         result.mark_hollow(f"The output {some(unscored)} holds nothing but a mask or infinity, so it was not judged.")
-    if not outputs:
+    if not (outputs or result.alone):
         result.mark_hollow("Every output of the shipped binary is excluded, so only its twin was judged.")
     if result.thresholds.cannot_fail:
         result.mark_hollow("Every tensor meets these thresholds, however wrong it is.")

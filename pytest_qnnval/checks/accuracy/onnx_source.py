@@ -1,7 +1,8 @@
 """An ONNX model on ONNX Runtime's CPU provider, as the reference for a binary."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -88,7 +89,22 @@ def _write_inputs(
     return {"inputs": [names[spec.name] for spec in specs], "unused": unused, "count": len(input_sets)}
 
 
-def from_onnx(context: Context, path: Path, build: Build, input_sets: Sequence[InputSet]) -> Reference:
+@dataclass(frozen=True, kw_only=True)
+class OnnxReference(Reference):
+    request: dict[str, Any]
+    """What the worker was asked."""
+    own_tensor: Callable[[str], Array]
+    """A layer's tensor for the first input, in the model's own shape and type."""
+
+
+def ask_worker(context: Context, request: dict[str, Any]) -> None:
+    try:
+        child.call(request, context.settings.build_timeout, WORKER)
+    except child.ChildError as error:
+        raise UsageError(f"ONNX Runtime cannot run the reference {request['model']}: {error.with_log()}.") from None
+
+
+def from_onnx(context: Context, path: Path, build: Build, input_sets: Sequence[InputSet]) -> OnnxReference:
     converter_versions()
     graph, sources, interface = load_onnx(path).graph, build.notes.sources, Interface(bool(build.notes.sources))
     origins, finals = _origins(graph, build, interface), build.shipped.graph.outputs
@@ -97,10 +113,7 @@ def from_onnx(context: Context, path: Path, build: Build, input_sets: Sequence[I
     folder.mkdir(parents=True)
     request = {"action": "reference", "model": str(path), "folder": str(folder), "outputs": list(wanted)}
     request |= _write_inputs(path, graph, build, input_sets, interface, feeding(graph, wanted), folder)
-    try:
-        child.call(request, context.settings.build_timeout, WORKER)
-    except child.ChildError as error:
-        raise UsageError(f"ONNX Runtime cannot run the reference {path}: {error.with_log()}.") from None
+    ask_worker(context, request)
     shapes = {spec.name: spec.shape for program in (*build.twins, build.shipped) for spec in program.graph.outputs}
 
     def as_traced(number: int, layer: str) -> Array:
@@ -118,7 +131,7 @@ def from_onnx(context: Context, path: Path, build: Build, input_sets: Sequence[I
     compared |= {name for spec in finals if spec.name in sources for name in sources[spec.name].names}
     absent = [repr(value.name) for value in graph.output if value.name not in compared]
     warning = f"The output {some(absent)} of {path.name} is not in {build.shipped.label}, so it was not compared."
-    return Reference(
+    return OnnxReference(
         f"{path.name} on ONNX Runtime's CPU provider",
         origins,
         values,
@@ -126,4 +139,6 @@ def from_onnx(context: Context, path: Path, build: Build, input_sets: Sequence[I
         assumed=interface.assumed,
         unsettled=interface.unsettled,
         warnings=[warning] if absent else [],
+        request=request,
+        own_tensor=lambda layer: np.load(folder / f"out-0-{wanted[origins[layer]]}.npy", mmap_mode="r"),
     )

@@ -3,11 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from ...accuracy.locate import spec_differences
 from ...artifacts.inputs import InputSet
 from ...artifacts.quantize import real_values
-from ...artifacts.tensors import Array, TensorSpec, unpack
+from ...artifacts.tensors import Array, TensorSpec, to_array, unpack
 from ...backends.protocol import Build
 from ...errors import BuildError, UsageError
 from ...runners.executor import pull_everything
@@ -35,6 +38,13 @@ def real_tensor(spec: TensorSpec, file: Path) -> Array:
     elements = unpack(spec, file.read_bytes())
     # An integer that the HTP casts to bool keeps its value, and any but 0 is taken as true.
     return real_values(spec, elements != 0 if spec.kind == "bool" else elements).reshape(spec.shape)
+
+
+def as_source_tensor(spec: TensorSpec, file: Path, dtype: np.dtype[Any]) -> Array:
+    """A device's tensor in the type of its ONNX tensor, which holds real values unless it is an integer one."""
+    values = real_tensor(spec, file) if dtype.kind in "fb" else to_array(spec, file.read_bytes())
+    with np.errstate(over="ignore"):
+        return values.astype(dtype)
 
 
 def from_device(context: Context, name: str, build: Build, input_sets: Sequence[InputSet]) -> Reference:

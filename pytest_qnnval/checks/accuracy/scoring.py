@@ -21,6 +21,9 @@ class Score:
     """The worst over all inputs, or None if every value was left out."""
     excess: Excess
     dead: DeadChannels | None
+    by_input: dict[int, Distance]
+    cumulative: Distance | None = None
+    """For a layer that was judged alone, its distance from the reference that was run whole."""
 
 
 class _OtherShape(Exception):
@@ -49,15 +52,15 @@ def _score(
                 expected, observed = np.where(ignored, 0, expected), np.where(ignored, 0, observed)
             yield expected.reshape(spec.shape), observed.reshape(spec.shape), excess
 
-    distances, total, watch = [], Excess(), ChannelWatch(stepped, len(outputs.hashes), is_output)
+    distances, total, watch = {}, Excess(), ChannelWatch(stepped, len(outputs.hashes), is_output)
     with np.errstate(invalid="ignore", over="ignore"):
-        for expected, observed, excess in scored_values():
+        for number, (expected, observed, excess) in enumerate(scored_values()):
             total += excess
             watch.add(observed)
             if excess.left_out < spec.size:
-                distances.append(distance(stepped, expected.ravel(), observed.ravel()))
+                distances[number] = distance(stepped, expected.ravel(), observed.ravel())
         dead = watch.dead(lambda: (each[:2] for each in scored_values()))
-    return Score(worst_of(distances) if distances else None, total, dead)
+    return Score(worst_of(list(distances.values())) if distances else None, total, dead, distances)
 
 
 def scores(build: Build, program: Program, reference: Reference, outputs: Outputs) -> dict[str, Score]:

@@ -7,9 +7,10 @@ import msgspec
 from ...accuracy.closeness import Distance, Thresholds
 from ...accuracy.dead_channels import DeadChannels
 from ...accuracy.ranges import Harm
+from ...errors import Verdict
 from ...wording import counted, some
 from ..divergences import Pair
-from ..result import Caption, Change, Hashed, RecordPair
+from ..result import Caption, Change, Hashed, Judgement, RecordPair
 
 
 class LayerDistance(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -29,6 +30,8 @@ class LayerDistance(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     saturated: int = 0
     """How many values, over all inputs, were beyond the device's range and left out of the distance."""
     dead: DeadChannels | None = None
+    cumulative: Distance | None = None
+    """If `distance` is what the layer adds alone, its distance with all the error that came before."""
 
     @property
     def figures(self) -> str:
@@ -37,6 +40,13 @@ class LayerDistance(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
         return f"SQNR {found.sqnr_db:.1f} dB, cosine {found.cosine:.5f}{steps}"
 
 
+def _advice_for(layer: LayerDistance) -> str:
+    if layer.distance.steps is None:
+        return "check that node against the reference's, and whether the device's precision suffices for it"
+    return "check that layer's quantization range, or give it more bits"
+
+
+_RANKED = 10
 _HARMS: dict[Harm, tuple[str, str]] = {
     "overflow": (
         "{tensor!r} overflows fp16 (the reference reaches {peak:.3g}, and fp16 ends at 65,504)",
@@ -86,6 +96,28 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
     """What was taken for granted to match the binary's inputs and outputs to the reference's."""
     unsettled: list[str] = []
     """The inputs and outputs whose layout their shapes leave open."""
+    alone: bool = False
+    """Whether each layer was computed from the device's own inputs to it. `entry` is then the worst that fails."""
+
+    @property
+    def first_format(self) -> int:
+        return 2 if self.alone else 1
+
+    @property
+    def title(self) -> str:
+        return super().title + ", each layer alone" * self.alone
+
+    @property
+    def judgements(self) -> list[Judgement]:
+        """The shipped binary does not run when layers are judged alone, so a pass cannot vouch for it."""
+        return [
+            each._replace(verdict=Verdict.NOT_JUDGED) if self.alone and self else each for each in super().judgements
+        ]
+
+    @property
+    def ranking(self) -> list[LayerDistance]:
+        """The layers that were judged, from the lowest SQNR up."""
+        return sorted((row for row in self.layers if row.within is not None), key=lambda row: row.distance.sqnr_db)
 
     @property
     def fails_only_as_shipped(self) -> bool:
@@ -101,6 +133,9 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
         lowest = min(judged, key=lambda row: row.distance.sqnr_db)
         remarks = [f"lowest: {lowest.layer!r}, {lowest.figures}", *self._remarks()]
         self.warnings += self._warnings()
+        if self.alone:
+            self._describe_alone(caption, covered)
+            return
         if self:
             self.summary = f"{caption.label} is close to {self.reference}: {covered}, {caption.place}"
             self.details = remarks
@@ -109,10 +144,8 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
         first = next((row for row in failing if row.layer == self.entry), failing[0])
         finding, advice = self._reading(first)
         self.summary = f"{caption.label} is not close to {self.reference}: {finding}, {caption.place}"
-        limits = msgspec.structs.asdict(self.thresholds).items()
-        asked = ", ".join(f"{key} {value:g}" for key, value in limits if value is not None)
         self.details = [
-            f"there: {first.figures}; asked for: {asked}",
+            f"there: {first.figures}; asked for: {self._asked}",
             *self._earlier_loss(),
             f"{counted(len(failing), 'tensor')} out of bounds, first {failing[0].layer!r} ({failing[0].figures})",
             *remarks,
@@ -120,12 +153,39 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
             f"next: {advice}",
         ]
 
+    @property
+    def _asked(self) -> str:
+        limits = msgspec.structs.asdict(self.thresholds).items()
+        return ", ".join(f"{key} {value:g}" for key, value in limits if value is not None)
+
+    def _describe_alone(self, caption: Caption, covered: str) -> None:
+        ranking = self.ranking
+        costs = ["what each layer adds, most first:"] + [
+            f"  {row.layer}{f' (node {row.source})' if row.source else ''}: {row.figures}"
+            + (f"; {row.cumulative.sqnr_db:.1f} dB with all before it" if row.cumulative else "")
+            for row in ranking[:_RANKED]
+        ]
+        if self:
+            self.summary = (
+                f"each layer of {caption.label} alone is close to {self.reference}: {covered}, {caption.place}"
+            )
+            self.details = [*costs, *self._remarks()]
+            return
+        failing = [row for row in ranking if not row.within]
+        self.summary = (
+            f"{caption.label} is not close to {self.reference} in {counted(len(failing), 'layer')} alone, worst in "
+            f"{failing[0].layer!r}{f' (node {failing[0].source})' if failing[0].source else ''}, {caption.place}"
+        )
+        there = f"there: {failing[0].figures}; asked for: {self._asked}"
+        self.details = [there, *costs, *self._remarks(), f"covered: {covered}", f"next: {_advice_for(failing[0])}"]
+
     def _coverage(self, judged: list[LayerDistance], layer_count: int | None) -> str:
         assert self.setup
         inner = len({row.layer for row in judged if row.pair == "layers"})
         total = layer_count or len(self.hashes.get("layers", ()))
         layers = f"{inner:,} of {total:,} layers" if "layers" in self.hashes else "no layers"
         outputs = counted(sum(row.pair == "outputs" for row in judged), "shipped output")
+        outputs = "shipped outputs not judged" if self.alone else outputs
         excluded = f", {len(self.excluded):,} left out as asked ({some(self.excluded, 3)})" if self.excluded else ""
         return f"{layers}, {counted(self.setup.input_count, 'input')}, {outputs}{excluded}"
 
@@ -142,12 +202,8 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
         elif self.steepest_drop:
             finding = f"the error builds up until {place} is out of bounds"
             advice = "look first at the layer that loses most, and at the threshold"
-        elif first.distance.steps is None:
-            finding = f"the error enters at {place}"
-            advice = "check that node against the reference's, and whether the device's precision suffices for it"
         else:
-            finding = f"the error enters at {place}"
-            advice = "check that layer's quantization range, or give it more bits"
+            finding, advice = f"the error enters at {place}", _advice_for(first)
         if self.cause:
             return f"{finding}, because {self.cause}", _HARMS[self.cause.harm][1]
         if self.unsettled:

@@ -10,8 +10,6 @@ from ..result import BinaryFacts, Change, Judgement, RecordPair, Result
 class Metric(Result, kw_only=True, tag="metric"):
     """A number that the test worked out from its runs, such as top-1 accuracy, against its limits."""
 
-    first_format = 2
-
     name: str
     value: float | None
     """None if the test gave NaN or infinity, which fails."""
@@ -19,6 +17,10 @@ class Metric(Result, kw_only=True, tag="metric"):
     at_most: float | None = None
     binaries: list[BinaryFacts] = []
     """All that the test had run by then. `binary` is set too if there is just one."""
+
+    @property
+    def first_format(self) -> int:
+        return 2
 
     @property
     def subject(self) -> str:
