@@ -9,7 +9,7 @@ from scipy.signal import lfilter
 from pytest_qnnval.checks.timing.launches import MEDIAN_SAMPLES
 from pytest_qnnval.errors import Verdict
 from pytest_qnnval.latency.plan import LAUNCHES, SAMPLES
-from pytest_qnnval.latency.ranking import race
+from pytest_qnnval.latency.ranking import FINALISTS, halving_race, race
 from pytest_qnnval.latency.steady import analyse
 from pytest_qnnval.latency.verdicts import measure_in_looks, overall
 
@@ -83,6 +83,18 @@ class Trials:
 
     def gain_is_found(self):
         return self._winner(7) == 7
+
+    def search(self, faster):
+        """The winner among 68 builds, with one more finalist for its VTCM, and how many launches that took."""
+        launched = []
+
+        def launch(p):
+            launched.append(p)
+            return analyse((self.device.launch(self.generator, MEDIAN_SAMPLES) * (0.95 if p == faster else 1)).tolist())
+
+        return halving_race(launch, range(1, 68), lambda ranked, _: (ranked[:FINALISTS], ranked[-1:])).winner, len(
+            launched
+        )
 
     def _slow_start(self, slowness):
         """Factors for one launch, whose clock steps up at a random moment shortly before its middle."""

@@ -87,10 +87,16 @@ class Recipe:
     o: int | None
     layers: bool | tuple[str, ...]
     graph: str | None = None
+    variant: str = ""
+    """The options in which a sweep's build departs from its model's, in words."""
 
     @property
     def label(self) -> str:
-        return f"{self.model.name} " + (f"P={self.p}" if self.p else "without P")
+        return (
+            f"{self.model.name} "
+            + (f"P={self.p}" if self.p else "without P")
+            + f" ({self.variant})" * bool(self.variant)
+        )
 
 
 def layer_choice(layers: object) -> bool | tuple[str, ...]:

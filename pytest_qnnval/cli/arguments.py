@@ -76,6 +76,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--max-steps", type=float, metavar="N", help="the largest error, in quantization steps")
     sub.add_argument("--exclude", action="append", metavar="PATTERN", help="leave these layers out; may be repeated")
     sub.add_argument("--outputs-only", action="store_true", help="judge final outputs alone, without the twin")
+    sub.add_argument("--alone", action="store_true", help="judge only what each layer adds, and rank the layers")
 
     shared = "config device sdk results json inputs require-hardware name dims"
     sub = command("partitions", "check how much of an ONNX or TFLite model the HTP takes", shared, "model")
@@ -86,7 +87,11 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--margin", type=float, metavar="F", help="the slowdown that is allowed (default: 0.05)")
     _add_budgets(sub)
 
-    sub = command("sweep", "build, check and rank P points", f"{_ON_DEVICE} {_MODEL}", "model")
+    shared = f"{_ON_DEVICE} {_MODEL.replace('vtcm-mb hvx-threads', '')}"
+    sub = command("sweep", "build, check and rank P points, and other compile options with them", shared, "model")
+    sub.add_argument("--vtcm-mb", metavar="MB[,MB]", help="a list to search, or one size for the baseline too")
+    sub.add_argument("--hvx-threads", metavar="N[,N]", help="a list to search, or one number for the baseline too")
+    sub.add_argument("--o", metavar="N[,N]", help="optimization levels to search; only 3 has P points")
     sub.add_argument("--p", metavar="P[,P]", help="default: every valid P point")
     sub.add_argument(
         "--max-ddr-mb", type=float, metavar="MB", help="recommend no build with more estimated DDR traffic"

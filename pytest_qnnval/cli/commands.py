@@ -136,7 +136,7 @@ def compare(arguments: Namespace) -> Verdict:
 
 def accuracy(arguments: Namespace) -> Verdict:
     def work(qnn: CommandBench) -> None:
-        options = _given(arguments, "reference", "inputs", "min_sqnr_db", "min_cosine", "max_steps", "exclude")
+        options = _given(arguments, "reference", "inputs", "min_sqnr_db", "min_cosine", "max_steps", "exclude", "alone")
         qnn.assert_close(_binary(arguments.binary, arguments.graph), layers=not arguments.outputs_only, **options)
 
     return on_each_device(arguments, arguments.binary, work)
@@ -174,11 +174,19 @@ def measure(arguments: Namespace) -> Verdict:
 
 def sweep(arguments: Namespace) -> Verdict:
     points = None if arguments.p is None else parse_p_list(arguments.p, settings_of(arguments).p_points)
+    options = {"p": points, "graph": arguments.graph, "max_ddr_mb": arguments.max_ddr_mb, "plan": _plan(arguments)}
+    for name, written in _given(arguments, "vtcm_mb", "o", "hvx_threads").items():
+        words = written.replace(",", " ").split()
+        if not words or not all(word.isdecimal() and len(word) < 10 for word in words):
+            raise UsageError(
+                f"--{name.replace('_', '-')} takes whole numbers with commas between them, not {written!r}."
+            )
+        is_searched = name == "o" or not written.strip().isdecimal()
+        options[name] = list(map(int, words)) if is_searched else None
+        setattr(arguments, name, None if is_searched else int(written))
 
     def work(qnn: CommandBench) -> None:
-        qnn.assert_sweep(
-            _model(arguments), p=points, graph=arguments.graph, max_ddr_mb=arguments.max_ddr_mb, plan=_plan(arguments)
-        )
+        qnn.assert_sweep(_model(arguments), **options)
 
     return on_each_device(arguments, arguments.model, work)
 

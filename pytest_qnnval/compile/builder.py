@@ -92,6 +92,7 @@ class Builder:
         }
         tools = (compiler.digest(cache), converter_digest(cache) if any(conversions) else None)
         what = f"{model.name} for {self.soc.name} " + (f"at P={recipe.p}" if recipe.p else "without P")
+        what += f" ({recipe.variant})" * bool(recipe.variant)
 
         def is_unchanged() -> bool:
             now = (self.model_sha256(model, request), extras_digest(request))

@@ -27,9 +27,14 @@ def _closeness(title: str, result: Closeness) -> Iterator[Plot]:
     points = {layer.layer: (layer.position, min(layer.distance.sqnr_db, 150)) for layer in scored}
     floor = [result.thresholds.min_sqnr_db] if result.thresholds.min_sqnr_db is not None else []
     depths, values = zip(*((row.position, min(row.distance.sqnr_db, 150)) for row in scored), strict=True)
-    plot = Plot.around(title, ("layer, in graph order", depths), ("SQNR, dB (lower is worse)", [*values, *floor]), True)
-    plot.line("data", "against the reference", sorted(points.values()))
-    plot.dots("alarm large", "first layer out of bounds", [points[result.entry]] if result.entry else [])
+    whole = sorted((row.position, min(row.cumulative.sqnr_db, 150)) for row in scored if row.cumulative)
+    heights = [*values, *floor, *(sqnr_db for _, sqnr_db in whole)]
+    plot = Plot.around(title, ("layer, in graph order", depths), ("SQNR, dB (lower is worse)", heights), True)
+    if whole:
+        plot.line("muted", "with all before it", whole)
+    plot.line("data", "each layer alone" if result.alone else "against the reference", sorted(points.values()))
+    blamed = f"{'worst' if result.alone else 'first'} layer out of bounds"
+    plot.dots("alarm large", blamed, [points[result.entry]] if result.entry else [])
     shipped = [(row.position, min(row.distance.sqnr_db, 150)) for row in scored if row.pair == "outputs"]
     plot.dots("muted large", "shipped output", shipped)
     for limit in floor:
@@ -78,7 +83,7 @@ def _sweep(result: Sweep) -> Iterator[Plot]:
     points = [
         (estimate.ddr_mb, cost, point)
         for point in result.points
-        if (estimate := point.estimate) and estimate.ddr_mb and point.is_ranked
+        if (estimate := point.estimate) and estimate.ddr_mb and (point.is_ranked or point.status == "not checked")
         if (cost := point.median_ms if is_measured else (estimate.cycles or 0) / 1e3)
     ]
     if not points:
@@ -86,19 +91,22 @@ def _sweep(result: Sweep) -> Iterator[Plot]:
     costs, limit = [y for _, y, _ in points], result.max_ddr_mb
     traffic = ("estimated DDR traffic, MB", [*(x for x, _, _ in points), *([limit] if limit else [])])
     plot = Plot.around(
-        "Latency and bandwidth by P", traffic, ("median ms" if is_measured else "estimated kilocycles", costs)
+        "Latency and bandwidth by " + "/".join(["P", *result.searched]),
+        traffic,
+        ("median ms" if is_measured else "estimated kilocycles", costs),
     )
     plot.dots("muted large", "other points", [(x, y) for x, y, point in points if not point.pareto])
     plot.dots("data large", "Pareto set", [(x, y) for x, y, point in points if point.pareto])
     if limit:
         plot.line("limit", "DDR limit", [(limit, min(costs)), (limit, max(costs))])
     clusters: list[tuple[float, float, list[str]]] = []
-    for x, y, point in points:
+    for x, y, point in (each for each in points if each[2].is_ranked):
+        name = str(point.p) + "".join(f"/{each}" for each in (point.vtcm_mb, point.o, point.hvx_threads) if each)
         near = (c for c in clusters if abs(plot.x(c[0]) - plot.x(x)) < 40 and abs(plot.y(c[1]) - plot.y(y)) < 13)
         if cluster := next(near, None):
-            cluster[2].append(str(point.p))
+            cluster[2].append(name)
         else:
-            clusters.append((x, y, [str(point.p)]))
+            clusters.append((x, y, [name]))
     for x, y, names in clusters:
         plot.label(x, y, "P" + ",".join(names))
     yield plot

@@ -14,7 +14,8 @@ from . import plot
 from .charts import plots_of
 from .terminal import tally
 
-_OF_POINT = {"differs": Verdict.FAIL, "does not build": Verdict.FAIL, "does not run": Verdict.FAIL}
+_OF_POINT = dict.fromkeys(("differs", "does not build", "does not run"), Verdict.FAIL)
+_OF_POINT |= dict.fromkeys(("not checked", "duplicate"), Verdict.NOT_JUDGED)
 _NO_MODEL = ("(no model)", -1)
 
 
@@ -30,7 +31,7 @@ def _cells(entry: Entry, anchor: int) -> Iterator[tuple[tuple[str, int], _Cell]]
         row = (check.binary.model, -1 if check.binary.p is None else check.binary.p) if check.binary else _NO_MODEL
         if isinstance(check, Sweep):
             for point in check.points:
-                text = f"sweep: {point.status}{', best' * (point.p == check.best)}"
+                text = f"sweep {point.options}".strip() + f": {point.status}{', best' * (point is check.best_point)}"
                 yield (row[0], point.p), _Cell(_OF_POINT.get(point.status, Verdict.PASS), text, anchor)
         else:
             yield row, _Cell(check.verdict, f"{check.kind.replace('_', ' ')}: {check.verdict.label.lower()}", anchor)

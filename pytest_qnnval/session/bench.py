@@ -29,6 +29,8 @@ from .test_run import TestRun
 
 Limit = float | Mapping[str, float | None] | None
 """A number, or numbers by device name, tag or SoC."""
+Values = Sequence[int] | Mapping[str, Sequence[int]] | None
+"""What a sweep is to try for one option, on all devices or by device."""
 R = TypeVar("R", bound=Result)
 
 
@@ -214,14 +216,18 @@ class Bench:
         max_steps: Limit = None,
         layers: bool | str | Sequence[str] = True,
         exclude: str | Sequence[str] = (),
+        alone: bool = False,
     ) -> Closeness:
         """Every mapped layer is near `reference`: an ONNX model (by default the binary's own) or a device's name.
 
-        `layers` and `exclude` take name patterns, and `layers=False` judges the shipped outputs only.
+        `layers` and `exclude` take name patterns, and `layers=False` judges the shipped outputs only. With `alone`,
+        each layer is judged on the device's own inputs to it, and the shipped outputs are not.
         """
         limits = {"min_sqnr_db": min_sqnr_db, "min_cosine": min_cosine, "max_steps": max_steps}
         inputs = self._revalidate(binary, inputs, layers=False)
-        return self._assert(partial(check_close, self._context, binary, reference, inputs, limits, layers, exclude))
+        return self._assert(
+            partial(check_close, self._context, binary, reference, inputs, limits, layers, exclude, alone)
+        )
 
     def assert_delegated(self, model: Model | PathLike, *, max_islands: int | Mapping[str, int] = 1) -> Delegation:
         """The HTP takes all of an ONNX or TFLite model or, with `max_islands` above 1, at most that many parts."""
@@ -238,13 +244,20 @@ class Bench:
         self,
         model: Model | PathLike,
         *,
-        p: Sequence[int] | Mapping[str, Sequence[int]] | None = None,
+        p: Values = None,
         max_ddr_mb: Limit = None,
         plan: Mapping[str, float] | None = None,
         graph: str | None = None,
+        vtcm_mb: Values = None,
+        o: Values = None,
+        hvx_threads: Values = None,
     ) -> Sweep:
-        """Build, check and rank every valid P point, or those in `p`, without failing the test."""
-        check = self._sweep_check(model, p=p, max_ddr_mb=max_ddr_mb, plan=plan, graph=graph)
+        """Build, check and rank every valid P point, or those in `p`, without failing the test.
+
+        With values for the last three, every combination is built, and the best are checked against the one baseline.
+        """
+        options = {"vtcm_mb": vtcm_mb, "o": o, "hvx_threads": hvx_threads}
+        check = self._sweep_check(model, p=p, max_ddr_mb=max_ddr_mb, plan=plan, graph=graph, **options)
         result = self._test_run.record(check, asserted=False)
         if self._test_run.session.upgrade_from:
             (binary := self.build(model)).graph = graph

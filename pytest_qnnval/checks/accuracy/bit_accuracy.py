@@ -119,8 +119,9 @@ def judge_pair(
     input_sets: Sequence[InputSet],
     repeats: int = 1,
     workers: int | None = None,
+    only_p_differs: bool = True,
 ) -> Comparison:
-    notes = _pairing_notes(old, new)
+    notes = _pairing_notes(old, new) if only_p_differs else []
     executor = context.executor(new)
     sides = Side(executor, old), Side(executor, new)
     result, findings, pairs = compare_builds(context, *sides, input_sets, repeats=repeats, workers=workers)

@@ -62,12 +62,13 @@ def read_background(context: Context, value: Any) -> str | None:
         raise UsageError(f"background is not valid Unicode: {command!r}.") from None
 
 
+def read_several(context: Context, value: Any, what: str) -> Collection[Any] | None:
+    written = _for_this_device(context, value, what)
+    is_several = isinstance(written, Collection) and not isinstance(written, str | bytes | bytearray | Mapping)
+    return written if is_several or written is None else [written]
+
+
 def read_points(context: Context, value: Any) -> list[int]:
     """The non-zero P points of a sweep."""
-    valid, written = context.settings.p_points, _for_this_device(context, value, "p")
-    is_several = isinstance(written, Collection) and not isinstance(written, str | bytes | bytearray | Mapping)
-    listed = valid if written is None else written if is_several else [written]
-    points = [p for p in dict.fromkeys(check_p(plain(p), valid) for p in listed) if p]
-    if not points:
-        raise UsageError("A sweep needs at least one non-zero P point.")
-    return points
+    valid, listed = context.settings.p_points, read_several(context, value, "p")
+    return [p for p in dict.fromkeys(check_p(plain(p), valid) for p in (valid if listed is None else listed)) if p]

@@ -1,4 +1,4 @@
-"""Which P point is best for this model, SoC and SDK?"""
+"""Which build is best for this model, SoC and SDK?"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -14,32 +14,39 @@ from ...errors import BuildError, UsageError, Verdict
 from ...host.cache import key_of
 from ...host.parallel import cores, in_parallel
 from ...latency.plan import Plan, read_plan
-from ...latency.ranking import CONFIRMING_ROUNDS, SCREENING_ROUNDS, race
-from ...latency.steady import Series
+from ...latency.ranking import race
 from ...records.results import Point, Sweep
-from ...records.warmup_text import warmup_warnings
-from ..accuracy.bit_accuracy import judge_pair
 from ..accuracy.pairs import Placement, baseline_hashes
-from ..blame import BuildCrashed
 from ..context import Context
 from ..inputs import read_inputs
 from ..provenance import facts_of, setup_of
-from .arguments import positive, read_points
-from .launches import MEDIAN_SAMPLES, TimedLaunches
+from .arguments import positive
+from .option_search import OptionSearch
 from .sweep_choice import conclude
 from .sweep_journal import Finding, Journal, bytes_of, open_journal
+from .sweep_points import check_point, note_build, take_comparisons, time_points
+from .sweep_space import Space
 
 
-def sweep_recipes(context: Context, model: Model, p: Any, graph: str | None, **_: Any) -> list[Recipe]:
-    """All that a sweep builds, the baseline first."""
-    return [Recipe(model, point, None, True, graph) for point in (0, *read_points(context, p))]
+def sweep_recipes(
+    context: Context, model: Model, p: Any, max_ddr_mb: Any, plan: Any, graph: str | None = None, **options: Any
+) -> list[Recipe]:
+    """All that `run_sweep` may build with these arguments, the baseline first."""
+    space = Space.read(context, model, graph, p, options)
+    return [space.recipe(), *map(space.recipe, space.points())]
 
 
 def run_sweep(
-    context: Context, model: Model, p: Any, max_ddr_mb: Any, plan: Mapping[str, Any] | None, graph: str | None = None
+    context: Context,
+    model: Model,
+    p: Any,
+    max_ddr_mb: Any,
+    plan: Mapping[str, Any] | None,
+    graph: str | None = None,
+    **options: Any,
 ) -> Sweep:
-    points, wanted = read_points(context, p), read_plan(plan)
-    backend = context.backend(model)
+    """`options` are the values to try for `vtcm_mb`, `o` and `hvx_threads`."""
+    space, wanted, backend = Space.read(context, model, graph, p, options), read_plan(plan), context.backend(model)
     if not backend.compiles:
         raise UsageError(f"P points are a setting of the HTP compiler, and {model.name} runs on {backend.title}.")
     if wanted.launches:
@@ -49,85 +56,65 @@ def run_sweep(
         summary="",
         source="estimated" if context.is_estimated else "measured",
         max_ddr_mb=positive(context, max_ddr_mb, "max_ddr_mb"),
+        searched=list(space.axes),
     )
-    baseline = backend.load(backend.build(Recipe(model, 0, None, True, graph)), with_twins=True)
+    baseline = backend.load(backend.build(space.recipe()), with_twins=True)
     input_sets, executor = read_inputs(context, None, baseline), context.executor(baseline)
-    programs = (*baseline.twins, baseline.shipped)
     hashes = in_parallel(
         lambda program: baseline_hashes(Placement(executor, program), input_sets, context.folders.scratch),
-        programs,
+        (*baseline.twins, baseline.shipped),
         executor.parallel_runs,
     )
-    identity = key_of(executor.environment(), bytes_of(baseline), baseline.manifest, digest_of(input_sets), hashes)
-    shipped = {0: baseline.shipped}
-
-    def examine(p: int) -> Finding:
-        try:
-            build = backend.load(backend.build(Recipe(model, p, None, True, graph), workers=1), with_twins=True)
-        except BuildError as error:
-            return Finding(Point(p=p, status="does not build", note=str(error)))
-        shipped[p] = build.shipped
-        if finding := journal.recall(p, build):
-            finding.point.resumed = True
-            return finding
-        # Towards the end cores fall idle, so the last points run their two pairs side by side.
-        workers = None if len(points) - points.index(p) < cores() else 1
-        finding = _examine(context, p, baseline, build, input_sets, workers)
-        if finding.point.status != "does not run":  # its cause may be a timeout or a fault that has since passed
-            journal.keep(build, finding)
-        return finding
-
-    # Golden tensors belong to one run's results, so a sweep that keeps them runs every point itself.
-    shelf = context.settings.cache.root / "unfinished-sweeps"
-    with nullcontext(Journal()) if context.keep_golden else open_journal(shelf, identity) as journal:
-        _take_findings(baseline, in_parallel(examine, points, cores()), result)
-        result.binary, result.setup = facts_of(baseline), setup_of(executor, input_sets)
-        if result.source == "measured":
-            _time(context, baseline, shipped, input_sets, wanted, result)
-    conclude(context, baseline, result)
-    if result.best:
-        result.best_binary = facts_of(backend.load(backend.build(Recipe(model, result.best, None, True, graph)), True))
-        result.htp_config = backend.config_of(
-            Recipe(model, result.best, None, False), [each.name for each in baseline.shipped.info.graphs]
-        )
+    if space.axes:
+        OptionSearch(context, space, baseline, input_sets, result).run(wanted)
+    else:
+        identity = key_of(executor.environment(), bytes_of(baseline), baseline.manifest, digest_of(input_sets), hashes)
+        # Golden tensors belong to one run's results, so a sweep that keeps them runs every point itself.
+        shelf = context.settings.cache.root / "unfinished-sweeps"
+        with nullcontext(Journal()) if context.keep_golden else open_journal(shelf, identity) as journal:
+            programs = _check_every_p(context, space, baseline, input_sets, journal, result)
+            if result.source == "measured":
+                _time(context, baseline, programs, input_sets, wanted, result)
+    result.binary, result.setup = facts_of(baseline), setup_of(executor, input_sets)
+    conclude(context, space, baseline, result)
+    if best := result.best_point:
+        result.best_binary = facts_of(backend.load(backend.build(space.recipe(best)), with_twins=True))
+        result.htp_config = backend.config_of(space.recipe(best), [each.name for each in baseline.shipped.info.graphs])
         result.details += [
-            f"htp_context.json for P={result.best}:",
+            f"htp_context.json for {best.label}:",
             *msgspec.json.format(msgspec.json.encode(result.htp_config)).decode().splitlines(),
         ]
     return result
 
 
-def _examine(
-    context: Context, p: int, baseline: Build, build: Build, input_sets: Sequence[InputSet], workers: int | None
-) -> Finding:
-    """What is not this point's own fault, such as a baseline that disagrees with itself, ends the sweep."""
-    point = Point(p=p, status="bit-accurate", estimate=build.notes.estimate, sha256=build.shipped.sha256)
-    if not set(bytes_of(build)).isdisjoint(bytes_of(baseline)):
-        point.status = "same as baseline"
-        if build.shipped.sha256 != baseline.shipped.sha256:
-            point.note = "its twin has the bytes of the baseline's, so its layers cannot be checked"
-        return Finding(point)
-    try:
-        comparison = judge_pair(context, baseline, build, input_sets, workers=workers)
-    except BuildCrashed as error:
-        point.status, point.note = "does not run", str(error)
-        return Finding(point)
-    if not comparison:
-        point.status, point.note = "differs", comparison.summary
-    return Finding(point, comparison if comparison else None)
+def _check_every_p(
+    context: Context, space: Space, baseline: Build, input_sets: Sequence[InputSet], journal: Journal, result: Sweep
+) -> dict[int, Program]:
+    """Fill in the points, and give the shipped programs by their points' places."""
+    backend, programs = baseline.backend, {0: baseline.shipped}
 
+    def examine(p: int) -> Finding:
+        point = Point(p=p, status="not checked")
+        try:
+            build = backend.load(backend.build(space.recipe(point), workers=1), with_twins=True)
+        except BuildError as error:
+            return Finding(Point(p=p, status="does not build", note=str(error)))
+        programs[1 + space.p.index(p)] = build.shipped
+        if finding := journal.recall(p, build):
+            finding.point.resumed = True
+        else:
+            # Towards the end cores fall idle, so the last points run their two pairs side by side.
+            workers = None if len(space.p) - space.p.index(p) < cores() else 1
+            finding = Finding(point, check_point(context, point, baseline, build, input_sets, workers))
+            if point.status != "does not run":  # its cause may be a timeout or a fault that has since passed
+                journal.keep(build, finding)
+        note_build(finding.point, build, result)
+        return finding
 
-def _take_findings(baseline: Build, findings: Sequence[Finding], result: Sweep) -> None:
-    result.points = [Point(p=0, status="baseline", estimate=baseline.notes.estimate), *(f.point for f in findings)]
-    for point in result.points:
-        traffic = point.estimate.ddr_mb if point.estimate else None
-        point.over_limit = bool(result.max_ddr_mb and traffic and traffic > result.max_ddr_mb)
-    passed = [finding.comparison for finding in findings if finding.comparison]
-    result.accuracy = passed[0] if passed else None
-    for reason in dict.fromkeys(reason for comparison in passed for reason in comparison.hollow):
-        result.mark_hollow(reason)
-    warnings = dict.fromkeys(warning for comparison in passed for warning in comparison.warnings)
-    result.warnings += [warning for warning in warnings if warning not in result.hollow]
+    findings = in_parallel(examine, space.p, cores())
+    result.points = [note_build(Point(p=0, status="baseline"), baseline, result), *(each.point for each in findings)]
+    take_comparisons([finding.comparison for finding in findings if finding.comparison], result)
+    return programs
 
 
 def _time(
@@ -138,34 +125,8 @@ def _time(
     plan: Plan,
     result: Sweep,
 ) -> None:
-    """Timings are never resumed: they only compare when they are taken in turns."""
-    points = {point.p: point for point in result.points if point.is_ranked}
-    launches: dict[int, list[Series]] = {p: [] for p in points}
-    fixed = msgspec.structs.replace(plan, launches=SCREENING_ROUNDS + CONFIRMING_ROUNDS)
-    timed = TimedLaunches(context, baseline, input_sets, "execute", fixed, lambda: programs[0])
-    timed.fit([programs[0]], samples=MEDIAN_SAMPLES)
-    timed.cool()
-
-    def launch(p: int) -> Series | None:
-        if points[p].status == "does not run":
-            return None
-        try:
-            series = timed.launch(programs[p])
-        except BuildCrashed as error:
-            if not p:
-                raise
-            points[p].status, points[p].note = "does not run", str(error)
-            return None
-        launches[p].append(series)
-        points[p].launch_medians_us.append(series.median_us)
-        return series
-
-    challengers = [p for p in points if p]
-    outcome = race(launch, challengers, [p for p in challengers if not points[p].over_limit])
-    for p, median_us in outcome.screened.items():
-        points[p].median_ms, points[p].gain = median_us / 1e3, outcome.gains.get(p)
-    for p in outcome.slow_starters:
-        points[p].note = "it is faster only after a long warm-up, so it cannot win"
-    for p in outcome.gains:
-        result.warnings += warmup_warnings(launches[p], programs[p].label)
-    result.best = outcome.winner
+    challengers = [place for place, point in enumerate(result.points) if place and point.is_ranked]
+    eligible = [place for place in challengers if not result.points[place].over_limit]
+    time_points(
+        context, baseline, programs, input_sets, plan, result, lambda launch: race(launch, challengers, eligible)
+    )

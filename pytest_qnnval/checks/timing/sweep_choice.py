@@ -1,5 +1,8 @@
 """Which build a sweep recommends, and why."""
 
+import os
+import shlex
+
 from ...backends.protocol import Build
 from ...errors import Verdict
 from ...latency.ranking import pareto
@@ -7,6 +10,9 @@ from ...records.results import Point, Sweep
 from ...wording import some
 from ..context import Context
 from ..provenance import caption_of
+from .sweep_space import Space
+
+SHORTLIST = 5
 
 
 def _cost(point: Point, result: Sweep) -> float | None:
@@ -22,49 +28,103 @@ def _overlap(first: Point, second: Point) -> bool:
     return max(low for low, _ in ranges) <= min(high for _, high in ranges)
 
 
-def _choose(result: Sweep, ranked: list[Point]) -> str:
-    """`ranked` holds the usable points within the DDR limit, fastest first."""
-    baseline, fastest = result.points[0], ranked[0]
-    if result.source == "estimated":
-        result.ties = [point.p for point in ranked if _overlap(point, fastest)]
-        if baseline.p not in result.ties:
-            result.best = fastest.p
-    if result.best is None and baseline.over_limit:
-        result.best = fastest.p
-    if baseline.over_limit:
-        return f"use P={result.best}: the baseline is over the DDR limit"
-    if result.source == "measured":
-        winner = next((point for point in ranked if point.p == result.best), None)
-        if winner:
-            return f"use P={winner.p}: {winner.gain:.1%} faster than the baseline on fresh samples"
-        return "a tie: no P point beats the baseline by more than noise, so keep P=0"
-    if result.best is None:
+def _choose_by_estimate(result: Sweep, ranked: list[int]) -> str:
+    """For P alone, a build whose whole range lies below the baseline's is named. A wider search is left to a board."""
+    points, baseline, fastest = result.points, result.points[0], result.points[ranked[0]]
+    result.shortlist = [place for place in ranked if place][:SHORTLIST]
+    if result.searched:
+        lead = points[result.shortlist[0]] if result.shortlist else baseline
+        return (
+            f"only a board can name a winner; first on the shortlist is {lead.label}{_against_baseline(lead, result)}"
+        )
+    result.ties = [points[place].p for place in ranked if _overlap(points[place], fastest)]
+    if baseline.p in result.ties:
         return (
             f"a tie: the estimate ranges of {len(result.ties)} builds overlap, the baseline's among them, so keep P=0"
         )
+    result.winner = ranked[0]
+    if baseline.over_limit:
+        return f"use {fastest.label}: the baseline is over the DDR limit"
     tied = f", tied with P={some(map(str, result.ties[1:]))}" if len(result.ties) > 1 else ""
-    return f"use P={result.best}{tied}: its estimate range lies below the baseline's"
+    return f"use {fastest.label}{tied}: its estimate range lies below the baseline's"
 
 
-def conclude(context: Context, baseline: Build, result: Sweep) -> None:
-    usable = [point for point in result.points if point.is_ranked]
-    costs = {point.p: cost for point in usable if (cost := _cost(point, result)) is not None}
-    traffic = {point.p: point.estimate.ddr_mb for point in usable if point.estimate and point.estimate.ddr_mb}
-    front = pareto({p: (cost, traffic[p]) for p, cost in costs.items() if p in traffic})
-    for point in usable:
-        point.pareto = point.p in front
-    ranked = sorted((point for point in usable if point.p in costs and not point.over_limit), key=lambda x: costs[x.p])
-    accurate = sum(point.status == "bit-accurate" for point in result.points)
-    if not accurate:
-        result.verdict, conclusion = Verdict.FAIL, "no P point is usable"
+def _choose_by_measurement(result: Sweep, ranked: list[int]) -> str:
+    if result.points[0].over_limit:
+        result.winner = result.winner or ranked[0]
+        return f"use {result.points[result.winner].label}: the baseline is over the DDR limit"
+    if winner := result.best_point:
+        return f"use {winner.label}: {winner.gain:.1%} faster than the baseline on fresh samples"
+    kind, keep = ("build", "the baseline") if result.searched else ("P point", "P=0")
+    return f"a tie: no {kind} beats the baseline by more than noise, so keep {keep}"
+
+
+def _against_baseline(point: Point, result: Sweep) -> str:
+    if result.source == "measured":
+        return f", at {-(point.gain or 0):+.1%} of the baseline's time"
+    mine, theirs = _cost(point, result), _cost(result.points[0], result)
+    return f", at {mine / theirs - 1:+.1%} of the baseline's cycles" if mine and theirs else ""
+
+
+def _settling_command(space: Space, result: Sweep) -> str:
+    """The sweep, on a board, of the values that the shortlist holds."""
+    model, points = space.model, [result.points[place] for place in (*result.shortlist, *filter(None, [result.lean]))]
+    values = {name: sorted({getattr(point, name) for point in points}) for name in ("p", *space.axes)}
+    if len(model._paths) > 1 or any(getattr(model, name, None) for name in space.axes):
+        # On the command line, a list of values takes the place of the model's own.
+        return f"qnn.sweep(model, {', '.join(f'{name}={listed}' for name, listed in values.items())}) on a board"
+    inputs = model.inputs if isinstance(model.inputs, list | tuple) else [model.inputs]
+    given = {
+        "inputs": inputs if all(isinstance(each, str | os.PathLike) for each in inputs) else ["INPUTS"],
+        "name": [model.name] * (model.name != model.path.stem),
+        "dims": [f"{axis}={size}" for axis, size in model.dims.items()],
+        "op-packages": model.op_packages,
+        "htp-config": [model.htp_config],
+        "graph": [space.graph],
+        "vtcm-mb": [model.vtcm_mb],
+        "hvx-threads": [model.hvx_threads],
+        "max-ddr-mb": [result.max_ddr_mb],
+    }
+    for name, listed in values.items():
+        given[name.replace("_", "-")] = [",".join(map(str, listed)) + "," * (len(listed) == 1 and name != "p")]
+    options = (word for name, each in given.items() for value in each if value for word in (f"--{name}", str(value)))
+    return shlex.join(["qnnval", "sweep", str(model.path), *options, "--device", "BOARD"])
+
+
+def _advice(space: Space, result: Sweep) -> list[str]:
+    lines = []
+    if result.shortlist and result.winner is None:
+        points = (result.points[place] for place in result.shortlist)
+        lines += ["shortlist for a board, all bit-accurate:"]
+        lines += [f"  {rank}. {each.label}{_against_baseline(each, result)}" for rank, each in enumerate(points, 1)]
+        lines += [f"to settle it: {_settling_command(space, result)}"]
+    if result.lean is not None:
+        lean = result.points[result.lean]
+        lines += [
+            f"least VTCM at no cost, which leaves more to other graphs: {lean.label}{_against_baseline(lean, result)}"
+        ]
+    return lines
+
+
+def conclude(context: Context, space: Space, baseline: Build, result: Sweep) -> None:
+    points = result.points
+    known = {place: cost for place, point in enumerate(points) if (cost := _cost(point, result)) is not None}
+    costs = {place: cost for place, cost in known.items() if points[place].is_ranked}
+    traffic = {place: each.ddr_mb for place in costs if (each := points[place].estimate) and each.ddr_mb}
+    for place in pareto({place: (costs[place], traffic[place]) for place in traffic}):
+        points[place].pareto = True
+    ranked = sorted((place for place in costs if not points[place].over_limit), key=costs.__getitem__)
+    is_all_over = all(point.over_limit for point in points if point.sha256)
+    is_usable = any(point.status == "bit-accurate" for point in points)
+    if not (is_usable or (result.searched and (is_all_over or not costs))):
+        result.verdict, conclusion = Verdict.FAIL, f"no {'other build' if result.searched else 'P point'} is usable"
     elif not costs or (result.max_ddr_mb and not traffic):
-        result.best = None
-        result.verdict, conclusion = (
-            Verdict.NOT_JUDGED,
-            "the compiler gives no estimates for this SoC, so nothing is chosen",
-        )
+        result.winner, result.verdict = None, Verdict.NOT_JUDGED
+        conclusion = "the compiler gives no estimates for this SoC, so nothing is chosen"
     elif not ranked:
         result.verdict, conclusion = Verdict.FAIL, f"no build is within {result.max_ddr_mb:g} MB of DDR traffic"
     else:
-        conclusion = _choose(result, ranked)
+        conclusion = (_choose_by_estimate if result.source == "estimated" else _choose_by_measurement)(result, ranked)
+    result.best = None if result.winner is None else points[result.winner].p
     result.describe(caption_of(context, baseline), conclusion)
+    result.details += _advice(space, result)

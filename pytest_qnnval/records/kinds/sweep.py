@@ -10,14 +10,30 @@ from ...wording import some
 from ..result import BinaryFacts, Caption, Change, Judgement, RecordPair, Result
 from .comparison import Comparison
 
-_USABLE = ("bit-accurate", "same as baseline")
+_USABLE = ("bit-accurate", "same as baseline", "not checked", "duplicate")
 
 
 class Point(msgspec.Struct, kw_only=True, omit_defaults=True):
     """One build of a sweep."""
 
     p: int
-    status: Literal["baseline", "bit-accurate", "same as baseline", "differs", "does not build", "does not run"]
+    status: Literal[
+        "baseline",
+        "bit-accurate",
+        "same as baseline",
+        "differs",
+        "does not build",
+        "does not run",
+        "not checked",
+        "duplicate",
+    ]
+    vtcm_mb: int | None = None
+    o: int | None = None
+    hvx_threads: int | None = None
+    """These three are set if the sweep searched them."""
+    size_bytes: int | None = None
+    same_as: int | None = None
+    """For a duplicate, the place in `points` of the first with these bytes."""
     note: str = ""
     sha256: str | None = None
     estimate: Estimate | None = None
@@ -32,20 +48,47 @@ class Point(msgspec.Struct, kw_only=True, omit_defaults=True):
     def is_ranked(self) -> bool:
         return self.status in ("baseline", "bit-accurate")
 
+    @property
+    def options(self) -> str:
+        """Those beside P, in words."""
+        words = (self.vtcm_mb, "VTCM {} MB"), (self.o, "O={}"), (self.hvx_threads, "HVX threads {}")
+        return ", ".join(template.format(value) for value, template in words if value is not None)
+
+    @property
+    def label(self) -> str:
+        return ", ".join(filter(None, [f"P={self.p}", self.options]))
+
 
 class Sweep(Result, kw_only=True, tag="sweep"):
-    """Every P point of a model, checked against the baseline and ranked. `best` is the one to use."""
+    """A model's builds, checked against the baseline and ranked. `best_point` is the one to use."""
 
     source: Literal["measured", "estimated"]
     max_ddr_mb: float | None = None
     points: list[Point] = []
     best: int | None = None
-    """None if the baseline should be kept."""
+    """The P of the winner, or None if there is none."""
     ties: list[int] = []
     htp_config: dict[str, Any] | None = None
     accuracy: Comparison | None = None
     """One passed comparison, whose hashes are those of every bit-accurate point."""
     best_binary: BinaryFacts | None = None
+    searched: list[str] = []
+    """The options that were searched beside P. Only the finalists of such a sweep are checked."""
+    winner: int | None = None
+    shortlist: list[int] = []
+    """On estimates, the builds that are worth a board's time, best first."""
+    lean: int | None = None
+    """The build with the least VTCM that is no slower than the baseline. These three are places in `points`."""
+
+    @property
+    def first_format(self) -> int:
+        return 2 if self.searched else 1
+
+    @property
+    def best_point(self) -> Point | None:
+        if self.winner is not None:
+            return self.points[self.winner]
+        return next((point for point in self.points if self.best and point.p == self.best), None)
 
     @property
     def judgements(self) -> list[Judgement]:
@@ -53,7 +96,7 @@ class Sweep(Result, kw_only=True, tag="sweep"):
         verdicts = {"bit-accurate": Verdict.PASS, "differs": Verdict.FAIL, "does not run": Verdict.FAIL}
         found = []
         for point in self.points:
-            if self.best_binary and point.sha256 == self.best_binary.sha256:
+            if self.best_binary and point is self.best_point:
                 found.append(Judgement(self.best_binary, verdicts[point.status]))
             elif self.binary and point.sha256 and point.status in verdicts:
                 binary = msgspec.structs.replace(self.binary, sha256=point.sha256, p=point.p, twins=(), files=())
@@ -69,28 +112,32 @@ class Sweep(Result, kw_only=True, tag="sweep"):
         basis = "the compiler's estimates" if self.source == "estimated" else measured
         accurate = sum(point.status == "bit-accurate" for point in self.points)
         covered = f" ({self.accuracy.coverage}{caption.graphs})" if self.accuracy else ""
+        tally = f"{accurate} of {len(self.points) - 1} P points"
+        if self.searched:
+            checked = accurate + sum(point.status == "differs" for point in self.points)
+            tally = f"{len(self.points)} builds, and {accurate} of the {checked} that were checked"
         self.summary = (
-            f"{self.subject} {caption.place}: {accurate} of {len(self.points) - 1} P points are "
-            f"bit-accurate{covered}; ranked by {basis}, {conclusion}"
+            f"{self.subject} {caption.place}: {tally} are bit-accurate{covered}; ranked by {basis}, {conclusion}"
         )
         self.details = _table(self)
-        self.warnings += [f"P={point.p} {point.status}: {point.note}" for point in self.points if point.note]
+        self.warnings += [f"{point.label} {point.status}: {point.note}" for point in self.points if point.note]
 
     def diff(self, old: Self, records: RecordPair) -> Change:
         if old.accuracy and self.accuracy:
             change = records.tensors(old.accuracy, self.accuracy)
         else:
             change = Change.not_comparable("one of the sweeps found no bit-accurate point")
-        now = {point.p: point.status for point in self.points}
+        now = {point.label: point.status for point in self.points}
         lost = [
-            f"P={x.p} {now.get(x.p, 'is no longer tried')}"
+            f"{x.label} {now.get(x.label, 'is no longer tried')}"
             for x in old.points
-            if x.status in _USABLE and now.get(x.p) not in _USABLE
+            if x.status in _USABLE and now.get(x.label) not in _USABLE
         ]
         if lost and change.verdict is not Verdict.ERROR:
             change.verdict, change.summary = Verdict.FAIL, f"{some(lost, 16)}; {change.summary}"
-        if old.best != self.best:
-            change.details.append(f"the best point was P={old.best or 0} and is P={self.best or 0}")
+        was, best = ((side.best_point or Point(p=0, status="baseline")).label for side in (old, self))
+        if was != best:
+            change.details.append(f"the best point was {was} and is {best}")
         return change
 
 
@@ -98,11 +145,14 @@ def _table(result: Sweep) -> list[str]:
     def figure(value: float | None, pattern: str) -> str:
         return "" if value is None else format(value, pattern)
 
-    rows = [["P", "accuracy", "est. cycles", "range", "est. ms", "median ms", "gain", "DDR MB", "notes"]]
-    for point in result.points:
+    figures = ["est. cycles", "range", "est. ms", "median ms", "gain", "DDR MB", "size KB"]
+    rows = [["P", "VTCM MB", "O", "HVX", "accuracy", *figures, "notes"]]
+    for place, point in enumerate(result.points):
         estimate = point.estimate or Estimate()
         flags = {
-            "best": point.p == result.best,
+            "best": point is result.best_point,
+            "least VTCM": place == result.lean,
+            f"as {result.points[point.same_as or 0].label}": point.same_as is not None,
             "tie": len(result.ties) > 1 and point.p in result.ties,
             "Pareto": point.pareto,
             "over the DDR limit": point.over_limit,
@@ -111,6 +161,7 @@ def _table(result: Sweep) -> list[str]:
         rows.append(
             [
                 str(point.p),
+                *(figure(option, "d") for option in (point.vtcm_mb, point.o, point.hvx_threads)),
                 point.status,
                 figure(estimate.cycles, ","),
                 f"{estimate.cycles_lower:,}-{estimate.cycles_upper:,}" if estimate.cycles_upper else "",
@@ -118,6 +169,7 @@ def _table(result: Sweep) -> list[str]:
                 figure(point.median_ms, ".3f"),
                 figure(point.gain, "+.1%"),
                 figure(estimate.ddr_mb, ".2f"),
+                figure(point.size_bytes and point.size_bytes / 1e3, ",.0f"),
                 ", ".join(flag for flag, is_set in flags.items() if is_set),
             ]
         )

@@ -1,0 +1,96 @@
+"""Checking and timing the single points of a sweep."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import msgspec
+
+from ...artifacts.inputs import InputSet
+from ...artifacts.programs import Program
+from ...backends.protocol import Build
+from ...latency.plan import Plan
+from ...latency.ranking import CONFIRMING_ROUNDS, SCREENING_ROUNDS, Race
+from ...latency.steady import Series
+from ...records.results import Comparison, Point, Sweep
+from ...records.warmup_text import warmup_warnings
+from ..accuracy.bit_accuracy import judge_pair
+from ..blame import BuildCrashed
+from ..context import Context
+from .launches import MEDIAN_SAMPLES, TimedLaunches
+from .sweep_journal import bytes_of
+
+
+def note_build(point: Point, build: Build, result: Sweep) -> Point:
+    point.estimate, point.sha256 = build.notes.estimate, build.shipped.sha256
+    point.size_bytes = build.shipped.path.stat().st_size if build.shipped.path.exists() else None
+    traffic = point.estimate.ddr_mb if point.estimate else None
+    point.over_limit = bool(result.max_ddr_mb and traffic and traffic > result.max_ddr_mb)
+    return point
+
+
+def check_point(
+    context: Context, point: Point, baseline: Build, build: Build, input_sets: Sequence[InputSet], workers: int | None
+) -> Comparison | None:
+    """Give a point its status, and return its comparison if that passed.
+
+    What is not this point's own fault, such as a baseline that disagrees with itself, ends the sweep.
+    """
+    if not set(bytes_of(build)).isdisjoint(bytes_of(baseline)):
+        point.status = "same as baseline"
+        if build.shipped.sha256 != baseline.shipped.sha256:
+            point.note = "its twin has the bytes of the baseline's, so its layers cannot be checked"
+        return None
+    try:
+        comparison = judge_pair(context, baseline, build, input_sets, workers=workers, only_p_differs=not point.options)
+    except BuildCrashed as error:
+        point.status, point.note = "does not run", str(error)
+        return None
+    point.status, point.note = ("bit-accurate", "") if comparison else ("differs", comparison.summary)
+    return comparison or None
+
+
+def take_comparisons(passed: Sequence[Comparison], result: Sweep) -> None:
+    result.accuracy = passed[0] if passed else None
+    for reason in dict.fromkeys(reason for comparison in passed for reason in comparison.hollow):
+        result.mark_hollow(reason)
+    warnings = dict.fromkeys(warning for comparison in passed for warning in comparison.warnings)
+    result.warnings += [warning for warning in warnings if warning not in result.hollow]
+
+
+def time_points(
+    context: Context,
+    baseline: Build,
+    programs: Mapping[int, Program],
+    input_sets: Sequence[InputSet],
+    plan: Plan,
+    result: Sweep,
+    contest: Callable[[Callable[[int], Series | None]], Race],
+) -> None:
+    """`programs` go by their points' places. Timings are never resumed: they only compare when taken in turns."""
+    points, launches = result.points, {place: list[Series]() for place in programs}
+    fixed = msgspec.structs.replace(plan, launches=SCREENING_ROUNDS + CONFIRMING_ROUNDS)
+    timed = TimedLaunches(context, baseline, input_sets, "execute", fixed, lambda: baseline.shipped)
+    timed.fit([baseline.shipped], samples=MEDIAN_SAMPLES)
+    timed.cool()
+
+    def launch(place: int) -> Series | None:
+        if points[place].status == "does not run":
+            return None
+        try:
+            series = timed.launch(programs[place])
+        except BuildCrashed as error:
+            if not place:
+                raise
+            points[place].status, points[place].note = "does not run", str(error)
+            return None
+        launches[place].append(series)
+        points[place].launch_medians_us.append(series.median_us)
+        return series
+
+    outcome = contest(launch)
+    for place, median_us in outcome.screened.items():
+        points[place].median_ms, points[place].gain = median_us / 1e3, outcome.gains.get(place)
+    for place in outcome.slow_starters:
+        points[place].note = "it is faster only after a long warm-up, so it cannot win"
+    for place in outcome.gains:
+        result.warnings += warmup_warnings(launches[place], programs[place].label)
+    result.winner = outcome.winner
