@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 RESNET := examples/resnet18/generated/resnet18_faulty.onnx
-MINILM := examples/minilm/generated/minilm_a16.onnx
+MINILM := examples/minilm/generated/minilm_bad_range.onnx
 RIGS := .deps/rig/.complete
 # Under the rigs' folder, which every rig's board can see.
 ARM := .deps/rig/arm/.complete .deps/arm-runtime

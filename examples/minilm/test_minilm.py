@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pytest_qnnval import Model
+from pytest_qnnval import CheckFailed, Model
 
 SENTENCES = "generated/sentences"
 # The model as downloaded has two open axes. The HTP computes it in fp16.
@@ -23,6 +23,13 @@ def test_fp16_is_close_to_its_source(qnn):
 
 def test_16_bits_are_close_to_the_float_model(qnn):
     qnn.assert_close(qnn.build(a16, p=6), reference="generated/minilm_float.onnx", min_sqnr_db=10)
+
+
+def test_a_bad_range_ranks_first(qnn):
+    faulty = qnn.build(Model("generated/minilm_bad_range.onnx", inputs=f"{SENTENCES}/cat.npz"))
+    with pytest.raises(CheckFailed, match=r"worst in .*node /encoder/layer.3/attention/self/MatMul_1\)") as failure:
+        qnn.assert_close(faulty, reference="generated/minilm_float.onnx", min_sqnr_db=15, alone=True)
+    print(failure.value)
 
 
 @each_model

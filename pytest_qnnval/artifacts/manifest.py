@@ -98,6 +98,13 @@ class Twin(msgspec.Struct, frozen=True):
     sha256: str
 
 
+class ModelFile(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Where the model of a build lay, and what gave it its shapes."""
+
+    path: str
+    dims: dict[str, int] = {}
+
+
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     qnnval_manifest: int = FORMAT
     model: str
@@ -112,6 +119,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     sha256: str
     twins: tuple[Twin, ...]
     graphs: dict[str, GraphNotes]
+    source: ModelFile | None = None
+    """Set by `qnnval build`, with a path that is relative to the manifest."""
 
     def encode(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self), indent=1)

@@ -29,8 +29,12 @@ def _for_graph(source: Any, build: Build) -> Any:
     raise UsageError(f"The inputs are given by graph, and there are none for {build.shipped.graph.name!r}.")
 
 
-def read_inputs(context: Context, given: Inputs | None, *builds: Build, default: str | None = None) -> list[InputSet]:
+def read_inputs(
+    context: Context, given: Inputs | InputSet | None, *builds: Build, default: str | None = None
+) -> list[InputSet]:
     """Those given to the check, else those of the first build that has any, else the default."""
+    if isinstance(given, InputSet):
+        return [given]
     return list(stream_inputs(context, context.folders.scratch / "inputs", given, *builds, default=default))
 
 

@@ -17,6 +17,7 @@ from .accuracy.comparison import Side, compare_builds, discard_pulled
 from .context import Context
 from .inputs import read_inputs
 from .provenance import caption_of, facts_of
+from .reduction.case import Case, first_input, save_case, side_of
 
 
 def _old_build(old_sdk: Sdk, new: Build, shipped: Build | None, with_twins: bool) -> Build:
@@ -93,7 +94,11 @@ def _compare_sdks(context: Context, old_sdk: Sdk, old: Build, new: Build, input_
     result.hollow = list(dict.fromkeys(reason for share in shares for reason in share.hollow))
     result.warnings += dict.fromkeys(warning for share in shares for warning in share.warnings)
     result.verdict = Verdict.PASS if all(divergence.waiver for divergence in judged) else Verdict.FAIL
-    unwaived = [divergence for divergence in judged if not divergence.waiver]
+    if unwaived := [divergence for divergence in judged if not divergence.waiver]:
+        # If the new compiler undoes the runtime's share, that share is all there is to show.
+        later = new if changes_in(result.total) else old
+        sides = [side_of(context, old, old_sdk), side_of(context, later, context.settings.build_sdk())]
+        result.case = save_case(context, Case(kind="upgrade", sides=sides), first_input(unwaived, input_sets))
     waiver = tightest_waiver(new.model_name, to_sdk, unwaived, lambda d: measured[id(d)]) if unwaived else []
     result.describe(title, result.total.coverage + caption_of(context, new).graphs, judged, waiver)
     return result

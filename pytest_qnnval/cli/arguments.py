@@ -124,6 +124,12 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--record", required=True, metavar="RECORD")
     sub.add_argument("--require-hardware", action="store_true", help="count no pass that is emulated or hollow")
 
+    summary = "cut a failed check down to a small model that can be sent to the vendor"
+    sub = command("reduce", summary, "config device sdk results", "record")
+    sub.add_argument("-o", "--output", required=True, metavar="DIR")
+    sub.add_argument("--test", metavar="ID", help="which failure, if there are several: its test's id, or a part of it")
+    sub.add_argument("--time-limit-s", type=float, default=600, metavar="S", help="for widening the cut (default: 600)")
+
     command("doctor", "check that devices are fit to validate on", "config device sdk results json")
     return top
 

@@ -16,9 +16,12 @@ from ..config.p_points import parse_p_list
 from ..config.settings import DeviceGroup
 from ..errors import UsageError, Verdict, worst
 from ..host.files import as_path, locate
+from ..records.lookup import Stored
+from ..records.recorder import valid_text
 from ..reports.binary import binary_lines, estimate_lines
 from ..session.command_bench import CommandBench, Step
 from ..session.host_work import build_to_file, inspect_binary, own_manifest
+from ..session.reducing import pick_failure
 from ..session.session import Session
 from ..session.test_run import TestRun
 from ..wording import counted
@@ -203,6 +206,22 @@ def upgrade(arguments: Namespace) -> Verdict:
             qnn.sweep(model, max_ddr_mb=arguments.max_ddr_mb, plan=plan)
 
     return on_each_device(arguments, arguments.model, work)
+
+
+def reduce(arguments: Namespace) -> Verdict:
+    if not arguments.time_limit_s >= 0:
+        raise UsageError(f"--time-limit-s takes a number of seconds, not {arguments.time_limit_s:g}.")
+    stored = Stored.at(as_path(arguments.record))
+    entry, case = pick_failure(stored, arguments.test, arguments.device)
+    arguments.device = arguments.device or [entry.device.member or entry.device.name]
+    with open_session(arguments) as session:
+        group = only_group(session.settings, arguments)
+        with closing(TestRun(session, group, "qnnval reduce", [Path.cwd()])) as test_run:
+            verdict, lines = CommandBench(test_run).reduce(
+                stored, case, as_path(arguments.output), arguments.time_limit_s
+            )
+    print(*valid_text(lines), sep="\n")
+    return verdict
 
 
 def doctor(arguments: Namespace) -> Verdict:

@@ -8,12 +8,12 @@ from pathlib import Path
 import msgspec
 
 from ..artifacts.declarations import Binary
-from ..artifacts.manifest import Twin, manifest_path, read_manifest, twin_path
+from ..artifacts.manifest import ModelFile, Twin, manifest_path, read_manifest, twin_path
 from ..errors import UsageError
 from ..host.files import replacing
 
 
-def export(binary: Binary, output: Path) -> list[Path]:
+def export(binary: Binary, output: Path, source: ModelFile) -> list[Path]:
     """Every file is written before any is replaced, so a full disk leaves an earlier build whole."""
     manifest = read_manifest(binary.path)
     assert manifest
@@ -23,7 +23,7 @@ def export(binary: Binary, output: Path) -> list[Path]:
     twins = tuple(Twin(twin_path(output).name, twin.sha256) for twin in manifest.twins)
     with ExitStack() as stack:
         described = stack.enter_context(replacing(manifest_path(output)))  # entered first, so replaced last
-        described.write_bytes(msgspec.structs.replace(manifest, twins=twins).encode())
-        for destination, source in copies.items():
-            shutil.copyfile(source, stack.enter_context(replacing(Path(os.path.realpath(destination)))))
+        described.write_bytes(msgspec.structs.replace(manifest, twins=twins, source=source).encode())
+        for destination, file in copies.items():
+            shutil.copyfile(file, stack.enter_context(replacing(Path(os.path.realpath(destination)))))
     return [*copies, manifest_path(output)]

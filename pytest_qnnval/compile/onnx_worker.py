@@ -5,9 +5,10 @@ from typing import Any
 from ..native.library import NativeError
 from ..native.worker import serve
 from .onnx_convert import convert
+from .onnx_cut import cut
 from .onnx_reference import run_alone, run_reference
 
-_ACTIONS = {"convert": convert, "reference": run_reference, "alone": run_alone}
+_ACTIONS = {"convert": convert, "reference": run_reference, "alone": run_alone, "cut": cut}
 
 
 def _answer(request: dict[str, Any]) -> dict[str, Any]:

@@ -163,6 +163,10 @@ class Settings:
         return Sdk.at(path)
 
     @property
+    def sdk_names(self) -> list[str]:
+        return list(self._file.sdks)
+
+    @property
     def names_build_sdk(self) -> bool:
         return bool(self._sdk_option or self._file.sdk)
 

@@ -70,6 +70,27 @@ def replacing(path: Path) -> Iterator[Path]:
             partial.unlink()
 
 
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """A folder to fill, whose contents appear at `path` only if the block ends well."""
+    path = path.resolve()
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise UsageError(f"{path} is not an empty folder, and what it holds could be taken for this command's.")
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        partial.mkdir(parents=True)
+        yield partial
+        if path.exists():  # it may be the working folder
+            for each in list(partial.iterdir()):
+                shutil.move(each, path)
+        else:
+            partial.rename(path)
+    except OSError as error:
+        raise file_error(f"Cannot write {path}", error) from None
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
 def link_or_copy(source: Path, destination: Path) -> None:
     try:
         os.link(source, destination)

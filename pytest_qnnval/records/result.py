@@ -123,6 +123,8 @@ class Result(msgspec.Struct, kw_only=True, tag_field="kind"):
     """False for `compare`, `measure` and `sweep`, whose verdict is not the test's."""
     binary: BinaryFacts | None = None
     setup: Setup | None = None
+    case: str | None = None
+    """For a failure that `qnnval reduce` can take, where in the run's folder it finds what it needs."""
 
     def __bool__(self) -> bool:
         return self.verdict is Verdict.PASS

@@ -15,9 +15,11 @@ from ..checks.doctor import Step, examine
 from ..checks.outputs import run_to_folder
 from ..checks.upgrade import check_upgrade
 from ..config.sdk import Sdk
-from ..errors import BuildError, CheckFailed, QnnvalError, UsageError
+from ..errors import BuildError, CheckFailed, QnnvalError, UsageError, Verdict
+from ..records.lookup import Stored
 from ..records.results import Comparison, Run, Sweep, Upgrade
 from .bench import Bench, R
+from .reducing import reduce_to_folder
 
 __all__ = ["CommandBench", "Step"]
 
@@ -67,6 +69,10 @@ class CommandBench(Bench):
             if budgets:
                 self.assert_latency(binary, **budgets)
         return recipe.model
+
+    def reduce(self, stored: Stored, case: Path, output: Path, time_limit_s: float) -> tuple[Verdict, list[str]]:
+        """Write a small folder that shows a failure, and say what it holds."""
+        return reduce_to_folder(self._context, stored, case, output, time_limit_s)
 
     def examine(self) -> list[Step]:
         """Whether the device is fit to validate on, step by step."""

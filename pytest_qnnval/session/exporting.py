@@ -1,6 +1,5 @@
 """Writing the binaries that passed into a folder, with all that shows it."""
 
-import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +10,7 @@ from ..artifacts.unpacking import contents_of
 from ..config.socs import soc_by_model
 from ..errors import CheckFailed, UsageError
 from ..host.digests import file_digest
-from ..host.files import file_error
+from ..host.files import new_folder
 from ..records import kept_builds
 from ..records.evidence import Evidence, Mention, objection_to_run
 from ..records.lookup import Stored
@@ -27,23 +26,8 @@ def export_run(stored: Stored, output: Path) -> list[str]:
     """The folder appears whole or not at all. Gives a line for each binary."""
     if objection := objection_to_run(stored.record):
         raise CheckFailed(f"Nothing was exported from {stored.path}, because {objection}.")
-    output = output.resolve()
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise UsageError(f"{output} is not an empty folder, and what it holds could be taken for this run's.")
-    partial = output.with_name(f".{secrets.token_hex(8)}.partial")
-    try:
-        partial.mkdir(parents=True)
-        lines = _Export(stored, partial).write()
-        if output.exists():  # it may be the working folder
-            for each in list(partial.iterdir()):
-                shutil.move(each, output)
-        else:
-            partial.rename(output)
-    except OSError as error:
-        raise file_error(f"Cannot write {output}", error) from None
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-    return lines
+    with new_folder(output) as folder:
+        return _Export(stored, folder).write()
 
 
 def _holds(path: Path, sha256: str) -> bool:

@@ -1,5 +1,6 @@
 """What the command line does on the host alone: reading a binary, and building one into a file."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import msgspec
 from ..artifacts.containers import Contained, contexts_in, graph_names, graphs_called
 from ..artifacts.declarations import Recipe
 from ..artifacts.info import read_info
-from ..artifacts.manifest import Manifest, manifest_path, read_manifest
+from ..artifacts.manifest import Manifest, ModelFile, manifest_path, read_manifest
 from ..backends import backend_for
 from ..backends.protocol import BuildSite
 from ..compile.export import export
@@ -16,6 +17,7 @@ from ..config.device import DeviceConfig
 from ..config.settings import Settings
 from ..errors import UsageError
 from ..host.digests import file_digest
+from ..host.files import locate
 from ..wording import did_you_mean
 
 
@@ -52,4 +54,5 @@ def build_to_file(
     if not backend.compiles:
         backend.require_no_p(recipe)
         raise UsageError(f"{recipe.model.name} runs on {backend.title} as it is, so there is no binary to write.")
-    return export(backend.build(recipe), output)
+    binary, model = backend.build(recipe), locate(recipe.model.path, [Path.cwd()], "model")
+    return export(binary, output, ModelFile(Path(os.path.relpath(model, output.parent)).as_posix(), recipe.model.dims))

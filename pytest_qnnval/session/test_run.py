@@ -1,5 +1,6 @@
 """One test's run on one device: holding it, and keeping the results."""
 
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -150,6 +151,9 @@ class TestRun:
             result.asserted &= asserted
             result.warnings += self._take_warnings()
             self._keep_builds(result)
+            if result.case:
+                command = ["qnnval", "reduce", str(self.session.run_folder), "-o", "reduced", "--test", self.test]
+                result.details.append(f"next, for a small case that can be sent to the vendor: {shlex.join(command)}")
             is_refused = self.session.settings.require_hardware and _apply_release_gate(result)
             self.results.append(as_recorded(result))
         if is_refused:

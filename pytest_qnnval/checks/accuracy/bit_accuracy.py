@@ -15,6 +15,7 @@ from ..context import Context
 from ..graphs import unpicked_graphs, with_graph
 from ..inputs import read_inputs
 from ..provenance import caption_of, facts_of
+from ..reduction.case import Case, first_input, save_case, side_of
 from .comparison import Side, compare_builds, discard_pulled, measure_twin_gaps
 
 
@@ -109,7 +110,12 @@ def _check_graph(
     if layers:
         require_twins(old)
         require_twins(new)
-    return judge_pair(context, old, new, read_inputs(context, inputs, new, old), repeats)
+    input_sets = read_inputs(context, inputs, new, old)
+    result = judge_pair(context, old, new, input_sets, repeats)
+    if not result and new.backend.compiles:
+        case = Case(kind="bit accuracy", sides=[side_of(context, old), side_of(context, new)])
+        result.case = save_case(context, case, first_input(result.divergences, input_sets))
+    return result
 
 
 def judge_pair(

@@ -26,6 +26,7 @@ from ..hashes import leave_hashes
 from ..hollow import hollow_reasons, warn_of_gaps
 from ..inputs import read_inputs
 from ..provenance import caption_of, facts_of, setup_of
+from ..reduction.case import Case, save_case, side_of
 from .alone import each_alone, require_pieces
 from .onnx_source import OnnxReference, from_onnx
 from .references import Reference, from_device, real_tensor
@@ -156,7 +157,21 @@ def check_close(
     result.describe(caption_of(context, build), build.layer_count)
     _mark_hollow(build, source, result)
     warn_of_gaps(result, build, input_sets)
+    if not result and build.backend.compiles and (path := _reference_file(context, reference, build)):
+        result.case = _save_case(context, build, path, input_sets, result, found)
     return result
+
+
+def _save_case(
+    context: Context, build: Build, reference: Path, input_sets: Sequence[InputSet], result: Closeness, found: Scores
+) -> str | None:
+    failing = [row for row in result.layers if row.within is False]
+    row = next((row for row in failing if row.layer == result.entry), failing[0])
+    distances = found[row.pair][row.layer].by_input
+    number = next(number for number, each in distances.items() if result.thresholds.met_by(each) is False)
+    sides = [side_of(context, build)]
+    case = Case(kind="closeness", sides=sides, layer=row.layer, reference=str(reference), thresholds=result.thresholds)
+    return save_case(context, case, input_sets[number])
 
 
 def _rows(

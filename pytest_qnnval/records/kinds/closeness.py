@@ -145,7 +145,7 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
         finding, advice = self._reading(first)
         self.summary = f"{caption.label} is not close to {self.reference}: {finding}, {caption.place}"
         self.details = [
-            f"there: {first.figures}; asked for: {self._asked}",
+            f"there: {first.figures}; asked for: {self.asked}",
             *self._earlier_loss(),
             f"{counted(len(failing), 'tensor')} out of bounds, first {failing[0].layer!r} ({failing[0].figures})",
             *remarks,
@@ -154,7 +154,7 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
         ]
 
     @property
-    def _asked(self) -> str:
+    def asked(self) -> str:
         limits = msgspec.structs.asdict(self.thresholds).items()
         return ", ".join(f"{key} {value:g}" for key, value in limits if value is not None)
 
@@ -176,7 +176,7 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
             f"{caption.label} is not close to {self.reference} in {counted(len(failing), 'layer')} alone, worst in "
             f"{failing[0].layer!r}{f' (node {failing[0].source})' if failing[0].source else ''}, {caption.place}"
         )
-        there = f"there: {failing[0].figures}; asked for: {self._asked}"
+        there = f"there: {failing[0].figures}; asked for: {self.asked}"
         self.details = [there, *costs, *self._remarks(), f"covered: {covered}", f"next: {_advice_for(failing[0])}"]
 
     def _coverage(self, judged: list[LayerDistance], layer_count: int | None) -> str:

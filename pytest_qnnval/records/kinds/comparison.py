@@ -134,10 +134,7 @@ class Comparison(Hashed, kw_only=True, tag="bit_accuracy"):
             findings.insert(
                 0, "without a manifest, the order is inferred from tensor ids, and ops and edges are not known"
             )
-        advice = (
-            "check that only P differs between the builds; if so, pick another P (qnnval sweep) and report this layer"
-        )
-        return findings, advice
+        return findings, "check that only P differs between the builds; if so, pick another P (qnnval sweep)"
 
     def figures(self) -> dict[str, object]:
         return {"layers_compared": self.layers_compared}
