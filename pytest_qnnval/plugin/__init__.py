@@ -80,9 +80,9 @@ def _running(config: pytest.Config) -> DeviceTests:
     from .time_limit import TimerWatch
 
     if not config.pluginmanager.has_plugin(f"{_PREFIX}running"):
-        config.pluginmanager.register(TimerWatch(), f"{_PREFIX}timers")
         kind = Building if config.option.qnn_build_only else Running
         config.pluginmanager.register(kind(Setup(config, config.stash[_SHARED])), f"{_PREFIX}running")
+        config.pluginmanager.register(TimerWatch(), f"{_PREFIX}timers")
     found = config.pluginmanager.get_plugin(f"{_PREFIX}running")
     assert isinstance(found, DeviceTests)
     return found

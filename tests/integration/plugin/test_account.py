@@ -54,7 +54,7 @@ def old_record(run, monkeypatch, shared_cache):
         with monkeypatch.context() as patch:
             patch.delenv("LATER")
             run("--qnn-results=first")
-        shutil.move(next(Path("first").iterdir()), kept)
+        shutil.move(next(Path("first").glob("*/record.json")).parent, kept)
     shutil.copytree(kept, "old")
 
 

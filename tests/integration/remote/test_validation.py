@@ -31,6 +31,8 @@ def test_the_demo_gives_the_same_bytes_as_locally(boards, project, standin_sdk, 
     keys = net_run_keys(standin_sdk) if runner == "net-run" else {}
     pytester = project("", table("here", transport="local", soc=52) + boards(kind).table(latency="measured", **keys))
     shutil.copy(ROOT / "examples/digits/test_digits.py", ".")
+    with np.load(ROOT / "examples/digits/held_out.npz") as held_out:
+        np.savez("held_out.npz", **{name: array[:30] for name, array in held_out.items()})
     pytester.runpytest_subprocess("--qnn-device=board").assert_outcomes(passed=5)
     remote = layer_hashes(pytester.path)
     pytester.runpytest_subprocess("--qnn-device=here", "-k", "P13").assert_outcomes(passed=1)
