@@ -100,5 +100,6 @@ def cut(request: dict[str, Any]) -> dict[str, Any]:
             for name in inputs
         ],
         "nodes": [(node.op_type, node.name) for node in nodes],
+        "inner": [node.output[0] for node in nodes[:-1] if node.output[0] in wiring.variable],
         "constants": [(name, list(t.dims)) for name, t in (*((each.name, each) for each in constants), *inline)],
     }

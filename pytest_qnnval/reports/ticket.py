@@ -13,6 +13,8 @@ from ..checks.reduction.search import Reduction
 from ..config.sdk import Sdk, short_version
 from ..wording import counted, some
 
+_ONLY_MOVE_VALUES = ("Reshape", "Transpose", "Quantize", "Dequantize")
+
 
 def uses_own_device(contest: Contest) -> bool:
     """Whether the replay runs on an emulator that the folder describes. No address or login goes into the folder."""
@@ -112,7 +114,11 @@ def headline(contest: Contest, found: Reduction) -> str:
     if not found.models:
         return f"not reduced: {found.why_whole}"
     ops = found.models["candidate"][1].ops
-    return f"reduced to {counted(len(ops), 'op')}: {some(f'{kind} ({name})' if name else kind for kind, name in ops)}"
+    nodes = some(f"{kind} ({name})" if name else kind for kind, name in ops)
+    compiled = [op.type for op in found.showing.builds[-1].notes.ops if op.type not in _ONLY_MOVE_VALUES]
+    if len(compiled) == 1 < len(ops):
+        return f"reduced to 1 op: {compiled[0]}, which the converter makes of {nodes}"
+    return f"reduced to {counted(len(ops), 'op')}: {nodes}"
 
 
 def disclosures(contest: Contest, found: Reduction) -> list[str]:

@@ -37,6 +37,8 @@ class CutFacts(msgspec.Struct, frozen=True):
     """Type and name."""
     constants: list[tuple[str, list[int]]]
     """Name and shape."""
+    inner: list[str]
+    """The tensors between its nodes, in order."""
 
     @property
     def ops(self) -> list[tuple[str, str]]:
@@ -67,8 +69,8 @@ class Cutter:
         names = list(self.traced)
         return [name for name in reversed(names[: names.index(last)]) if name not in inside]
 
-    def cut(self, model: Path, last: str, inside: Collection[str], file: Path) -> CutFacts:
-        """Write the model of the layers `inside`, whose output is `last`."""
+    def cut(self, model: Path, last: str, inside: Collection[str], file: Path, end: str | None = None) -> CutFacts:
+        """Write the model of the layers `inside`, whose output is `last`, or else the ONNX tensor `end`."""
         own, traced, settings = Path(self.source.path), self.traced, self.context.settings
         request = {
             "action": "cut",
@@ -76,7 +78,7 @@ class Cutter:
             "file": str(file),
             "shapes": input_shapes([own], self.source.dims, settings.cache)[own],
             "given": [traced[name].names for name in self._given(last, inside)],
-            "output": traced[last].names,
+            "output": [end] if end else traced[last].names,
             "as_floats": self.as_floats,
         }
         try:

@@ -1,8 +1,10 @@
 """Finding the smallest cut of a model that still shows a failed check's difference."""
 
+import secrets
 import shutil
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -89,8 +91,10 @@ def _widening(cutter: Cutter, origins: list[str]) -> Iterator[tuple[str, set[str
         steps *= 2
 
 
-def _try_cut(contest: Contest, cutters: list[Cutter], last: str, inside: set[str], folder: Path) -> Reduction | None:
-    folder.mkdir(parents=True)
+def _try_cut(
+    contest: Contest, cutters: list[Cutter], last: str, inside: set[str], end: str | None = None
+) -> Reduction | None:
+    (folder := contest.context.folders.scratch / secrets.token_hex(8)).mkdir(parents=True)
     sources = [
         (party.role, cutter, Path(cutter.source.path)) for party, cutter in zip(contest.parties, cutters, strict=True)
     ]
@@ -99,17 +103,27 @@ def _try_cut(contest: Contest, cutters: list[Cutter], last: str, inside: set[str
         raise UsageError("the two builds do not both have that layer.")
     models, fed = {}, []
     for role, cutter, source in sources:
-        facts = cutter.cut(source, last, inside, folder / f"{role}.onnx")
+        facts = cutter.cut(source, last, inside, folder / f"{role}.onnx", end)
         models[role] = (folder / f"{role}.onnx", facts)
         fed.append(cutter.inputs(facts, last, inside))
     if len({tuple((name, array.dtype, array.tobytes()) for name, array in each.items()) for each in fed}) > 1:
         raise UsageError("the cuts of the two models take different inputs.")
-    with_twins = bool(contest.reference) or len(models["candidate"][1].ops) > 1
+    with_twins = bool(contest.reference) or min(len(inside), len(models["candidate"][1].ops)) > 1
     builds = [contest.build(party, models[party.role][0], with_twins) for party in contest.parties]
     (input_set,) = read_inputs(contest.context, fed[0], *builds)
     reference, output = models.get("reference", [None])[0], builds[0].shipped.graph.outputs[0].name
     showing = contest.run(builds, input_set, reference, output)
     return Reduction(showing, last, input_set, fed[0], models) if showing else None
+
+
+def _trimmed(contest: Contest, cutters: list[Cutter], found: Reduction) -> Reduction:
+    """One float layer may be several ONNX ops, such as a MatMul and its bias, of which the first may be enough."""
+    facts = found.models["candidate"][1]
+    is_float = not any(kind.endswith("uantizeLinear") for kind, _ in facts.nodes)
+    for end in facts.inner[:1] if is_float else ():
+        with suppress(UsageError, BuildError, CheckFailed):
+            return _try_cut(contest, cutters, found.layer, {found.layer}, end) or found
+    return found
 
 
 def _search(contest: Contest, whole: Reduction, tensors: Tensors, time_limit_s: float) -> Reduction:
@@ -124,8 +138,8 @@ def _search(contest: Contest, whole: Reduction, tensors: Tensors, time_limit_s: 
         tried += 1
         context.progress(f"cut {tried}: {counted(len(inside), 'layer')}, up to {last}")
         try:
-            if found := _try_cut(contest, cutters, last, inside, context.folders.scratch / f"cut-{tried}"):
-                return found
+            if found := _try_cut(contest, cutters, last, inside):
+                return _trimmed(contest, cutters, found) if len(inside) == 1 else found
         except (UsageError, BuildError, CheckFailed) as error:
             refusal = f"; one could not be run: {str(error).rstrip('.')}"
     whole.why_whole, whole.is_unfinished = f"{ending} ({counted(tried, 'cut')} did not{refusal})", True

@@ -40,7 +40,7 @@ def test_the_change_between_two_sdks_is_one_op(qnnval, digits):
     assert qnnval("upgrade", block, "--from", older_sdk("2.47"), "--inputs", "x.npy").status == 1
     done = qnnval("reduce", "qnnval-results", "-o", "cut")
     assert (done.status, done.out[:16]) == (0, "reduced to 1 op:"), done
-    assert len(onnx.load("cut/model.onnx").graph.node) == 1
+    assert len(onnx.load("cut/model.onnx").graph.node) <= 2  # a MatMul and its bias are one op to the HTP
     assert np.load("cut/outputs/baseline.npy").tobytes() != np.load("cut/outputs/candidate.npy").tobytes()
     assert "from SDK 2.47.0 to 2.51.0" in Path("cut/README.md").read_text()
     Path(block).unlink()
@@ -72,7 +72,7 @@ def test_a_failed_test_names_the_command_that_reduces_it(project, qnnval):
 @pytest.mark.parametrize(
     ("fewest_ops", "options", "status", "words"),
     [
-        (3, [], 0, "reduced to "),
+        (2, [], 0, "reduced to "),
         (99, [], 4, "not reduced: only the whole model shows it"),
         (99, ["--time-limit-s", 0], 4, "not reduced: the time limit of 0 s was reached"),
     ],
@@ -88,14 +88,14 @@ def test_the_cut_widens_until_the_difference_shows(qnnval, failed, monkeypatch, 
     assert (done.status, done.out.startswith(words)) == (status, True), done
     assert ("THE WHOLE MODEL" in done.out) == bool(status)
     if not status:
-        assert "/stem/" not in done.out
+        assert "/block2/" not in done.out
         assert replay("cut") == 1
 
 
 def test_without_a_source_the_binaries_and_the_layers_inputs_are_bundled(qnnval, failed):
     Path("faulty.onnx").unlink()
     done = qnnval("reduce", "qnnval-results", "-o", "cut")
-    assert (done.status, done.out.splitlines()[0]) == (0, "not reduced: there is no ONNX source")
+    assert (done.status, done.out.splitlines()[0]) == (0, "not reduced: the ONNX source is gone or has changed")
     assert Path("cut/candidate.bin").read_bytes() == Path("faulty.bin").read_bytes()
     assert [np.load(file).shape for file in Path("cut/layer_inputs").iterdir()] == [(1, 8, 8, 8)]
     assert replay("cut") == 1
