@@ -43,7 +43,7 @@ lint: .venv/.development
 	touch $@
 
 .venv/.development: .venv/.runtime
-	$(BIN)/pip install -q -e '.[emulator,labgrid,tflite]' --group test --group lint
+	$(BIN)/pip install -q -e '.[ai-hub,emulator,labgrid,tflite]' --group test --group lint
 	touch $@
 
 .deps/sdks/%: | .venv/.runtime

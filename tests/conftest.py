@@ -30,6 +30,7 @@ def isolated(tmp_path, tmp_path_factory, shared_cache, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(shared_cache))
     monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))
+    monkeypatch.setenv("QAIHUB_CLIENT_INI", str(tmp_path / "no-client.ini"))  # never the user's own token
     monkeypatch.setattr(tempfile, "tempdir", None)
     for variable in ("QNN_SDK_ROOT", "QAIRT_SDK_ROOT", "SSH_AUTH_SOCK"):
         monkeypatch.delenv(variable, raising=False)

@@ -12,6 +12,7 @@ from ..backends.protocol import Build
 from ..config.sdk import INSTALL_HINT, Sdk, short_version
 from ..config.socs import socs_named_in
 from ..errors import InfrastructureError, QnnvalError, UsageError, Verdict
+from ..runners.ai_hub.device import HubDevice
 from ..runners.handle import DeviceHandle
 from ..runners.net_run import TOOL
 from ..runners.shell_device import ShellDevice
@@ -129,8 +130,13 @@ def _inference(context: Context) -> str:
 
 def examine(context: Context, handle: DeviceHandle) -> Iterator[Step]:
     """The steps for a device that is held. Those that look into a target are for devices with a shell."""
-    yield Step("connection", Verdict.PASS, f"{context.device.transport}, and the lease was taken")
     steps: dict[str, Callable[[], str]] = {}
+    if isinstance(handle, HubDevice):
+        yield Step("connection", Verdict.PASS, f"AI Hub at {handle.service.url} accepted the token")
+        yield Step("hosted device", Verdict.PASS, f"{handle.board.name}, {handle.system.os} {handle.system.build}")
+        steps["runtime"] = lambda: handle.release_for(None).build_id
+    else:
+        yield Step("connection", Verdict.PASS, f"{context.device.transport}, and the lease was taken")
     if isinstance(handle, ShellDevice):
         looks = {
             "system": _system,

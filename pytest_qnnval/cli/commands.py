@@ -1,5 +1,6 @@
 """The commands that build or run something. Each returns the verdict that the process exits with."""
 
+import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import closing
@@ -13,7 +14,7 @@ from ..artifacts.manifest import read_manifest
 from ..artifacts.unpacking import onnx_files_in
 from ..config.device import DeviceConfig
 from ..config.p_points import parse_p_list
-from ..config.settings import DeviceGroup
+from ..config.settings import DeviceGroup, Settings
 from ..errors import UsageError, Verdict, worst
 from ..host.files import as_path, locate
 from ..records.lookup import Stored
@@ -24,7 +25,7 @@ from ..session.host_work import build_to_file, inspect_binary, own_manifest
 from ..session.reducing import pick_failure
 from ..session.session import Session
 from ..session.test_run import TestRun
-from ..wording import counted
+from ..wording import counted, some
 from .running import on_each_device, only_group, open_session, print_json, progress, settings_of
 
 _BUDGETS = ("median_ms", "p99_ms", "first_ms", "load_ms", "max_ddr_mb")
@@ -213,8 +214,11 @@ def reduce(arguments: Namespace) -> Verdict:
         raise UsageError(f"--time-limit-s takes a number of seconds, not {arguments.time_limit_s:g}.")
     stored = Stored.at(as_path(arguments.record))
     entry, case = pick_failure(stored, arguments.test, arguments.device)
-    arguments.device = arguments.device or [entry.device.member or entry.device.name]
     with open_session(arguments) as session:
+        if not arguments.device:
+            arguments.device = [entry.device.member or entry.device.name]
+            if not session.settings.is_default(arguments.device[0]):
+                session.settings.require_named(arguments.device[0])
         group = only_group(session.settings, arguments)
         with closing(TestRun(session, group, "qnnval reduce", [Path.cwd()])) as test_run:
             verdict, lines = CommandBench(test_run).reduce(
@@ -227,8 +231,7 @@ def reduce(arguments: Namespace) -> Verdict:
 def doctor(arguments: Namespace) -> Verdict:
     found: dict[str, list[Step]] = {}
     with open_session(arguments) as session:
-        groups = session.settings.select(arguments.device) if arguments.device else []
-        for name in [member.name for group in groups for member in group.members] or session.settings.device_names:
+        for name in _to_examine(session.settings, arguments.device):
             found[name] = _examine(session, name)
             if not arguments.json:
                 marks = {Verdict.PASS: "ok", Verdict.NOT_JUDGED: "not checked"}
@@ -237,6 +240,17 @@ def doctor(arguments: Namespace) -> Verdict:
     if arguments.json:
         print_json(found)
     return worst(step.verdict for steps in found.values() for step in steps)
+
+
+def _to_examine(settings: Settings, wanted: list[str] | None) -> list[str]:
+    if wanted:
+        return [member.name for group in settings.select(wanted) for member in group.members]
+    hosted = list(filter(settings.is_hosted, settings.device_names))
+    if named := list(filter(settings.is_default, hosted)):
+        settings.select(named)
+    if left_out := [name for name in hosted if name not in named]:
+        print(f"qnnval: left out, since a hosted device needs --device: {some(left_out)}", file=sys.stderr)
+    return [name for name in settings.device_names if name not in left_out]
 
 
 def _examine(session: Session, name: str) -> list[Step]:

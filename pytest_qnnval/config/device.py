@@ -33,6 +33,10 @@ _TRANSPORT_KEYS = {
     "adb": {"serial", "server"},
     "ssh": {"host", "port", "user", "key_file", "password", "known_hosts", "accept_new_host_key"},
 }
+HOSTED = "ai-hub"
+"""The transport whose devices are a service's, so that whatever runs on them leaves the user's premises."""
+_HOSTED_KEYS = {"transport", "soc", "tags", "hub_device", "api_url", "token", "runtime", "perf_profile"}
+_HOSTED_KEYS |= {"timeout", "lease_timeout"}
 _SECRET_NAME = re.compile(r"pass(word|wd|phrase)|secret|token|credential|auth|key", re.IGNORECASE)
 _ANY_CASE = ("transport", "os", "backend", "runner", "latency", "perf_profile", "pd_session")
 
@@ -80,7 +84,7 @@ class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True):
     lease_timeout: Annotated[float, Meta(ge=0, le=1e6)] = 1800
     labgrid_place: str | None = None
     options: dict[str, Any] = {}
-    """The keys of a third-party transport."""
+    """The keys of a third-party transport, or of AI Hub."""
     pool_members: tuple[Member, ...] = ()
     """Every member of its pool, selected or not."""
 
@@ -108,6 +112,11 @@ def _transport_of(table: dict[str, Any]) -> str:
 def check_keys(table: dict[str, Any], where: str) -> None:
     """What can be checked without environment variables, and so for devices that are not selected too."""
     transport = _transport_of(table)
+    if transport == HOSTED:
+        if misplaced := sorted(_KEYS.intersection(table) - _HOSTED_KEYS):
+            raise UsageError(f"{where} is hosted by AI Hub, which has no use for the key {misplaced[0]!r}.")
+        refuse_unknown_keys(table, _HOSTED_KEYS, where)
+        return
     if transport and transport not in _TRANSPORT_KEYS:
         near_misses = {key: 0 for key in table if difflib.get_close_matches(key, _KEYS, cutoff=0.85)}
         refuse_unknown_keys(near_misses, _KEYS, where)
@@ -147,9 +156,24 @@ def read_device(name: str, table: dict[str, Any], folder: Path, where: str) -> D
     )
 
 
+def _check_hosted(device: DeviceConfig, where: str) -> None:
+    """No message here shows a value, which may be a token in the wrong place."""
+    for key, value in device.options.items():
+        if not (isinstance(value, str) and value):
+            raise UsageError(f"{where}: {key} must be text, and not empty. Is a variable not set?")
+    if not re.fullmatch(r"https?://[^\s/@]+/?", device.options.get("api_url", "https://default")):
+        raise UsageError(f"{where}: api_url must be https://HOST, without a path or a login.")
+    if device.runtime and not re.fullmatch(r"v?\d{1,4}\.\d{1,4}(\.\d+){0,2}", device.runtime):
+        raise UsageError(f'{where}: on AI Hub, runtime is one of the service\'s releases, such as "2.51".')
+    if device.perf_profile in ("default", "system_settings"):
+        raise UsageError(f"{where}: AI Hub needs a definite perf_profile. Leave it out for burst.")
+
+
 def _check_values(device: DeviceConfig, where: str) -> None:
     if device.transport == "ssh" and not (device.host or device.labgrid_place):
         raise UsageError(f"{where} uses ssh, so it needs a host.")
+    if device.transport == HOSTED:
+        _check_hosted(device, where)
     if device.server and not re.fullmatch(r".+:[0-9]{1,5}", device.server):
         raise UsageError(f"{where}: server must be host:port, not {device.server!r}.")
     if device.perf_profile and device.perf_profile not in PERF_PROFILES:

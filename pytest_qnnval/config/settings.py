@@ -15,7 +15,7 @@ from ..errors import UsageError
 from ..host.bounded_cache import BoundedCache
 from ..host.files import as_path
 from ..wording import did_you_mean
-from .device import DeviceConfig, Member, Seconds, check_keys, read_device
+from .device import HOSTED, DeviceConfig, Member, Seconds, check_keys, read_device
 from .limits import over_the_limit
 from .pools import ALIKE_KEYS, UnlikePoolError, require_alike
 from .sdk import INSTALL_HINT, Sdk
@@ -67,6 +67,7 @@ class Settings:
         self._pools: dict[str, tuple[Member, ...]] = {}
         for name, device in self._devices.items():
             check_keys(device, self._where(name))
+        self._named: set[str] = set()
         self._sdk_option = sdk
         self._started_in = Path.cwd()  # tests change the working folder
         self.require_hardware = require_hardware or self._file.require_hardware
@@ -120,15 +121,32 @@ class Settings:
         return os.path.realpath(self.folder / as_path(self._file.sdks.get(written, written)))
 
     def _labels(self, name: str, key: str) -> list[str]:
-        """A device's tags or pool. One with a variable that is not set stays as it is written."""
+        """A device's tags, pool or transport. One with a variable that is not set stays as it is written."""
         written = self._devices[name].get(key, [])
         with suppress(UsageError):
             written = expand(written, self._where(name))
         return [str(label).strip() for label in (written if isinstance(written, list) else [written])]
 
+    def is_hosted(self, name: str) -> bool:
+        return [label.lower() for label in self._labels(name, "transport")] == [HOSTED]
+
+    def require_named(self, name: str) -> None:
+        """Refuse a hosted device unless a selection has named it. A tag is not enough."""
+        if name in self._devices and self.is_hosted(name) and name not in self._named:
+            raise UsageError(
+                f"Device {name!r} is hosted by Qualcomm AI Hub, so models and inputs would be uploaded. It is used "
+                f"only if its own name is given, with --qnn-device or --device, or as default in {self.path.name}."
+            )
+
+    def is_default(self, name: str) -> bool:
+        default = self._file.default or []
+        return name in map(str.strip, [default] if isinstance(default, str) else default)
+
     def select(self, wanted: Sequence[str] = ()) -> list[DeviceGroup]:
-        """Devices by name, tag or pool; else the default; else all of them."""
-        default = self._file.default or self.device_names
+        """Devices by name, tag or pool; else the default; else all that are not hosted."""
+        default = self._file.default or [name for name in self._devices if not self.is_hosted(name)]
+        if not (wanted or default):
+            self.require_named(self.device_names[0])
         called: dict[str, list[str]] = {}
         for name in self._devices:
             for label in (name.strip(), *self._labels(name, "tags"), *self._labels(name, "pool")):
@@ -140,7 +158,10 @@ class Settings:
                 hint = did_you_mean(label, islice(called, _DEVICE_LIMIT))
                 raise UsageError(f"No device, tag or pool is called {label!r}. {hint}")
             for name in called[label]:
+                self._named.update([name] * (label == name.strip()))
                 by_group[name] = by_group.get(name, False) or label != name.strip() or is_everything
+        for name in by_group:
+            self.require_named(name)
         groups: dict[str, dict[str, DeviceConfig]] = {}
         for device in starmap(self._selected, by_group.items()):
             groups.setdefault(device.pool or device.name, {})[device.name] = device

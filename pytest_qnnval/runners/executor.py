@@ -35,6 +35,19 @@ class Outputs:
     files: dict[Key, Path] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Queue:
+    """How a device is timed if each launch is a job that waits for any one of several like boards."""
+
+    launches: int
+    samples: int
+    """These two are the default plan."""
+    at_once: int
+
+
+NO_TURNS = "jobs may run on different boards, so two builds cannot be timed in turns on one"
+
+
 class Executor(Protocol):
     """Runs programs on one device that is held, with one runner and one runtime. What it returns is complete.
 
@@ -49,6 +62,8 @@ class Executor(Protocol):
     parallel_runs: int
     """How many untimed runs may go on at once."""
     warnings: list[str]
+    queue: Queue | None
+    """None if launches run one after the other on one board."""
 
     @property
     def interruptions(self) -> int:
@@ -66,7 +81,7 @@ class Executor(Protocol):
     def timings(
         self, program: Program, inputs: Sequence[InputSet], count: int, profile: Literal["basic", "detailed"] = "basic"
     ) -> Launch:
-        """Time `count` inferences in one process."""
+        """Time `count` inferences in one process. A queue may give fewer."""
 
     def launch(self, program: Program, inputs: Sequence[InputSet], count: int, seconds: float = 0) -> Launch:
         """Run the program and discard its outputs, as a heat soak does. The launch has its log."""

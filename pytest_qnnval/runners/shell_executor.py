@@ -30,7 +30,7 @@ from ..targets.target import Target
 from ..targets.thermal import read_thermal
 from ..transports.shell import quote
 from ..wording import counted, some
-from .executor import Chooser, Key, Outputs, pull_nothing
+from .executor import Chooser, Key, Outputs, Queue, pull_nothing
 from .protocol import Job, Launch, Runner
 from .verification import BadReturn, text, verified
 
@@ -44,6 +44,8 @@ _REMOTE_EMULATOR_RUNS = 4  # OpenSSH allows ten channels on a connection
 
 class ShellExecutor:
     """The executor for a target with a shell. It verifies whatever its runner returns."""
+
+    queue: Queue | None = None
 
     def __init__(self, target: Target, runner: Runner, runtime: Runtime, scratch: Path, logs: Path) -> None:
         self.target = target
@@ -124,7 +126,7 @@ class ShellExecutor:
             )
 
     def check(self, program: Program) -> None:
-        self.warnings += check_program(program, self.target.config, self.target.facts, self.runtime)
+        self.warnings += check_program(program, self.target.config, self.target.facts.emulated, self.runtime)
 
     def outputs(self, program: Program, inputs: Sequence[InputSet], choose: Chooser = pull_nothing) -> Outputs:
         """Inputs run in batches that are deleted in turn, so the target's disk use does not grow with their number."""

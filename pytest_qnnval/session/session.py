@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..config.device import DeviceConfig
+from ..config.device import HOSTED, DeviceConfig
 from ..config.sdk import Sdk
 from ..config.settings import DeviceGroup, Settings
 from ..errors import CheckFailed, UsageError
 from ..host.cache import Cache, key_of
 from ..host.handover import Supply
+from ..runners.ai_hub.device import HubDevice
 from ..runners.handle import DeviceHandle
 from ..runners.shell_device import ShellDevice
 from ..targets.target import Site
@@ -32,6 +33,13 @@ def remove_scratch(run_folder: Path) -> None:
 OpenDevice = Callable[[DeviceConfig, Settings, Site], DeviceHandle]
 
 
+def _open_device(config: DeviceConfig, settings: Settings, site: Site) -> DeviceHandle:
+    if config.transport != HOSTED:
+        return ShellDevice(config, settings, site)
+    settings.require_named(config.name)
+    return HubDevice(config, settings, site.progress)
+
+
 @dataclass
 class Session:
     """One process's share of a run: its settings, its folders, and a handle for each device that it has used."""
@@ -42,7 +50,7 @@ class Session:
     progress: Callable[[str], None]
     keep_golden: bool = False
     upgrade_from: Sdk | None = None
-    open_device: OpenDevice = ShellDevice
+    open_device: OpenDevice = _open_device
     supply: Supply | None = None
 
     def __post_init__(self) -> None:

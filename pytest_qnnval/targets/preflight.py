@@ -19,7 +19,7 @@ def check_soc(device: DeviceConfig, facts: Facts) -> None:
         )
 
 
-def check_program(program: Program, device: DeviceConfig, facts: Facts, runtime: Runtime) -> list[str]:
+def check_program(program: Program, device: DeviceConfig, is_emulated: bool, runtime: Runtime) -> list[str]:
     """Raises for what cannot work, and returns warnings."""
     if file_digest(program.path) != program.sha256:
         raise UsageError(f"{program.path} changed while it was being used.")
@@ -39,7 +39,7 @@ def check_program(program: Program, device: DeviceConfig, facts: Facts, runtime:
             f"needs {program.graph.vtcm_mb} MB of VTCM, but device {device.name!r} ({chip.name}) has {chip.vtcm_mb}"
         )
     # The local emulator runs binaries for any chip, and is where people try them without a devices.toml.
-    if misfit and not (facts.emulated and device.transport == "local"):
+    if misfit and not (is_emulated and device.transport == "local"):
         raise UsageError(f"{program.label} {misfit}. Build it for {chip.name}.")
     if not misfit and info.soc_model and not chip.has_model(info.soc_model):
         misfit = f"was built for {describe_soc_model(info.soc_model)}, but device {device.name!r} is a {chip.name}"

@@ -16,6 +16,7 @@ class MemoryExecutor:
     runner_name = "memory"
     parallel_runs = 1
     interruptions = 0
+    queue = None
 
     def __init__(self, device, sdk, scratch):
         self.device, self.warnings, self._scratch = device, [], scratch

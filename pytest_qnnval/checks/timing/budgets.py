@@ -85,7 +85,9 @@ def _measure(
         found = build.baseline()
         return found.shipped if found else None
 
-    timed = launches_for(build.backend)(context, build, input_sets, result.timer, plan, baseline)
+    timed = launches_for(build.backend, context.executor(build))(
+        context, build, input_sets, result.timer, plan, baseline
+    )
     timed.measure(build.shipped, limits, result)
     result.thermal = timed.thermal
 

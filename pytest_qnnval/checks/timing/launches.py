@@ -55,8 +55,8 @@ class TimedLaunches:
     def _timings(self, program: Program, count: int, is_pilot: bool = False) -> Launch:
         def job(each: Program) -> Launch:
             launch = self._executor.timings(each, self._inputs[:1] if is_pilot else self._inputs, count)
-            inference_s = fmean(launch.execute_us[count // 2 :]) / 1e6
-            cold_s = max(0.0, sum(launch.execute_us) / 1e6 - count * inference_s)
+            inference_s = fmean(launch.execute_us[len(launch.execute_us) // 2 :]) / 1e6
+            cold_s = max(0.0, sum(launch.execute_us) / 1e6 - len(launch.execute_us) * inference_s)
             self.jobs.paces[each] = Pace((launch.load_us or 0) / 1e6 + cold_s, inference_s)
             return launch
 

@@ -10,6 +10,7 @@ from ...latency.plan import Plan, read_plan
 from ...latency.ranking import slowdown_in_looks
 from ...latency.steady import Series
 from ...records.results import Latency, Relative
+from ...runners.executor import NO_TURNS
 from ..accuracy.bit_accuracy import require_baseline
 from ..accuracy.comparison import require_same_inputs
 from ..context import Context
@@ -45,8 +46,9 @@ def check_not_slower(
         executor.check(build.shipped)
     require_same_inputs(old.shipped, new.shipped)
     input_sets = read_inputs(context, inputs, new, old, default="random")
-    if context.is_estimated:
+    if context.is_estimated or executor.queue:
         result.headline(caption_of(context, new), old.shipped.label, _by_estimate(old, new, result))
+        result.summary += f"; {NO_TURNS}" if executor.queue else ""
     else:
         _by_turns(context, old, new, input_sets, wanted, result)
     result.baseline, result.setup = facts_of(old), setup_of(executor, input_sets)
@@ -67,7 +69,9 @@ def _by_estimate(old: Build, new: Build, result: Relative) -> str:
 def _by_turns(
     context: Context, old: Build, new: Build, input_sets: Sequence[InputSet], plan: Plan, result: Relative
 ) -> None:
-    timed = launches_for(new.backend)(context, new, input_sets, "execute", plan, lambda: old.shipped)
+    timed = launches_for(new.backend, context.executor(new))(
+        context, new, input_sets, "execute", plan, lambda: old.shipped
+    )
 
     def launch(is_candidate: bool) -> Series:
         launches = result.launches if is_candidate else result.baseline_launches

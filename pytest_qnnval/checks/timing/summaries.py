@@ -9,9 +9,11 @@ from ...latency.looks import in_two_looks
 from ...latency.steady import Series
 from ...latency.verdicts import Budget, judge_figures, overall
 from ...records.results import Latency
+from ...runners.executor import Executor
 from ...wording import counted
 from .jobs import Pace
 from .launches import MEDIAN_SAMPLES, TimedLaunches
+from .queued import QueuedLaunches
 
 _PILOT_SAMPLES = 2
 
@@ -67,5 +69,7 @@ class SummarisedLaunches(TimedLaunches):
         )
 
 
-def launches_for(backend: Backend) -> type[TimedLaunches]:
+def launches_for(backend: Backend, executor: Executor) -> type[TimedLaunches]:
+    if executor.queue:
+        return QueuedLaunches
     return TimedLaunches if backend.gives_samples else SummarisedLaunches

@@ -16,6 +16,7 @@ from ...host.parallel import cores, in_parallel
 from ...latency.plan import Plan, read_plan
 from ...latency.ranking import race
 from ...records.results import Point, Sweep
+from ...runners.executor import NO_TURNS
 from ..accuracy.pairs import Placement, baseline_hashes
 from ..context import Context
 from ..inputs import read_inputs
@@ -60,6 +61,9 @@ def run_sweep(
     )
     baseline = backend.load(backend.build(space.recipe()), with_twins=True)
     input_sets, executor = read_inputs(context, None, baseline), context.executor(baseline)
+    if executor.queue:
+        result.source = "estimated"
+        result.warnings.append(f"The builds are ranked by estimates, because {NO_TURNS}.")
     hashes = in_parallel(
         lambda program: baseline_hashes(Placement(executor, program), input_sets, context.folders.scratch),
         (*baseline.twins, baseline.shipped),

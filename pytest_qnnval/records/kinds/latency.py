@@ -38,6 +38,8 @@ class Latency(Hashed, kw_only=True, tag="latency"):
     background: str | None = None
     thermal: list[Reading] = []
     costliest_ops: dict[str, int] = {}
+    is_queued: bool = False
+    """Whether each launch was a job of its own, on any one of several like boards."""
 
     def _observed(self, name: str) -> float | None:
         measured = self.budgets if self.source == "measured" else []
@@ -84,6 +86,7 @@ class Latency(Hashed, kw_only=True, tag="latency"):
         self.details[:0] = [_line(budget, is_estimate) for budget in self.budgets if budget not in leading]
         if not is_estimate:
             self.summary += "; this is emulator time, not device time" if caption.is_emulated else ""
+            self.summary += "; each launch was a job, and jobs may run on different boards" if self.is_queued else ""
             self._describe_conditions(caption.label)
         elif leading:
             self.details.append(estimate)

@@ -1,0 +1,172 @@
+"""The service as its client gives it: calls with deadlines, uploads by content, and errors that name their cause."""
+
+import os
+import re
+import secrets
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ...config.device import DeviceConfig
+from ...errors import InfrastructureError, QnnvalError, UsageError
+from ...host import interrupts
+from ...host.cache import Cache, key_of
+from ...host.command_log import CommandLog
+from ...host.files import link_or_copy
+
+T = TypeVar("T")
+CALL_SECONDS = 300
+"""For one request, which the client itself tries again for about a minute."""
+_SLOWEST_BYTES_A_SECOND = 1e5
+_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.2, 10
+_QUEUED = ("CREATED", "PROVISIONING_DEVICE")
+
+
+class _Refused(UsageError):
+    """The service will not do this, or has no such thing."""
+
+
+def _import_client() -> Any:
+    try:
+        import qai_hub
+    except ImportError:
+        raise UsageError('A device on AI Hub needs the ai-hub extra: pip install ".[ai-hub]".') from None
+    return qai_hub
+
+
+def client_config(device: DeviceConfig) -> Any:
+    """The device's own keys, and for those that it lacks, the client's file."""
+    hub = _import_client()
+    token, url, stored = device.options.get("token"), device.options.get("api_url"), None
+    file = hub.api_utils.get_config_path()
+    if not token or (not url and os.path.exists(file)):
+        try:
+            stored = hub.api_utils.load_default_api_config()
+        except Exception:  # its errors may quote the file, and so the token
+            problem = "cannot be read" if os.path.exists(file) else "does not exist"
+            raise UsageError(
+                f"Device {device.name!r} needs a token and api_url, and the client's file {file} {problem}. "
+                'Run qai-hub configure, or set token = "${VARIABLE}".'
+            ) from None
+
+    class Config(hub.client.ClientConfig):  # type: ignore[misc,name-defined]
+        def __repr__(self) -> str:
+            return f"<AI Hub at {self.api_url}>"  # the client's own shows the token
+
+    config = Config(**{**vars(stored or Config("")), "verbose": False})
+    config.api_token = (token or config.api_token).strip()
+    if url:
+        config.api_url = config.web_url = url
+    if not re.fullmatch(r"[!-~]+", config.api_token):
+        raise UsageError(f"The token of device {device.name!r} is empty, or has spaces or characters beyond ASCII.")
+    return config
+
+
+class Service:
+    """One account on the service. Nothing that leaves this class holds its token."""
+
+    def __init__(self, device: DeviceConfig, cache: Cache, progress: Callable[[str], None]) -> None:
+        self.hub, config = _import_client(), client_config(device)
+        self.client, self.url = self.hub.Client(config), str(config.api_url)
+        self._device, self._cache, self._progress = device, cache, progress
+        self._token: str = config.api_token
+        self._log = CommandLog(device.name, [self._token])
+        self._uploaded: dict[str, Any] = {}
+
+    def plain(self, text: object) -> str:
+        """The service's words on one line, without the client's frame around them."""
+        return " ".join(re.sub(r"[┌┐└┘─|]", " ", str(text).replace(self._token, "***")).split())[:500].rstrip(".")
+
+    def call(self, what: str, request: Callable[[], T], size: int = 0) -> T:
+        """`what` completes "Could not". `size` is how many bytes it moves."""
+        answers: list[T] = []
+        errors: list[Exception] = []
+
+        def ask() -> None:
+            try:
+                answers.append(request())
+            except Exception as error:
+                errors.append(error)
+
+        begun, limit = self._log.begin(what), CALL_SECONDS + size / _SLOWEST_BYTES_A_SECOND
+        in_time = interrupts.finishes(ask, limit)
+        self._log.end(begun, "done" if answers else "failed")
+        if not in_time:
+            raise InfrastructureError(f"Could not {what}: AI Hub at {self.url} did not answer within {limit:.0f} s.")
+        if errors:
+            raise self._translated(what, errors.pop())
+        return answers[0]
+
+    def _translated(self, what: str, error: Exception) -> QnnvalError:
+        lead, said = f"Could not {what}: AI Hub at {self.url}", self.plain(error)
+        if isinstance(error, self.hub.client.RateLimitedError) or "too many 429" in str(error.__cause__):
+            return InfrastructureError(
+                f"{lead} is limiting the rate of requests (429). Try later, or run fewer at once."
+            )
+        if not isinstance(error, self.hub.UserError):
+            return InfrastructureError(f"{lead} failed: {said or type(error).__name__}.")
+        if said.startswith("Failed to authenticate"):
+            return UsageError(f"{lead} refused the token of device {self._device.name!r} (401). It may have expired.")
+        return _Refused(f"{lead} refused: {said}.")
+
+    def _once(self, key: object, upload: Callable[[], str], find: Callable[[str], Any]) -> Any:
+        """What was uploaded under a key by any process of this host, if the service still has it, or else a new one."""
+        name = key_of(self.url, self._token, key)
+
+        def is_there(_: Path, identifier: str) -> bool:
+            try:
+                self._uploaded[name] = self.call("look for an earlier upload", partial(find, identifier))
+            except _Refused:
+                return False
+            return self._uploaded[name] is not None
+
+        if self._uploaded.get(name) is None:
+            identifier = self._cache.entry("uploads", name, str, lambda _: upload(), is_there)[1]
+            if self._uploaded.get(name) is None and not is_there(Path(), identifier):
+                raise InfrastructureError(f"AI Hub at {self.url} does not have {identifier}, which it has just taken.")
+        return self._uploaded[name]
+
+    def model(self, path: Path, sha256: str, label: str, scratch: Path) -> Any:
+        def upload() -> str:
+            self._progress(f"uploading {label} to AI Hub")
+            scratch.mkdir(parents=True, exist_ok=True)
+            named = scratch / f"{secrets.token_hex(8)}.bin"  # the suffix makes it a context binary
+            link_or_copy(path, named)
+            try:
+                send = partial(self.client.upload_model, str(named), name=label)
+                return str(self.call(f"upload {label}", send, path.stat().st_size).model_id)
+            finally:
+                named.unlink()
+
+        return self._once(("model", sha256), upload, self.client.get_model)
+
+    def dataset(self, key: object, arrays: Callable[[], dict[str, list[Any]]], size: int) -> Any:
+        def upload() -> str:
+            self._progress("uploading inputs to AI Hub")
+            return str(self.call("upload the inputs", partial(self.client.upload_dataset, arrays()), size).dataset_id)
+
+        def find(identifier: str) -> Any:
+            found = self.client.get_dataset(identifier)
+            return None if found.is_expired() else found
+
+        return self._once(("dataset", key), upload, find)
+
+    def failure_of(self, job: Any, label: str) -> str | None:
+        """Wait for a job to end. The client's own wait has no deadline for the queue, and shows no progress."""
+        device, pause, since, was_queued = self._device, _FIRST_POLL_SECONDS, time.monotonic(), True
+        while not (status := self.call(f"follow the job {job.url}", job.get_status)).finished:
+            state = status.code.lower().replace("_", " ")
+            if was_queued and status.code not in _QUEUED:
+                since, was_queued = time.monotonic(), False
+            limit, key = (device.lease_timeout, "lease_timeout") if was_queued else (device.timeout, "timeout")
+            if (left := since + limit - time.monotonic()) <= 0:
+                raise InfrastructureError(
+                    f"The job for {label} is still in the state '{state}' after {limit:g} s ({key}), so nothing is "
+                    f"known of the model. It may still run: {job.url}"
+                )
+            self._progress(f"{label} on AI Hub: {state}, {job.url}")
+            interrupts.sleep(min(pause, left))
+            pause = min(1.5 * pause, _LONGEST_POLL_SECONDS)
+        return None if status.success else self.plain(status.message) or "no reason is given"
