@@ -38,7 +38,9 @@ class OptionSearch:
         else:
             estimates = {place: self._points[place].estimate for place in (0, *entrants)}
             cycles = {place: float(each.cycles) for place, each in estimates.items() if each and each.cycles}
-            self._accurate(sorted(filter(None, cycles), key=cycles.__getitem__)[:MOST_CHECKS], SHORTLIST)
+            # Many P points have the very same estimate, and five of those would waste the board's time.
+            unlike = {estimates[place]: place for place in sorted(filter(None, cycles), reverse=True)}.values()
+            self._accurate(sorted(unlike, key=cycles.__getitem__)[:MOST_CHECKS], SHORTLIST)
             self._result.lean = next(iter(self._lean(cycles)), None)
         take_comparisons(self._passed, self._result)
 

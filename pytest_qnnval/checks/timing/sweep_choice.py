@@ -61,9 +61,9 @@ def _choose_by_measurement(result: Sweep, ranked: list[int]) -> str:
 
 def _against_baseline(point: Point, result: Sweep) -> str:
     if result.source == "measured":
-        return f", at {-(point.gain or 0):+.1%} of the baseline's time"
+        return f": {-(point.gain or 0):+.1%} in time"
     mine, theirs = _cost(point, result), _cost(result.points[0], result)
-    return f", at {mine / theirs - 1:+.1%} of the baseline's cycles" if mine and theirs else ""
+    return f": {mine / theirs - 1:+.1%} in cycles" if mine and theirs else ""
 
 
 def _settling_command(space: Space, result: Sweep) -> str:
@@ -95,7 +95,7 @@ def _advice(space: Space, result: Sweep) -> list[str]:
     lines = []
     if result.shortlist and result.winner is None:
         points = (result.points[place] for place in result.shortlist)
-        lines += ["shortlist for a board, all bit-accurate:"]
+        lines += ["shortlist for a board, all bit-accurate, against the baseline:"]
         lines += [f"  {rank}. {each.label}{_against_baseline(each, result)}" for rank, each in enumerate(points, 1)]
         lines += [f"to settle it: {_settling_command(space, result)}"]
     if result.lean is not None:
