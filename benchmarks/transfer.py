@@ -78,11 +78,9 @@ def compare_on(rig, kind):
         shutil.rmtree(root / "data/local/tmp/qnnval-2000")
         ours(work / "scratch")
 
-    run("tar", "-cf", archive := work / "candidate.tar", "-C", work, candidate.name)
-
     def stream(qnn):
-        """As the store sends its files. Like the command line's push, this leaves out verifying them."""
-        assert target_of(qnn).shell.start("cd /tmp && tar -xof -", chunks(archive)).wait(60).status == 0
+        """As the store sends a large file. Like the command line's push, this leaves out verifying them."""
+        assert target_of(qnn).shell.upload("/tmp/candidate", chunks(candidate)).wait(60).status == 0
 
     def bare_push():
         with open_bench(work, devices) as qnn:

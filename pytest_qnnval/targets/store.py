@@ -26,6 +26,7 @@ _HAS = """lacks= number=0; [ -z "$boot" ] || echo boot
 has() { [ -f "$1" ] || { echo absent $number; lacks=1; }; number=$((number + 1)); }
 has_sealed() { is_sealed "$@" && echo sealed $number; has "$1/$2"; }"""
 _NAMES_PER_LINE = 500
+_LARGEST_STREAMED = 32 << 20  # beyond this, a plain upload saves more than its further round trips cost
 MOST_ENTRIES = 4096  # every push lists the store, and a data set would add an entry for each input
 
 
@@ -203,11 +204,11 @@ class Store:
             self._used = {path: file for path, file in self._used.items() if file.key not in evicted}
             self._hashed.intersection_update(self._used)
         self._hashed.difference_update(file.path for file in files)
-        shipment = Shipment(self._shell, self._facts, files, evicted)
-        if self._facts.hashers and "has tar" in survey.split("\n"):
-            shipment.stream(self._facts.hashers[-1], waiting)
-        else:
-            shipment.send_singly(self._verify)
+        can_stream = self._facts.hashers and "has tar" in survey.split("\n")
+        if streamed := [file for file in files if can_stream and file.size <= _LARGEST_STREAMED]:
+            Shipment(self._shell, self._facts, streamed, evicted).stream(self._facts.hashers[-1], waiting)
+        if others := [file for file in files if not can_stream or file.size > _LARGEST_STREAMED]:
+            Shipment(self._shell, self._facts, others, [] if streamed else evicted).send_singly(self._verify)
         self._hashed.update(file.path for file in files)
         self.pushed_bytes += size
 
