@@ -5,9 +5,6 @@ on:
     - cron: "0 2 * * *"
   workflow_dispatch:
 
-env:
-  ANDROID_SERIAL: ${{ vars.ANDROID_SERIAL }}
-
 jobs:
   build:
     runs-on: ubuntu-latest
@@ -29,6 +26,7 @@ jobs:
     needs: build
     runs-on: [self-hosted, npu-lab]
     env:
+      ANDROID_SERIAL: ${{ vars.ANDROID_SERIAL }}
       QNN_SDK_ROOT: ${{ vars.QNN_SDK_ROOT }} # the boards' runtime, no older than the SDK that builds
     steps:
       - uses: actions/checkout@v4

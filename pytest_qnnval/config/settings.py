@@ -81,6 +81,12 @@ class Settings:
         cache_folder = self.folder / as_path(cache_dir) if cache_dir else platformdirs.user_cache_path("qnnval")
         self.cache = BoundedCache(cache_folder, self._file.cache_limit_mb)
 
+    def keep_to_builds(self) -> None:
+        """Forget how the devices are reached, so that a build host needs none of the lab's variables and secrets."""
+        for name, table in self._devices.items():
+            keys = ("transport", "soc", "tags", "pool", "backend", *["runtime"] * (self._labels(name, "backend") == ["cpu"]))
+            self._devices = {**self._devices, name: {"host": "unused", **{k: table[k] for k in keys if k in table}}}
+
     def _where(self, name: str) -> str:
         return f"Device {name!r} in {self.path}"
 

@@ -89,9 +89,11 @@ class Setup:
     @cached_property
     def settings(self) -> Settings:
         option = self.option
-        return Settings(
-            self._path_setting("qnn_config"), self._devices_folder, option.qnn_sdk, option.qnn_require_hardware
-        )
+        path = self._path_setting("qnn_config")
+        settings = Settings(path, self._devices_folder, option.qnn_sdk, option.qnn_require_hardware)
+        if option.qnn_build_only:
+            settings.keep_to_builds()
+        return settings
 
     @cached_property
     def groups(self) -> dict[str, DeviceGroup]:

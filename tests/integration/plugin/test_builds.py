@@ -85,7 +85,7 @@ def test_building_passes_nothing_and_fails_only_what_does_not_build(project, wor
         def test_bad_code(qnn):
             undefined
     """
-    unreachable = table("phone", transport="none", soc="SA8650")
+    unreachable = table("phone", transport="ssh", soc="SA8650", host="${UNSET}", runtime="${UNSET}")
     pytester = project(body, f"require_hardware = true\n{unreachable}")
     result = pytester.runpytest_subprocess(*BUILD, "-n", workers)
     outcomes = result.parseoutcomes()
