@@ -84,7 +84,14 @@ class Settings:
     def keep_to_builds(self) -> None:
         """Forget how the devices are reached, so that a build host needs none of the lab's variables and secrets."""
         for name, table in self._devices.items():
-            keys = ("transport", "soc", "tags", "pool", "backend", *["runtime"] * (self._labels(name, "backend") == ["cpu"]))
+            keys = (
+                "transport",
+                "soc",
+                "tags",
+                "pool",
+                "backend",
+                *["runtime"] * (self._labels(name, "backend") == ["cpu"]),
+            )
             self._devices = {**self._devices, name: {"host": "unused", **{k: table[k] for k in keys if k in table}}}
 
     def _where(self, name: str) -> str:

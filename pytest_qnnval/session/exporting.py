@@ -1,5 +1,6 @@
 """Writing the binaries that passed into a folder, with all that shows it."""
 
+import json
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from ..artifacts.manifest import HTP_CONFIG, manifest_path, read_manifest
 from ..artifacts.tensors import file_name
 from ..artifacts.unpacking import contents_of
+from ..compile.htp_config import HtpConfig
 from ..config.socs import soc_by_model
 from ..errors import CheckFailed, UsageError
 from ..host.digests import file_digest
@@ -89,7 +91,7 @@ class _Export:
             )
         standing = standing_of(self._evidence, files[0])
         if standing.objections:
-            return f"left out: {files[0].name}, because of its {standing.objections[0]}"
+            return f"left out: {files[0].name} ({standing.objections[0]})"
         name = self._name(binary, "" if binary.p is None else f"P{binary.p}")
         copy = self._copy_with_papers(files[0], self._folder / SHIP / name)
         if standing_of(self._evidence, copy).contents.digests != standing.contents.digests:
@@ -114,7 +116,10 @@ class _Export:
         manifest = read_manifest(path) if path.is_file() else None
         if manifest and manifest.sha256 == file_digest(path):
             _copy(manifest_path(path), folder)
-            if path.parent.parent.name == kept_builds.FOLDER and path.with_name(HTP_CONFIG).exists():
+            if not manifest.extras_digest and (soc := soc_by_model(manifest.options.soc_model)):
+                config = HtpConfig().varied(manifest.options, soc, {graph: graph for graph in manifest.graphs})
+                (folder / HTP_CONFIG).write_text(json.dumps(config, indent=2), encoding="utf-8")
+            elif path.parent.parent.name == kept_builds.FOLDER and path.with_name(HTP_CONFIG).exists():
                 _copy(path.with_name(HTP_CONFIG), folder)
         return copy
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..artifacts.manifest import read_manifest
+from ..artifacts.manifest import manifest_of_twin, read_manifest
 from ..artifacts.unpacking import Contents, contents_of
 from ..config.sdk import short_version
 from ..config.socs import describe_soc_model
@@ -41,6 +41,8 @@ def standing_of(evidence: Evidence, path: Path, require_hardware: bool = False) 
         lead = "" if name is None else f"context {name!r}: "
         if objection := evidence.objection(sha256, require_hardware):
             standing.objections.append(lead + objection)
+        elif _is_twin(evidence, path, sha256):
+            standing.objections.append(f"{lead}it is a twin, which outputs a build's layers and is not to be shipped")
         if mentions := evidence.mentions.get(sha256):
             binary = mentions[0].judgement.binary
             made = f" for {describe_soc_model(binary.soc_model)}" if binary.soc_model else ""
@@ -52,6 +54,14 @@ def standing_of(evidence: Evidence, path: Path, require_hardware: bool = False) 
     if count := sum(count for _, count in standing.contents.other_ops):
         standing.lines.append(f"warning: it has {counted(count, 'op')} outside QNN, which no check runs")
     return standing
+
+
+def _is_twin(evidence: Evidence, path: Path, sha256: str) -> bool:
+    """A test may run a twin as a binary of its own, to work out a metric from its layers."""
+    with suppress(UsageError):
+        if manifest_of_twin(path, sha256):
+            return True
+    return any(sha256 in binary.twins for binary in evidence.binaries())
 
 
 def _clues(evidence: Evidence, path: Path) -> list[str]:

@@ -129,7 +129,7 @@ class Shipment:
         self._require_stored((waiting or self._shell.start(line, _joined(feed()))).wait(timeout))
 
     def send_singly(self, is_intact: Callable[[StoredFile, str], bool]) -> None:
-        """For large files, or a target that lacks tar or a hash tool. `is_intact` judges the copy of a file at a path."""
+        """For large files, or a target without tar or a hash tool. `is_intact` judges a file's copy at a path."""
         shell = self._shell
         shell.check(f"evicted={quote(self._evicted)}\n{self._begin}", "make room", shell.timeout)
         for number, file in self._files.items():

@@ -135,3 +135,11 @@ def test_inspect_says_when_a_file_is_not_its_manifests(qnnval, built):
     Path("p6.bin").write_bytes(Path("base.bin").read_bytes())
     assert "p6.bin is not the binary that p6.bin.json describes (digits P=6)" in qnnval("inspect", "p6.bin").out
     assert "changed or replaced" in qnnval("inspect", "p6.bin", "--json").out
+
+
+def test_export_gives_a_command_line_build_its_config_and_never_ships_a_twin(qnnval, built):
+    qnnval("compare", "base.bin", "p6.bin", "--inputs", DIGIT_INPUTS)
+    assert qnnval("export", "qnnval-results", "-o", "out").status == 0
+    assert '"P": 6' in Path("out/ship/digits-SA8650-P6/htp_context.json").read_text()
+    assert qnnval("compare", "base.layers.bin", "p6.layers.bin", "--inputs", DIGIT_INPUTS, "--outputs-only").status == 0
+    assert "it is a twin" in qnnval("export", "qnnval-results", "-o", "twins").refusal(1)

@@ -13,7 +13,7 @@ import pytest
 from pytest_qnnval.checks.reduction.contest import CUT, Contest
 from testbed import models
 from tests.environment import DIGIT_INPUTS, DIGITS, older_sdk
-from tests.standin.sdk import PYTHON_FOLDER
+from tests.standin.sdk import PYTHON_FOLDER, local_phone
 
 CONVOLUTION = "/down/down.0/Conv"
 
@@ -98,6 +98,13 @@ def test_without_a_source_the_binaries_and_the_layers_inputs_are_bundled(qnnval,
     assert (done.status, done.out.splitlines()[0]) == (0, "not reduced: the ONNX source is gone or has changed")
     assert Path("cut/candidate.bin").read_bytes() == Path("faulty.bin").read_bytes()
     assert [np.load(file).shape for file in Path("cut/layer_inputs").iterdir()] == [(1, 8, 8, 8)]
+    assert replay("cut") == 1
+
+
+def test_the_replay_for_a_board_names_the_users_devices_file(qnnval, failed, tmp_path):
+    Path("devices.toml").write_text(local_phone(tmp_path, env={"SECRET": "hidden"}))
+    assert "in replay.sh: " in qnnval("reduce", "qnnval-results", "-o", "cut", "--device", "phone").out
+    assert not any(b"hidden" in file.read_bytes() for file in Path("cut").iterdir() if file.is_file())
     assert replay("cut") == 1
 
 
