@@ -19,7 +19,8 @@ from tokenizers import Padding, Tokenizer, Truncation
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 DIMS = {"batch_size": 1, "sequence_length": 32}
 MASK = -100.0
-BAD_RANGE = "/encoder/layer.3/attention/self/MatMul_1"
+# The fault that judging layers alone should rank first: one range that clips most of its values.
+BAD_RANGE = {"/encoder/layer.3/attention/self/MatMul_1_output_0": [{"rmin": np.float32(-0.1), "rmax": np.float32(0.1)}]}
 SENTENCES = {
     "cat": "The cat is asleep on the warm windowsill.",
     "kitten": "A kitten naps in the sun by the window.",
@@ -75,24 +76,15 @@ def write_quantizable(downloaded, path):
     folded.unlink(missing_ok=True)
 
 
-def with_one_bad_range(model):
-    """The fault that judging layers alone should rank first: one activation's range is 8,192 times too wide."""
-    node = next(node for node in model.graph.node if node.name == BAD_RANGE)
-    quantizer = next(each for each in model.graph.node if node.output[0] in each.input)
-    scale = next(tensor for tensor in model.graph.initializer if tensor.name == quantizer.input[1])
-    scale.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(scale) * np.float32(8192), scale.name))
-    return model
-
-
 def main(folder):
     (folder / "sentences").mkdir(parents=True, exist_ok=True)
     for name, feeds in zip(SENTENCES, tokenize(SENTENCES.values()), strict=True):
         np.savez(folder / "sentences" / f"{name}.npz", **feeds)
     downloaded = shutil.copyfile(hf_hub_download(REPOSITORY, "onnx/model.onnx"), folder / "minilm.onnx")
     write_quantizable(downloaded, source := folder / "minilm_float.onnx")
-    config = get_qnn_qdq_config(source, Calibration(), activation_type=QuantType.QUInt16, weight_type=QuantType.QUInt8)
-    quantize(source, folder / "minilm_a16.onnx", config)
-    onnx.save(with_one_bad_range(onnx.load(folder / "minilm_a16.onnx")), folder / "minilm_bad_range.onnx")
+    for name, overrides in (("minilm_a16.onnx", None), ("minilm_bad_range.onnx", BAD_RANGE)):
+        types = {"activation_type": QuantType.QUInt16, "weight_type": QuantType.QUInt8}
+        quantize(source, folder / name, get_qnn_qdq_config(source, Calibration(), init_overrides=overrides, **types))
 
 
 if __name__ == "__main__":
