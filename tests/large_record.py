@@ -1,7 +1,5 @@
 """A record with every kind of plot, thousands of layers and hostile text."""
 
-
-
 from pytest_qnnval.accuracy.difference import Difference
 from pytest_qnnval.artifacts.manifest import Estimate, Traffic
 from pytest_qnnval.config.settings import P_POINTS
