@@ -84,9 +84,11 @@ def test_a_record_of_every_released_format_opens_whole(qnnval, path):
 
     record = read_record(path)
     assert keeps(json.loads(path.read_bytes()), json.loads(msgspec.json.encode(record)))
-    kinds, unchanged = {1: (9, "unchanged in 16 tensors"), 2: (1, "metric distinct digits: unchanged at 4")}[
-        record.qnnval_record
-    ]
+    kinds, unchanged = {
+        "record-1": (9, "unchanged in 16 tensors"),
+        "record-2": (1, "metric distinct digits: unchanged at 4"),
+        "record-2-search": (2, "each layer alone: unchanged in 15 tensors"),
+    }[path.stem]
     assert len({check.kind for entry in record.tests for check in entry.checks}) == kinds
     assert qnnval("report", path, "-o", "report.html").status == 0
     assert unchanged in qnnval("diff", path, shutil.copy(path, "copy.json")).out
