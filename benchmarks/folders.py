@@ -14,11 +14,11 @@ LAYERS, INPUTS, LAYER_BYTES = 64, 4, 16 << 20
 def main():
     peaks = []
     with tempfile.TemporaryDirectory() as folder:
-        data = os.urandom(LAYER_BYTES)
+        data = [os.urandom(LAYER_BYTES) for _ in range(INPUTS)]  # equal inputs would be a hollow pass, and slower
         for side, number in ((side, number) for side in "ab" for number in range(INPUTS)):
             (result := Path(folder, side, f"Result_{number}")).mkdir(parents=True)
             for layer in range(LAYERS):
-                (result / f"layer{layer}.raw").write_bytes(data)
+                (result / f"layer{layer}.raw").write_bytes(data[number])
         os.sync()
 
         def ours():
