@@ -73,7 +73,9 @@ def _replay_steps(contest: Contest, found: Reduction) -> list[str]:
         steps.append(
             f"qnnval build {model_name(found, party.role)} -o {binary(party.role)} {options} {device} || exit 2"
         )
-    graph = "" if found.models else f" --graph {shlex.quote(builds[-1].shipped.graph.name)}"
+    # The only graph of a binary needs no name, and the two sides may call it differently.
+    chosen = [build.shipped.graph.name for build in builds if len(build.shipped.info.graphs) > 1]
+    graph = f" --graph {shlex.quote(chosen[-1])}" if chosen else ""
     on_device = f'--inputs inputs.npz{graph} --results "$work/results" {device}'
     if contest.case.thresholds:
         limits = {name: getattr(contest.case.thresholds, name) for name in ("min_sqnr_db", "min_cosine", "max_steps")}
