@@ -95,9 +95,8 @@ def test_a_waiver_holds_within_its_range_and_tolerance(qnnval, block, sdk, db, s
     assert f"waiver {state}" in done.out
 
 
-def test_a_failed_upgrade_prints_the_waiver_that_accepts_it(qnnval, digits):
-    np.save("x.npy", np.random.default_rng(1).normal(size=(2, 16, 128)))
-    block = models.transformer_block("block.onnx", tokens=16, width=128, dtype=np.float32)
+def test_a_failed_upgrade_prints_the_waiver_that_accepts_it(qnnval, block):
+    np.save("x.npy", np.random.default_rng(1).normal(size=(2, 128, 256)))
     printed = upgrade(qnnval, block, "x.npy")[0].out
     assert "fp16 steps" in printed
     waiver = re.search(r"(?s)\[\[waiver]].*?reason = ", printed)[0]
