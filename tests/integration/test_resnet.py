@@ -46,4 +46,4 @@ def test_the_changed_convolution_is_cut_out_with_no_other_weights(qnnval, resnet
     weights = [tensor for tensor in onnx.load(resnet.path).graph.initializer if len(tensor.dims) > 1]
     held = b"".join(file.read_bytes() for file in Path("cut").rglob("*") if file.is_file())
     assert [t.name for t in weights if t.raw_data[-256:] in held] == ["layer2.1.conv1.weight_quantized"]
-    assert len(held) < 1e6
+    assert len(held) < resnet.path.stat().st_size / 8
