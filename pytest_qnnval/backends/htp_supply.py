@@ -12,7 +12,7 @@ from ..compile.requests import model_files, options_for
 from ..config.sdk import short_version
 from ..errors import QnnvalError, UsageError
 from ..host.digests import file_digest
-from ..host.handover import REMEDY, Incoming, Made, Need, NotHandedOver
+from ..host.handover import REMEDY, Made, Need, NotHandedOver
 from .protocol import BuildSite
 
 
@@ -40,19 +40,28 @@ def supplied_build(site: BuildSite, recipe: Recipe, workers: int | None) -> Buil
         return (built.path, *built.layers, *papers), len(built.layers)
 
     (path, *others), twins = site.provide(lambda: _need(site, recipe), int, make)
-    if isinstance(site.supply, Incoming) and site.settings.names_build_sdk and not site.other_sdk:
-        _require_named_sdk(site, recipe, path)
+    if site.supply and not site.other_sdk:
+        _require_current_sdk(site, recipe, path)
     return BuiltBinary(path, recipe, "htp", others[:twins])
 
 
-def _require_named_sdk(site: BuildSite, recipe: Recipe, path: Path) -> None:
-    manifest, named = read_manifest(path), None
+def _require_current_sdk(site: BuildSite, recipe: Recipe, path: Path) -> None:
+    """A folder that was filled twice may hold an earlier SDK's candidate beside a later one's baseline."""
+    cache, need = site.settings.cache, Need(f"SDK release for {recipe.label}", "sdk")
+    sdks = {
+        "the folder's latest builds are from": site.provide(lambda: need, str, lambda: ((), site.sdk.build_id(cache)))[
+            1
+        ]
+    }
     with suppress(QnnvalError):  # a lab host need not have the SDK that a shared devices.toml names
-        named = short_version(site.sdk.build_id(site.settings.cache))
-    if manifest and named not in (None, made := short_version(manifest.sdk_build)):
-        raise UsageError(
-            f"The build of {recipe.label} is stale: SDK {made} made it, and this run's build SDK is {named}. {REMEDY}."
-        )
+        sdks |= {"this run's build SDK is": site.sdk.build_id(cache)} if site.settings.names_build_sdk else {}
+    manifest = read_manifest(path)
+    for whose, build_id in sdks.items():
+        if manifest and (made := short_version(manifest.sdk_build)) != short_version(build_id):
+            raise UsageError(
+                f"The build of {recipe.label} is stale: SDK {made} made it, and {whose} {short_version(build_id)}. "
+                f"{REMEDY}."
+            )
 
 
 def supplied_info(site: BuildSite, file: Path, label: str, shown: str | None) -> BinaryInfo:

@@ -31,6 +31,9 @@ def test_missing_damaged_and_stale_builds_name_the_model_and_p(project):
     assert pytester.runpytest(USE).ret == pytest.ExitCode.USAGE_ERROR
     assert pytester.runpytest(*BUILD, "-k", "P13").ret == 0
     assert "has no build of digits P=6 for SA8650" in problem(pytester)
+    assert pytester.runpytest(*BUILD, "-k", "P6", f"--qnn-sdk={older_sdk('2.47')}").ret == 0
+    assert pytester.runpytest(*BUILD, "-k", "P13").ret == 0
+    assert "digits P=6 is stale: SDK 2.47.0 made it, and the folder's latest" in problem(pytester)
     assert pytester.runpytest(*BUILD).ret == 0
     assert "digits P=6 is stale: SDK 2.51.0 made it" in problem(pytester, f"--qnn-sdk={older_sdk('2.47')}")
 
