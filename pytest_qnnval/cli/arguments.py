@@ -1,6 +1,8 @@
 """The command line's grammar."""
 
 import argparse
+import sys
+from typing import Any
 
 from ..config.runs import DEFAULT_RESULTS
 
@@ -24,6 +26,23 @@ _SHARED: dict[str, dict[str, str]] = {
 _ON_DEVICE = "config device sdk results graph json inputs require-hardware"
 _MODEL = "name dims vtcm-mb hvx-threads htp-config op-packages"
 
+_NAMES_THE_EVIDENCE = ("record", "reference", "baseline", "test")
+
+
+class _OneValue(argparse.Action):
+    """An option that is given twice. The last counts, so that a script's can be overridden, but never in silence."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, value: Any, option: str | None = None
+    ) -> None:
+        given = vars(namespace).setdefault("given", set())
+        if self.dest in given and (earlier := getattr(namespace, self.dest)) != value:
+            if self.dest in _NAMES_THE_EVIDENCE:
+                parser.error(f"{option} takes one value. Run the command once for {earlier!r} and once for {value!r}.")
+            print(f"qnnval: warning: {option} is given twice, so {earlier!r} is ignored.", file=sys.stderr)
+        given.add(self.dest)
+        setattr(namespace, self.dest, value)
+
 
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(
@@ -37,6 +56,7 @@ def parser() -> argparse.ArgumentParser:
 
     def command(name: str, summary: str, shared: str, *positionals: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.register("action", None, _OneValue)
         sub.add_argument("-v", "--verbose", action="store_true", default=argparse.SUPPRESS, help=verbose)
         for positional in positionals:
             sub.add_argument(positional, metavar=positional.upper())
