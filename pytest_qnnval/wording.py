@@ -24,5 +24,15 @@ def some(names: Iterable[str], limit: int = 5) -> str:
     return ", ".join(listed[:limit]) + rest
 
 
+def beside(number: float, style: str, *limits: float | None) -> str:
+    """A number in a style such as ".1f", with more digits if rounding would carry it onto or over a limit."""
+
+    def sides(value: float) -> list[tuple[bool, bool]]:
+        return [(value < limit, value > limit) for limit in limits if limit is not None]
+
+    texts = (f"{number:.{digits}{style[-1]}}" for digits in range(int(style[1:-1]), 18))
+    return next((text for text in texts if sides(float(text)) == sides(number)), repr(number))
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}{'es' if noun.endswith('ch') else 's'}"

@@ -139,7 +139,7 @@ class Contest:
         result: Closeness = check_close(self.context, build.binary, reference, input_set, limits, True, ())
         failing = [row for row in result.layers if row.layer == layer and row.within is False]
         return (
-            Showing([build], [failing[0].layer], [f"{failing[0].figures}; asked for: {result.asked}"])
+            Showing([build], [failing[0].layer], [f"{result.how_far(failing[0])}; asked for: {result.asked}"])
             if failing
             else None
         )

@@ -8,7 +8,7 @@ from ...accuracy.closeness import Distance, Thresholds
 from ...accuracy.dead_channels import DeadChannels
 from ...accuracy.ranges import Harm
 from ...errors import Verdict
-from ...wording import counted, some
+from ...wording import beside, counted, some
 from ..divergences import Pair
 from ..result import Caption, Change, Hashed, Judgement, RecordPair
 
@@ -32,12 +32,6 @@ class LayerDistance(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     dead: DeadChannels | None = None
     cumulative: Distance | None = None
     """If `distance` is what the layer adds alone, its distance with all the error that came before."""
-
-    @property
-    def figures(self) -> str:
-        found = self.distance
-        steps = "" if found.steps is None else f", up to {found.steps:g} steps"
-        return f"SQNR {found.sqnr_db:.1f} dB, cosine {found.cosine:.5f}{steps}"
 
 
 def _advice_for(layer: LayerDistance) -> str:
@@ -131,7 +125,7 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
         judged = [row for row in self.layers if row.within is not None]
         covered = f"{self._coverage(judged, layer_count)}{caption.graphs}"
         lowest = min(judged, key=lambda row: row.distance.sqnr_db)
-        remarks = [f"lowest: {lowest.layer!r}, {lowest.figures}", *self._remarks()]
+        remarks = [f"lowest: {lowest.layer!r}, {self.how_far(lowest)}", *self._remarks()]
         self.warnings += self._warnings()
         if self.alone:
             self._describe_alone(caption, covered)
@@ -145,9 +139,9 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
         finding, advice = self._reading(first)
         self.summary = f"{caption.label} is not close to {self.reference}: {finding}, {caption.place}"
         self.details = [
-            f"there: {first.figures}; asked for: {self.asked}",
+            f"there: {self.how_far(first)}; asked for: {self.asked}",
             *self._earlier_loss(),
-            f"{counted(len(failing), 'tensor')} out of bounds, first {failing[0].layer!r} ({failing[0].figures})",
+            f"{counted(len(failing), 'tensor')} out of bounds, first {failing[0].layer!r} ({self.how_far(failing[0])})",
             *remarks,
             f"covered: {covered}",
             f"next: {advice}",
@@ -156,12 +150,17 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
     @property
     def asked(self) -> str:
         limits = msgspec.structs.asdict(self.thresholds).items()
-        return ", ".join(f"{key} {value:g}" for key, value in limits if value is not None)
+        return ", ".join(f"{key} {value:.15g}" for key, value in limits if value is not None)
+
+    def how_far(self, row: LayerDistance) -> str:
+        found, asked = row.distance, self.thresholds
+        sqnr, cosine = beside(found.sqnr_db, ".1f", asked.min_sqnr_db), beside(found.cosine, ".5f", asked.min_cosine)
+        return f"SQNR {sqnr} dB, cosine {cosine}{'' if found.steps is None else f', up to {found.steps:g} steps'}"
 
     def _describe_alone(self, caption: Caption, covered: str) -> None:
         ranking = self.ranking
         costs = ["what each layer adds, most first:"] + [
-            f"  {row.layer}{f' (node {row.source})' if row.source else ''}: {row.figures}"
+            f"  {row.layer}{f' (node {row.source})' if row.source else ''}: {self.how_far(row)}"
             + (f"; {row.cumulative.sqnr_db:.1f} dB with all before it" if row.cumulative else "")
             for row in ranking[:_RANKED]
         ]
@@ -176,7 +175,7 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
             f"{caption.label} is not close to {self.reference} in {counted(len(failing), 'layer')} alone, worst in "
             f"{failing[0].layer!r}{f' (node {failing[0].source})' if failing[0].source else ''}, {caption.place}"
         )
-        there = f"there: {failing[0].figures}; asked for: {self.asked}"
+        there = f"there: {self.how_far(failing[0])}; asked for: {self.asked}"
         self.details = [there, *costs, *self._remarks(), f"covered: {covered}", f"next: {_advice_for(failing[0])}"]
 
     def _coverage(self, judged: list[LayerDistance], layer_count: int | None) -> str:
@@ -217,7 +216,7 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
         if self.steepest_drop is None:
             return []
         row = next((row for row in self.layers if row.layer == self.steepest_drop), None)
-        state = f"{f'node {row.source}, ' if row.source else ''}{row.figures}" if row else "left out as asked"
+        state = f"{f'node {row.source}, ' if row.source else ''}{self.how_far(row)}" if row else "left out as asked"
         return [f"most is lost earlier, at {self.steepest_drop!r} ({state}), which does not fail"]
 
     def _remarks(self) -> list[str]:

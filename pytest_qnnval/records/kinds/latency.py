@@ -10,7 +10,7 @@ from ...errors import Verdict, worst
 from ...latency.bounds import bounds
 from ...latency.steady import Series
 from ...latency.verdicts import Budget
-from ...wording import counted
+from ...wording import beside, counted
 from ..result import Caption, Change, Hashed, RecordPair
 from ..warmup_text import warmup_share, warmup_warnings
 
@@ -170,12 +170,16 @@ def tensors_of_timed(old: Hashed, new: Hashed, records: RecordPair) -> Change:
 def _line(budget: Budget, is_estimate: bool) -> str:
     unit = "MB" if budget.name == "ddr" else "ms"
     text = _TITLES.get(budget.name, budget.name)
+
+    def shown(number: float) -> str:
+        return beside(number, ".4g", budget.limit)
+
     if budget.observed is not None:
-        text += f" {'estimated at ' if is_estimate and unit == 'ms' else ''}{budget.observed:.4g} {unit}"
+        text += f" {'estimated at ' if is_estimate and unit == 'ms' else ''}{shown(budget.observed)} {unit}"
     if budget.lower is not None:
-        text += f" ({budget.lower:.4g} to {f'{budget.upper:.4g}' if budget.upper else 'unbounded'})"
+        text += f" ({shown(budget.lower)} to {shown(budget.upper) if budget.upper else 'unbounded'})"
     if budget.limit is not None:
-        text += f", budget {budget.limit:g} {unit}: {budget.verdict.label.lower()}"
+        text += f", budget {budget.limit:.15g} {unit}: {budget.verdict.label.lower()}"
     return f"{text}; {budget.note}" if budget.note else text
 
 

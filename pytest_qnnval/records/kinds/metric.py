@@ -3,7 +3,7 @@
 from typing import Self
 
 from ...errors import Verdict
-from ...wording import counted, some
+from ...wording import beside, counted, some
 from ..result import BinaryFacts, Change, Judgement, RecordPair, Result
 
 
@@ -36,12 +36,12 @@ class Metric(Result, kw_only=True, tag="metric"):
 
     @property
     def _reading(self) -> str:
-        return "not a finite number" if self.value is None else f"{self.value:.6g}"
+        return "not a finite number" if self.value is None else beside(self.value, ".6g", self.at_least, self.at_most)
 
     def describe(self, place: str, run_count: int) -> None:
         assert self.setup
         limits = {"at least": self.at_least, "at most": self.at_most}
-        asked = " and ".join(f"{word} {limit:.6g}" for word, limit in limits.items() if limit is not None)
+        asked = " and ".join(f"{word} {limit:.15g}" for word, limit in limits.items() if limit is not None)
         labels = some(dict.fromkeys(each.label for each in self.binaries))
         self.summary = (
             f"{self.name} is {self._reading}, {f'asked for {asked}' if asked else 'with no limit for this device'}: "
