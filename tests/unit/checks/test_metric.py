@@ -27,6 +27,18 @@ def test_a_value_outside_its_limits_fails(qnn, value):
         qnn.assert_metric("error", value, at_least=0.2, at_most=0.8)
 
 
+@pytest.mark.parametrize("right", [7, 9, 1, 3])
+@pytest.mark.parametrize("wrap", [np.float32, np.asarray])
+def test_a_float32_share_that_is_on_its_limit_passes(qnn, right, wrap):
+    share = wrap(np.mean(np.arange(10) < right, dtype=np.float32))
+    assert qnn.assert_metric("top-1", share, at_least=right / 10, at_most=right / 10).value == right / 10
+
+
+def test_the_next_float32_fails_and_reads_as_less_than_its_limit(qnn):
+    with pytest.raises(CheckFailed, match=r"is 0\.8999999, asked for at least 0\.9:"):
+        qnn.assert_metric("top-1", np.nextafter(np.float32(0.9), np.float32(0)), at_least=0.9)
+
+
 def test_a_device_without_a_limit_is_not_judged(qnn):
     assert qnn.assert_metric("top-1", 0, at_least={"first": None}).verdict == "not_judged"
 
