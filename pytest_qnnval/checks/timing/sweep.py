@@ -34,7 +34,8 @@ def sweep_recipes(
 ) -> list[Recipe]:
     """All that `run_sweep` may build with these arguments, the baseline first."""
     space = Space.read(context, model, graph, p, options)
-    return [space.recipe(), *map(space.recipe, space.points())]
+    screened = [space.recipe(point, layers=False) for point in space.points() if space.axes]
+    return [space.recipe(), *map(space.recipe, space.points()), *screened]
 
 
 def run_sweep(

@@ -74,6 +74,13 @@ def test_nothing_is_compiled_converted_or_read_with_a_builds_folder(project, mon
     assert actions == {"identify"}
 
 
+def test_a_builds_folder_serves_a_sweep_of_options(project):
+    pytester = project("def test_sweep(qnn): assert qnn.sweep(digits, p=[6], vtcm_mb=[4], o=[2, 3])")
+    assert pytester.runpytest(*BUILD).ret == 0
+    pytester.runpytest(USE).assert_outcomes(passed=1)
+    assert "bit-accurate" in {point.status for point in last_record(pytester.path).tests[0].checks[0].points}
+
+
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_building_passes_nothing_and_fails_only_what_does_not_build(project, workers):
     body = """
