@@ -48,11 +48,8 @@ def supplied_build(site: BuildSite, recipe: Recipe, workers: int | None) -> Buil
 def _require_current_sdk(site: BuildSite, recipe: Recipe, path: Path) -> None:
     """A folder that was filled twice may hold an earlier SDK's candidate beside a later one's baseline."""
     cache, need = site.settings.cache, Need(f"SDK release for {recipe.label}", "sdk")
-    sdks = {
-        "the folder's latest builds are from": site.provide(lambda: need, str, lambda: ((), site.sdk.build_id(cache)))[
-            1
-        ]
-    }
+    _, latest = site.provide(lambda: need, str, lambda: ((), site.sdk.build_id(cache)))
+    sdks = {"the folder's latest builds are from": latest}
     with suppress(QnnvalError):  # a lab host need not have the SDK that a shared devices.toml names
         sdks |= {"this run's build SDK is": site.sdk.build_id(cache)} if site.settings.names_build_sdk else {}
     manifest = read_manifest(path)
