@@ -68,7 +68,10 @@ def pick_graph(
     if wanted is not None and not graphs:
         raise UsageError(f"{path} has no graph {wanted!r}. {did_you_mean(wanted, names)}")
     if len(graphs) != 1:
-        raise UsageError(f"{path} holds {len(names)} graphs: {some(names, 12)}. Pick one with graph= or --graph.")
+        raise UsageError(
+            f"{path} holds {len(names)} graphs: {some(names, 12)}. Pick one with graph= or --graph, or set "
+            "binary.graph on what qnn.build gave."
+        )
     context, graph = graphs[0]
     return context.file, context.info, graph
 
