@@ -92,11 +92,8 @@ class Recipe:
 
     @property
     def label(self) -> str:
-        return (
-            f"{self.model.name} "
-            + (f"P={self.p}" if self.p else "without P")
-            + f" ({self.variant})" * bool(self.variant)
-        )
+        variant = self.variant or ("" if self.o in (None, 3) else f"O={self.o}")
+        return f"{self.model.name} {f'P={self.p}' if self.p else 'without P'}{f' ({variant})' if variant else ''}"
 
 
 def layer_choice(layers: object) -> bool | tuple[str, ...]:
