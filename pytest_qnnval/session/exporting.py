@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..artifacts.manifest import HTP_CONFIG, manifest_path, read_manifest
@@ -41,11 +41,37 @@ def _holds(path: Path, sha256: str) -> bool:
         return False
 
 
+def _folder_name(binary: BinaryFacts, others: Iterable[BinaryFacts], ending: str | None = None) -> str:
+    """Builds that would share a name all get their hash, so that no script takes whichever was tested first."""
+
+    def usual(each: BinaryFacts) -> str:
+        soc = soc_by_model(each.soc_model) if each.soc_model else None
+        parts = [each.model, soc.name if soc else each.soc_model, ending or (each.p is not None and f"P{each.p}")]
+        return file_name("-".join(map(str, filter(None, parts))))
+
+    name = usual(binary)
+    # The contexts of one container have several hashes, and go into one folder.
+    rivals = (each for each in others if each.sha256 != binary.sha256 and each.files[:1] != binary.files[:1])
+    is_shared = any(usual(each).casefold() == name.casefold() for each in rivals)
+    return f"{name}-{binary.sha256[:8]}" if is_shared else name
+
+
+def _options_of(binary: BinaryFacts) -> str:
+    options = {"O={}": binary.o, "VTCM {} MB": binary.vtcm_mb, "HVX threads {}": binary.hvx_threads}
+    known = ", ".join(words.format(value) for words, value in options.items() if value)
+    return f" ({known})" if known else ""
+
+
 class _Export:
     def __init__(self, stored: Stored, folder: Path) -> None:
         self._stored, self._folder = stored, folder
         self._evidence = Evidence(stored.record)
-        self._names: dict[str, str] = {}
+        self._chosen = [
+            mention.judgement.binary
+            for sha256, mentions in self._evidence.mentions.items()
+            if any(mention.judgement.is_chosen for mention in mentions) and not self._evidence.objection(sha256)
+            for mention in self._evidence.passes(sha256)
+        ]
         self._shipped: set[str] = set()
 
     def write(self) -> list[str]:
@@ -55,7 +81,7 @@ class _Export:
         baselines = {binary.sha256: binary for binary in sorted(self._evidence.baselines, key=lambda b: len(b.twins))}
         for binary in (binary for binary in baselines.values() if binary.sha256 not in self._shipped):
             if files := self._files(binary):
-                folder = self._folder / NOT_TO_SHIP / self._name(binary, "baseline")
+                folder = self._folder / NOT_TO_SHIP / _folder_name(binary, baselines.values(), "baseline")
                 self._copy_with_papers(files[0], folder)
                 self._copy_twins(binary, files, folder)
         shutil.copyfile(self._stored.path, self._folder / FILE_NAME)
@@ -92,7 +118,7 @@ class _Export:
         standing = standing_of(self._evidence, files[0])
         if standing.objections:
             return f"left out: {files[0].name} ({standing.objections[0]})"
-        name = self._name(binary, "" if binary.p is None else f"P{binary.p}")
+        name = _folder_name(binary, self._chosen)
         copy = self._copy_with_papers(files[0], self._folder / SHIP / name)
         if standing_of(self._evidence, copy).contents.digests != standing.contents.digests:
             raise UsageError(f"{files[0]} changed while it was being copied.")
@@ -100,15 +126,8 @@ class _Export:
         self._shipped.update(standing.contents.digests.values())
         kinds = ", ".join(dict.fromkeys(mention.result.kind.replace("_", " ") for mention in passes))
         where_run = "on hardware" if any(mention.is_on_hardware for mention in passes) else "never on hardware"
-        return f"{copy.relative_to(self._folder).as_posix()}: passed {kinds}; {where_run}"
-
-    def _name(self, binary: BinaryFacts, ending: str) -> str:
-        soc = soc_by_model(binary.soc_model) if binary.soc_model else None
-        name = file_name(
-            "-".join(map(str, filter(None, [binary.model, soc.name if soc else binary.soc_model, ending])))
-        )
-        is_taken = self._names.setdefault(name.casefold(), binary.sha256) != binary.sha256
-        return f"{name}-{binary.sha256[:8]}" if is_taken else name
+        which = _options_of(binary) if name.endswith(binary.sha256[:8]) else ""
+        return f"{copy.relative_to(self._folder).as_posix()}{which}: passed {kinds}; {where_run}"
 
     def _copy_with_papers(self, path: Path, folder: Path) -> Path:
         """A binary or container, with the manifest and HTP config that describe it."""

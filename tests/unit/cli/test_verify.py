@@ -112,13 +112,16 @@ def test_export_refuses_a_changed_file_and_a_used_folder(verify, qnnval):
 
 
 def test_export_keeps_builds_of_one_name_apart_and_leaves_out_what_failed(verify, qnnval):
-    verify([passed("a.bin"), passed("b.bin"), passed("c.bin", verdict=Verdict.FAIL, asserted=False)], "a.bin")
-    assert "left out: net P=6, because it did not pass" in qnnval("export", "run", "-o", "out").out
-    assert sorted(str(path) for path in Path("out").glob("*/*/*.bin")) == [
+    lean = passed(binary=facts("b.bin", o=3, vtcm_mb=2))
+    verify([passed("a.bin"), lean, passed("c.bin", verdict=Verdict.FAIL, asserted=False)], "a.bin")
+    out = qnnval("export", "run", "-o", "out").out
+    assert "left out: net P=6, because it did not pass" in out
+    assert "/b.bin (O=3, VTCM 2 MB): passed" in out
+    assert {str(path) for path in Path("out").glob("*/*/*.bin")} == {
         "out/not-to-ship/net-baseline/base.bin",
+        f"out/ship/net-P6-{sha('a.bin')[:8]}/a.bin",
         f"out/ship/net-P6-{sha('b.bin')[:8]}/b.bin",
-        "out/ship/net-P6/a.bin",
-    ]
+    }
 
 
 def test_a_record_of_the_first_release(qnnval):
