@@ -140,7 +140,7 @@ def disclosures(contest: Contest, found: Reduction) -> list[str]:
             f"the input {label}, and the values at that layer",
         ]
     paths = paths_in_replay(contest, found)
-    return [*lines, *([f"in replay.sh: {some(paths.values(), 9)}"] if paths else [])]
+    return [*lines, *([f"in replay.sh: {some(dict.fromkeys(paths.values()), 9)}"] if paths else [])]
 
 
 def _versions(contest: Contest, party: Party, build: Build) -> str:
