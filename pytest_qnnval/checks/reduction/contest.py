@@ -137,12 +137,13 @@ class Contest:
         assert self.case.thresholds
         limits = msgspec.structs.asdict(self.case.thresholds)
         result: Closeness = check_close(self.context, build.binary, reference, input_set, limits, True, ())
-        failing = [row for row in result.layers if row.layer == layer and row.within is False]
-        return (
-            Showing([build], [failing[0].layer], [f"{result.how_far(failing[0])}; asked for: {result.asked}"])
-            if failing
-            else None
-        )
+        failing = {row.layer: row for row in reversed(result.layers) if row.within is False}
+        if layer not in failing:
+            return None
+        # A check without twins could name only an output. This one has them, and finds where the error enters.
+        has_new_twins = build is self.parties[0].build and not self.case.sides[0].binary.twins
+        row = failing.get(result.entry or layer, failing[layer]) if has_new_twins else failing[layer]
+        return Showing([build], [row.layer], [f"{result.how_far(row)}; asked for: {result.asked}"])
 
 
 def _showing(builds: list[Build], comparison: Comparison) -> Showing | None:
