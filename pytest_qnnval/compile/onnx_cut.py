@@ -63,6 +63,9 @@ def cut(request: dict[str, Any]) -> dict[str, Any]:
     inputs = sorted((name for name in edge if name in wiring.variable), key=lambda name: starts.get(name, -1))
     if not nodes or not starts.keys() >= set(inputs):
         raise NativeError("the cut has no nodes, or needs a tensor that the device does not give")
+    made = {node.output[0] for node in nodes}
+    computing = (node for node in model.graph.node if node.op_type not in (_QUANTIZE, _DEQUANTIZE))
+    holds_all = all(node.output[0] in made for node in computing if node.output[0] in wiring.variable)
     encodings = {name: node.input[1:] for name in inputs if (node := wiring.producer(name, _QUANTIZE))}
     folds, parameters = folded.intersection(edge), (each for names in encodings.values() for each in names if each)
     values = _evaluate(model, path, list(dict.fromkeys([*inputs, output, *folds, *parameters])))
@@ -101,5 +104,6 @@ def cut(request: dict[str, Any]) -> dict[str, Any]:
         ],
         "nodes": [(node.op_type, node.name) for node in nodes],
         "inner": [node.output[0] for node in nodes[:-1] if node.output[0] in wiring.variable],
+        "is_whole": holds_all,
         "constants": [(name, list(t.dims)) for name, t in (*((each.name, each) for each in constants), *inline)],
     }

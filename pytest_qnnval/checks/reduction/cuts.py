@@ -39,6 +39,8 @@ class CutFacts(msgspec.Struct, frozen=True):
     """Name and shape."""
     inner: list[str]
     """The tensors between its nodes, in order."""
+    is_whole: bool
+    """Whether it has every op of the model."""
 
     @property
     def ops(self) -> list[tuple[str, str]]:

@@ -135,14 +135,18 @@ def _search(contest: Contest, whole: Reduction, tensors: Tensors, time_limit_s: 
         if tried and time.monotonic() > deadline:
             ending = f"the time limit of {time_limit_s:g} s was reached, and so far {ending}"
             break
-        tried += 1
-        context.progress(f"cut {tried}: {counted(len(inside), 'layer')}, up to {last}")
+        context.progress(f"cut {tried + 1}: {counted(len(inside), 'layer')}, up to {last}")
         try:
             if found := _try_cut(contest, cutters, last, inside):
-                return _trimmed(contest, cutters, found) if len(inside) == 1 else found
+                found = _trimmed(contest, cutters, found) if len(inside) == 1 else found
+                if (facts := found.models["candidate"][1]).is_whole and len(facts.ops) > 1:
+                    break
+                return found
         except (UsageError, BuildError, CheckFailed) as error:
             refusal = f"; one could not be run: {str(error).rstrip('.')}"
-    whole.why_whole, whole.is_unfinished = f"{ending} ({counted(tried, 'cut')} did not{refusal})", True
+        tried += 1
+    attempts = f" ({counted(tried, 'cut')} did not{refusal})" if tried else ""
+    whole.why_whole, whole.is_unfinished = ending + attempts, True
     return whole
 
 

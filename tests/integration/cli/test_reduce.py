@@ -92,6 +92,29 @@ def test_the_cut_widens_until_the_difference_shows(qnnval, failed, monkeypatch, 
         assert replay("cut") == 1
 
 
+def test_a_check_of_outputs_alone_is_reduced_to_where_the_error_enters(qnnval, failed):
+    options = ("--reference", DIGITS, "--inputs", DIGIT_INPUTS, "--min-sqnr-db", 25, "--outputs-only")
+    assert qnnval("accuracy", "faulty.bin", *options).status == 1
+    assert qnnval("reduce", "qnnval-results", "-o", "cut").out.startswith(f"reduced to 1 op: Conv ({CONVOLUTION})")
+
+
+def test_a_cut_with_every_op_is_not_called_reduced(qnnval, digits, monkeypatch):
+    def run(self, builds, *arguments):
+        is_part = builds[0].model_name == CUT and not any("Tanh" in op.name + op.type for op in builds[0].notes.ops)
+        return None if is_part else real(self, builds, *arguments)
+
+    for seed in (0, 1):
+        nodes = [onnx.helper.make_node("Tanh", ["x"], ["t"]), onnx.helper.make_node("Mul", ["t", "w"], ["y"])]
+        models.save(f"{seed}.onnx", nodes, {"x": [1, 8]}, {"y": [1, 8]}, {"w": models.weights(1, 8, seed=seed)})
+        qnnval("build", f"{seed}.onnx", "-o", f"{seed}.bin", "--name", "net", "--layers")
+    assert qnnval("compare", "0.bin", "1.bin", "--inputs", "random").status == 1
+    real = Contest.run
+    monkeypatch.setattr(Contest, "run", run)
+    done = qnnval("reduce", "qnnval-results", "-o", "cut")
+    assert (done.status, done.out.splitlines()[0]) == (4, "not reduced: only the whole model shows it (1 cut did not)")
+    assert "THE WHOLE MODEL" in done.out
+
+
 def test_without_a_source_the_binaries_and_the_layers_inputs_are_bundled(qnnval, failed):
     Path("faulty.onnx").unlink()
     done = qnnval("reduce", "qnnval-results", "-o", "cut")
