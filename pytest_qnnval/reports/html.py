@@ -8,7 +8,7 @@ import jinja2
 
 from ..errors import Verdict, is_failure
 from ..records.record import Entry, Record
-from ..records.results import Result, Sweep
+from ..records.results import Closeness, Result, Sweep
 from ..records.waivers import unneeded_waivers
 from . import plot
 from .charts import plots_of
@@ -34,7 +34,8 @@ def _cells(entry: Entry, anchor: int) -> Iterator[tuple[tuple[str, int], _Cell]]
                 text = f"sweep {point.options}".strip() + f": {point.status}{', best' * (point is check.best_point)}"
                 yield (row[0], point.p), _Cell(_OF_POINT.get(point.status, Verdict.PASS), text, anchor)
         else:
-            yield row, _Cell(check.verdict, f"{check.kind.replace('_', ' ')}: {check.verdict.label.lower()}", anchor)
+            kind = "layers alone" if isinstance(check, Closeness) and check.alone else check.kind.replace("_", " ")
+            yield row, _Cell(check.verdict, f"{kind}: {check.verdict.label.lower()}", anchor)
 
 
 def _provenance(check: Result) -> dict[str, object]:

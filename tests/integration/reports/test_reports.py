@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.environment import unavailable
+from tests.environment import ROOT, unavailable
 from tests.large_record import HOSTILE, write_large_record
 
 
@@ -55,3 +55,12 @@ def test_html_in_a_browser(qnnval, large_record, browser):
     captions = [caption.text for caption in timed.find_elements("tag name", "figcaption")]
     assert captions == ["Latency over time", "NPU temperature", "Distribution of steady samples"]
     assert count("figure") == 17 + 3 + 1
+
+
+def test_the_overview_of_a_search_and_of_layers_alone(qnnval, browser):
+    assert qnnval("report", ROOT / "tests/stored/record-2-search.json", "-o", "report.html").status == 0
+    browser.set_window_size(500, 800)
+    browser.get(Path("report.html").absolute().as_uri())
+    assert "layers alone: " in browser.find_element("id", "matrix").text
+    cells = browser.find_elements("css selector", "#matrix td:nth-child(2)")
+    assert {cell.value_of_css_property("overflow-wrap") for cell in cells} == {"normal"}
