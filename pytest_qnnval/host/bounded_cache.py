@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from .cache import MARKER, Cache, lock_of
 
 _RUNS = "runs"
+_ENTRIES = "*/" + "[0-9a-f]" * 32  # cache_dir may name a folder in which the user keeps other things
 
 
 class BoundedCache(Cache):
@@ -46,7 +47,7 @@ class BoundedCache(Cache):
             return
         with self._mutex, suppress(OSError):  # another process is removing the same entries
             self._forget_ended_runs()
-            folders = sorted(filter(Path.is_dir, self.root.glob("*/*")), key=_last_use)
+            folders = sorted(filter(Path.is_dir, self.root.glob(_ENTRIES)), key=_last_use)
             excess = sum(map(self._size, folders)) - self._limit
             for folder in folders:
                 if excess > 0 and folder not in self._used and self._remove(folder):

@@ -37,6 +37,15 @@ def test_what_was_used_least_recently_goes_first():
     assert kept() == "ade"
 
 
+def test_a_users_own_folder_is_never_removed():
+    (own := Path("cache/v1/resnet/fp16/model.onnx")).parent.mkdir(parents=True)
+    own.write_bytes(bytes(10**6))
+    os.utime(own.parent, (0, 0))
+    fill("ab")
+    use(BoundedCache(Path("cache"), 0.5), "c")
+    assert (kept(), own.exists()) == ("c", True)
+
+
 def test_a_run_keeps_all_that_it_uses_until_it_ends():
     cache = BoundedCache(Path("cache"), 1.5)
     for age, name in enumerate("abc"):
