@@ -22,6 +22,7 @@ from ..records.record import FILE_NAME, Record
 from ..records.recorder import valid_text
 from ..records.results import Waiver
 from ..records.waivers import read_waivers
+from .ini_keys import refuse_ignored_keys
 
 _OUR_SETTINGS = r"--qnn-|\bqnn_(config|device|results)\b"
 
@@ -88,6 +89,7 @@ class Setup:
 
     @cached_property
     def settings(self) -> Settings:
+        refuse_ignored_keys(self.config)
         option = self.option
         path = self._path_setting("qnn_config")
         settings = Settings(path, self._devices_folder, option.qnn_sdk, option.qnn_require_hardware)

@@ -138,9 +138,23 @@ def test_ini_keys_are_the_defaults_of_the_options(start, pytester, folder, value
         ('qnn_device = "phoen"', "No device, tag or pool is called 'phoen'"),
         ('qnn_config = "gone.toml"', "gone.toml"),
         ('qnn_results = ["a", "b"]', "must be one path"),
+        ('qnn_devices = ["bench"]', "Did you mean qnn_device?"),
+        ('qnn-config = "ci/lab.toml"', "Did you mean qnn_config?"),
+        ('QNN_Device = "bench"', "Did you mean qnn_device?"),
+        ("qnn_require_hardware = true", "Put --qnn-require-hardware in addopts."),
+        ('qnn_sdk = "/opt/qairt"', "Put --qnn-sdk in addopts."),
     ],
 )
 def test_a_wrong_ini_key_never_falls_back_to_the_emulator(start, line, message):
     result = start(".", files={"pyproject.toml": f"[tool.pytest.ini_options]\n{line}"})
     assert result.ret in (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.USAGE_ERROR)
     assert message in f"{result.stdout}{result.stderr}"
+
+
+def test_the_users_own_ini_keys_are_left_alone(start):
+    files = {
+        "pytest.ini": "[pytest]\nqnn_models = zoo\nqnn_devices = ours",
+        "conftest.py": "def pytest_addoption(parser): parser.addini('qnn_devices', 'our own')",
+        "devices.toml": DEVICES,
+    }
+    start(".", files=files).assert_outcomes(passed=2)
