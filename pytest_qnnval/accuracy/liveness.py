@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ..artifacts.quantize import real_values
-from ..artifacts.tensors import Array, TensorSpec, pack, unpack
+from ..artifacts.tensors import Array, Quantization, TensorSpec, pack, unpack
 
 Flatness = Literal["constant", "not finite"]
 """Every element has one value, or every element is NaN or infinite."""
@@ -49,12 +49,17 @@ def flatness(spec: TensorSpec, data: Any) -> Flatness | None:
     return "constant" if all((chunk == chunks[0][0]).all() for chunk in chunks) else None
 
 
-def _usual_fills(spec: TensorSpec) -> dict[bytes, Flatness]:
-    """The repeating bytes of a tensor that was never written, is saturated, or has overflowed."""
+@functools.lru_cache(maxsize=4096)
+def _usual_fills(dtype: str, offset: int | None, bits: int | None) -> dict[bytes, Flatness]:
+    """The repeating bytes of a tensor that was never written, is saturated, or has overflowed.
+
+    `offset` and `bits` are its quantization's. Thousands of outputs share a few such encodings.
+    """
+    spec = TensorSpec("", dtype, (), None if offset is None else Quantization((1.0,), (offset,), bits=bits))
     if spec.is_float:
         sign, width = 1 << spec.bits - 1, spec.bits // 8
-        patterns = (bits | signed for bits in _NOT_FINITE_BITS.get(spec.dtype, ()) for signed in (0, sign))
-        fills: dict[bytes, Flatness] = {bits.to_bytes(width, "little"): "not finite" for bits in patterns}
+        patterns = (each | signed for each in _NOT_FINITE_BITS.get(spec.dtype, ()) for signed in (0, sign))
+        fills: dict[bytes, Flatness] = {each.to_bytes(width, "little"): "not finite" for each in patterns}
         one = b"\x80\x3f" if spec.kind == "bfloat" else pack(spec, np.ones(1))
         return {**fills, bytes(width): "constant", sign.to_bytes(width, "little"): "constant", one: "constant"}
     low, high = spec.integer_range
@@ -73,5 +78,6 @@ def _hash_of_fill(fill: bytes, size: int, algorithm: str) -> str:
 
 def flatness_by_hash(spec: TensorSpec, digest: str, algorithm: str) -> Flatness | None:
     """For a tensor that stays on the target. It knows only the usual fills."""
-    fills = _usual_fills(spec).items()
-    return next((kind for fill, kind in fills if _hash_of_fill(fill, spec.nbytes, algorithm) == digest), None)
+    encoding = (spec.quantization.offsets[0], spec.quantization.bits) if spec.quantization else (None, None)
+    fills, size = _usual_fills(spec.dtype, *encoding).items(), spec.nbytes
+    return next((kind for fill, kind in fills if _hash_of_fill(fill, size, algorithm) == digest), None)
