@@ -28,6 +28,12 @@ def nearest_ancestors(ops: Sequence[Op], among: Collection[str]) -> dict[str, li
     return found
 
 
+def behind_unseen(ops: Sequence[Op], observed: Collection[str]) -> set[str]:
+    """The observed layers that are fed by a layer that is not, as at the edge of a partial twin."""
+    unseen = {name for op in ops for name in op.outputs if name not in observed}
+    return {name for op in ops if not unseen.isdisjoint(op.inputs) for name in op.outputs if name in observed}
+
+
 def origins(ops: Sequence[Op], observed: Collection[str], differing: Collection[str]) -> set[str]:
     """The differing layers whose nearest observed ancestors all match. The others are merely downstream."""
     tainted: set[str] = set()

@@ -17,6 +17,7 @@ from ..inputs import read_inputs
 from ..provenance import caption_of, facts_of
 from ..reduction.case import Case, first_input, save_case, side_of
 from .comparison import Side, compare_builds, discard_pulled, measure_twin_gaps
+from .twin_edges import may_start_earlier
 
 
 def require_twins(build: Build) -> None:
@@ -138,6 +139,8 @@ def judge_pair(
         remarks += ", twins as declared"
     if not result:
         result.files = findings.save(result.divergences[0], context.folders.evidence)
+        if (lead := result.divergences[0]).pair == "layers":
+            result.warnings += may_start_earlier(new, lead.layer)
     result.twin_gaps = measure_twin_gaps(pairs, may_run_again=bool(result))
     equal_runs = max((pair.equal_runs for pair in pairs if pair.differing), default=0)
     result.describe(caption, old.shipped.label, result.coverage + remarks, equal_runs)

@@ -1,6 +1,6 @@
 """Is a binary close to a reference, layer by layer?"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,7 @@ from .references import Reference, from_device, real_tensor
 from .scoring import Score, scores
 from .selection import exclusions, left_out
 from .supplied_reference import supplied_reference
+from .twin_edges import edge_layers, may_start_earlier
 from .twin_gap import twin_gaps
 
 Scores = Mapping[Pair, Mapping[str, Score]]
@@ -90,7 +91,9 @@ def _scored_alone(
 ) -> dict[str, Score]:
     assert isinstance(whole, OnnxReference)
     scored = scores(build, twin, each_alone(context, whole, build, twin, outputs, cumulative), outputs)
-    return {name: replace(score, cumulative=cumulative[name].distance) for name, score in scored.items()}
+    on_edge = edge_layers(build, [twin])
+    judged = (name for name in scored if name not in on_edge)
+    return {name: replace(scored[name], cumulative=cumulative[name].distance) for name in judged}
 
 
 def check_close(
@@ -145,6 +148,8 @@ def check_close(
         if lost and pair == "outputs":
             raise UsageError(f"{source.label} has no tensor with the name and shape of the output {some(lost)}.")
         result.unmapped += [name for name in lost if name not in result.unmapped]
+    if alone:
+        _set_edges_apart(build, result, found["layers"])
     for twin, outputs in () if alone else runs[:-1]:
         result.twin_gaps |= twin_gaps(*runs[-1], twin, outputs)
     for _, outputs in runs:
@@ -160,6 +165,14 @@ def check_close(
     if not result and build.backend.compiles and (path := _reference_file(context, reference, build)):
         result.case = _save_case(context, build, path, input_sets, result, found)
     return result
+
+
+def _set_edges_apart(build: Build, result: Closeness, judged: Collection[str]) -> None:
+    """Alone, a layer on the edge of a partial twin would be charged with the error of all that the twin hides."""
+    on_edge = {name for twin in build.twins for name in edge_layers(build, [twin])}
+    if names := [name for name in result.unmapped if name in on_edge and name not in judged]:
+        result.warnings.append(f"Not judged alone, because the twin does not expose their inputs: {some(names, 10)}.")
+    result.unmapped = [name for name in result.unmapped if name not in on_edge]
 
 
 def _save_case(
@@ -210,6 +223,8 @@ def _require_judgement(result: Closeness) -> None:
         raise UsageError(
             f"Nothing is left to judge against {result.reference}: every tensor is excluded, unmapped, beyond "
             "range in all its values, or without a threshold that applies."
+            + " Alone, a layer also needs its inputs exposed."
+            * result.alone
         )
 
 
@@ -229,6 +244,7 @@ def _explain(build: Build, input_sets: Sequence[InputSet], result: Closeness, fo
     sqnr_db = {name: score.distance.sqnr_db for name, score in scored.items() if score.distance}
     if first.pair == "layers":
         result.entry = first.layer
+        result.warnings += may_start_earlier(build, first.layer)
         steepest = entry_point(ops, sqnr_db, first.layer, result.thresholds.min_sqnr_db)
         result.steepest_drop = steepest if steepest != first.layer else None
     excess = {name: score.excess for name, score in scored.items()}

@@ -52,6 +52,24 @@ def test_a_transformer_block_with_a_wrong_weight(emulator):
     assert failing.reference in ("k", "k_product")
 
 
+def test_the_edge_of_a_partial_twin_is_not_charged_with_what_it_hides(emulator, digits):
+    result = emulator.assert_close(emulator.build(digits, layers="*block2*"), max_steps=2, alone=True)
+    assert [row.source for row in result.layers] == ["/block2/second/second.0/Conv"]
+    assert "does not expose their inputs: logits, _block2_Relu_output_0" in result.warnings[0]
+    assert result.unmapped == []
+
+
+@pytest.mark.parametrize(("layers", "is_on_edge"), [("*block2*", True), (True, False)])
+def test_a_failure_on_the_edge_of_a_partial_twin_may_start_earlier(emulator, digits, layers, is_on_edge):
+    faulty = Model(models.edited_digits("faulty.onnx", "/down/down.0/Conv"), inputs=DIGIT_INPUTS)
+    candidate = emulator.build(faulty, p=6, layers=layers)
+    emulator.compare(candidate, baseline=emulator.build(digits, layers=layers))
+    with pytest.raises(CheckFailed):
+        emulator.assert_close(candidate, reference=digits, min_sqnr_db=25)
+    warned = ["The fault may lie before '_block2_Relu_output_0" in str(each) for each in emulator.test_run.results]
+    assert warned == [is_on_edge] * 2
+
+
 def test_it_says_nothing_of_the_shipped_binary(qnnval, built):
     done = qnnval("accuracy", "p6.bin", "--reference", DIGITS, "--inputs", DIGIT_INPUTS, "--max-steps", 2, "--alone")
     assert (done.status, "15 of 15 layers, 4 inputs, shipped outputs not judged" in done.out) == (0, True)

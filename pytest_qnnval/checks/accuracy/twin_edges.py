@@ -1,0 +1,18 @@
+"""The edges of a partial twin: layers whose inputs it does not expose, and which so may only pass a fault on."""
+
+from collections.abc import Iterable
+
+from ...accuracy.locate import behind_unseen
+from ...artifacts.programs import Program
+from ...backends.protocol import Build
+
+
+def edge_layers(build: Build, twins: Iterable[Program]) -> set[str]:
+    return behind_unseen(build.notes.ops, {spec.name for twin in twins for spec in twin.graph.outputs})
+
+
+def may_start_earlier(build: Build, layer: str | None) -> list[str]:
+    """A warning, if the layer that a failure names is on the edge."""
+    if layer not in edge_layers(build, build.twins):
+        return []
+    return [f"The fault may lie before {layer!r}, whose inputs the twin does not expose. Build with more layers=."]
