@@ -2,9 +2,13 @@
 
 import os
 import shlex
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 from ...backends.protocol import Build
-from ...errors import Verdict
+from ...errors import UsageError, Verdict
+from ...host.files import locate
 from ...latency.ranking import pareto
 from ...records.results import Point, Sweep
 from ...wording import some
@@ -66,20 +70,33 @@ def _against_baseline(point: Point, result: Sweep) -> str:
     return f": {mine / theirs - 1:+.1%} in cycles" if mine and theirs else ""
 
 
-def _settling_command(space: Space, result: Sweep) -> str:
+def _from_here(context: Context, written: Any) -> Any:
+    """A test's path may be relative to its own file, and a command's is relative to the working folder."""
+    try:
+        path = locate(written, context.site.folders, "file")
+    except UsageError:  # "random"
+        return written
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def _settling_command(context: Context, space: Space, result: Sweep) -> str:
     """The sweep, on a board, of the values that the shortlist holds."""
     model, points = space.model, [result.points[place] for place in (*result.shortlist, *filter(None, [result.lean]))]
     values = {name: sorted({getattr(point, name) for point in points}) for name in ("p", *space.axes)}
     if len(model._paths) > 1 or any(getattr(model, name, None) for name in space.axes):
         # On the command line, a list of values takes the place of the model's own.
-        return f"qnn.sweep(model, {', '.join(f'{name}={listed}' for name, listed in values.items())}) on a board"
+        arguments = {**values, "graph": space.graph, "max_ddr_mb": result.max_ddr_mb}
+        return (
+            f"qnn.sweep(model, {', '.join(f'{key}={value!r}' for key, value in arguments.items() if value)}) on a board"
+        )
     inputs = model.inputs if isinstance(model.inputs, list | tuple) else [model.inputs]
+    are_paths, from_here = all(isinstance(each, str | os.PathLike) for each in inputs), partial(_from_here, context)
     given = {
-        "inputs": inputs if all(isinstance(each, str | os.PathLike) for each in inputs) else ["INPUTS"],
+        "inputs": list(map(from_here, inputs)) if are_paths else ["INPUTS"],
         "name": [model.name] * (model.name != model.path.stem),
         "dims": [f"{axis}={size}" for axis, size in model.dims.items()],
         "op-packages": model.op_packages,
-        "htp-config": [model.htp_config],
+        "htp-config": [model.htp_config and from_here(model.htp_config)],
         "graph": [space.graph],
         "vtcm-mb": [model.vtcm_mb],
         "hvx-threads": [model.hvx_threads],
@@ -88,16 +105,16 @@ def _settling_command(space: Space, result: Sweep) -> str:
     for name, listed in values.items():
         given[name.replace("_", "-")] = [",".join(map(str, listed)) + "," * (len(listed) == 1 and name != "p")]
     options = (word for name, each in given.items() for value in each if value for word in (f"--{name}", str(value)))
-    return shlex.join(["qnnval", "sweep", str(model.path), *options, "--device", "BOARD"])
+    return shlex.join(["qnnval", "sweep", str(from_here(model.path)), *options, "--device", "BOARD"])
 
 
-def _advice(space: Space, result: Sweep) -> list[str]:
+def _advice(context: Context, space: Space, result: Sweep) -> list[str]:
     lines = []
     if result.shortlist and result.winner is None:
         points = (result.points[place] for place in result.shortlist)
         lines += ["shortlist for a board, all bit-accurate, against the baseline:"]
         lines += [f"  {rank}. {each.label}{_against_baseline(each, result)}" for rank, each in enumerate(points, 1)]
-        lines += [f"to settle it: {_settling_command(space, result)}"]
+        lines += [f"to settle it: {_settling_command(context, space, result)}"]
     if result.lean is not None:
         lean = result.points[result.lean]
         lines += [
@@ -127,4 +144,4 @@ def conclude(context: Context, space: Space, baseline: Build, result: Sweep) -> 
         conclusion = (_choose_by_estimate if result.source == "estimated" else _choose_by_measurement)(result, ranked)
     result.best = None if result.winner is None else points[result.winner].p
     result.describe(caption_of(context, baseline), conclusion)
-    result.details += _advice(space, result)
+    result.details += _advice(context, space, result)

@@ -10,6 +10,7 @@ import pytest
 from pytest_qnnval import UsageError
 from pytest_qnnval.runners import Launch
 from testbed.bench import TIMED, Intercept
+from testbed.rigs.boards import table
 from tests.environment import DIGIT_INPUTS, DIGITS
 from tests.harness import last_record
 
@@ -77,3 +78,14 @@ def test_bad_values_are_refused_before_anything_is_built(emulator, digits, optio
     with pytest.raises(UsageError, match=words):
         emulator.sweep(digits, **options)
     assert emulator.progress == []
+
+
+def test_a_tests_settling_command_runs_from_the_working_folder(project, qnnval):
+    body = "def test_sweep(qnn): print(qnn.sweep(digits, p=[6], vtcm_mb=[2]))"
+    pytester = project(body, table("BOARD", transport="local", soc=52))
+    Path("my tests").mkdir()
+    for name in ("test_model.py", "digits.onnx", "digits.npy"):
+        Path(name).rename(Path("my tests", name))
+    command = re.search("to settle it: qnnval (.*)", str(pytester.runpytest("-s").stdout))[1]
+    assert command.startswith("sweep 'my tests/digits.onnx' --inputs 'my tests/digits.npy'")
+    assert qnnval(*shlex.split(command)).status == 0
