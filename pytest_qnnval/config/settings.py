@@ -18,6 +18,7 @@ from ..wording import did_you_mean
 from .device import HOSTED, DeviceConfig, Member, Seconds, check_keys, read_device
 from .limits import over_the_limit
 from .pools import ALIKE_KEYS, UnlikePoolError, require_alike
+from .project import nearest
 from .sdk import INSTALL_HINT, Sdk
 from .tables import convert, expand, read_toml, refuse_unknown_keys
 
@@ -203,6 +204,13 @@ class Settings:
     @property
     def names_build_sdk(self) -> bool:
         return bool(self._sdk_option or self._file.sdk)
+
+    @property
+    def command_options(self) -> list[str]:
+        """What a `qnnval` command, started where this run was, needs to have the same devices and SDK."""
+        is_nearest = not self.path.exists() or nearest(self._started_in, FILE_NAME) == self.folder
+        config = [] if is_nearest and self.path.name == FILE_NAME else ["--config", str(self.path)]
+        return [*config, *(["--sdk", self._sdk_option] if self._sdk_option else [])]
 
     def build_sdk(self) -> Sdk:
         if self._sdk_option:

@@ -1,6 +1,7 @@
 """One run's record, and reading it."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -94,6 +95,11 @@ def verdict_of(results: list[Result]) -> Verdict:
     verdict = worst(result.verdict for result in asserted)
     passed_something = any(result.passed_something for result in asserted)
     return Verdict.PASS if verdict is Verdict.NOT_JUDGED and passed_something else verdict
+
+
+def case_to_reduce(results: Sequence[Result]) -> str | None:
+    """Of one test's failures, the first that it asserted, or else the first."""
+    return next((each.case for each in sorted(results, key=lambda each: not each.asserted) if each.case), None)
 
 
 def verdict_of_run(record: Record) -> Verdict:

@@ -19,14 +19,14 @@ from ..compile.htp_config import wrapper_for
 from ..errors import UsageError, Verdict
 from ..host.files import new_folder
 from ..records.lookup import Stored
-from ..records.record import Entry
+from ..records.record import Entry, case_to_reduce
 from ..reports import ticket
 from ..wording import did_you_mean, some
 
 
 def pick_failure(stored: Stored, test: str | None, devices: list[str] | None) -> tuple[Entry, Path]:
-    """The entry, and the folder of its first case. `test` is a test's id, or a part that only one failure has."""
-    cases = ((entry, next((check.case for check in entry.checks if check.case), None)) for entry in stored.record.tests)
+    """The entry, and the folder of its case. `test` is a test's id, or a part that only one failure has."""
+    cases = ((entry, case_to_reduce(entry.checks)) for entry in stored.record.tests)
     failures = [(entry, stored.path.parent / case) for entry, case in cases if case]
     if not failures:
         raise UsageError(

@@ -15,7 +15,7 @@ from ..config.sdk import Sdk
 from ..config.settings import DeviceGroup
 from ..errors import CheckFailed, InfrastructureError, QnnvalError, Verdict, is_failure
 from ..records import kept_builds
-from ..records.record import DeviceFacts, Entry, verdict_of
+from ..records.record import DeviceFacts, Entry, case_to_reduce, verdict_of
 from ..records.recorder import as_recorded, valid_text
 from ..records.results import AnyResult, Comparison, Problem, Result, Run
 from ..runners import Runner
@@ -151,8 +151,9 @@ class TestRun:
             result.asserted &= asserted
             result.warnings += self._take_warnings()
             self._keep_builds(result)
-            if result.case:
+            if result.case and case_to_reduce([*self.results, result]) == result.case:
                 command = ["qnnval", "reduce", str(self.session.run_folder), "-o", "reduced", "--test", self.test]
+                command += self.session.settings.command_options
                 result.details.append(f"next, for a small case that can be sent to the vendor: {shlex.join(command)}")
             is_refused = self.session.settings.require_hardware and _apply_release_gate(result)
             self.results.append(as_recorded(result))

@@ -12,6 +12,7 @@ import pytest
 
 from pytest_qnnval.checks.reduction.contest import CUT, Contest
 from testbed import models
+from testbed.rigs.boards import table
 from tests.environment import DIGIT_INPUTS, DIGITS, older_sdk
 from tests.standin.sdk import PYTHON_FOLDER, local_phone
 
@@ -67,6 +68,22 @@ def test_a_failed_test_names_the_command_that_reduces_it(project, qnnval):
     assert replay("reduced") == 1
     shutil.copy("reduced/reference.onnx", "reduced/model.onnx")
     assert replay("reduced") == 0
+
+
+def test_the_printed_command_has_the_runs_devices_and_sdk_and_the_asserted_failure(project, qnnval):
+    body = """
+        def test_it(qnn):
+            other, faulty = (qnn.build(Model(f"{name}.onnx", inputs="digits.npy"), p=6) for name in ("other", "faulty"))
+            qnn.compare(other, baseline=qnn.build(digits))
+            qnn.assert_bit_accurate(faulty, baseline=qnn.build(digits))
+    """
+    Path("lab.toml").write_text(table("bench", transport="local", soc=52))
+    models.edited_digits("other.onnx", "/stem/stem.0/Conv")
+    models.edited_digits("faulty.onnx", CONVOLUTION)
+    lines = project(body).runpytest("--qnn-config=lab.toml", f"--qnn-sdk={older_sdk('2.47')}").outlines
+    command = next(line for line in lines if "qnnval reduce" in line).partition(": qnnval ")[2]
+    assert qnnval(*shlex.split(command)).out.startswith(f"reduced to 1 op: Conv ({CONVOLUTION})")
+    assert "built with SDK v2.47" in Path("reduced/README.md").read_text()
 
 
 @pytest.mark.parametrize(
