@@ -50,7 +50,7 @@ def test_missing_damaged_and_stale_builds_name_the_model_and_p(project):
     assert "is stale: it was made from other files" in problem(pytester)
 
 
-def test_nothing_is_compiled_converted_or_read_with_a_builds_folder(project, monkeypatch, tmp_path):
+def test_nothing_is_compiled_converted_or_read_with_a_builds_folder(project, qnnval, monkeypatch, tmp_path):
     body = """
         def test_all(qnn):
             qnn.assert_close(qnn.build(digits, p=6), reference="cpu", min_sqnr_db=5)
@@ -63,7 +63,7 @@ def test_nothing_is_compiled_converted_or_read_with_a_builds_folder(project, mon
         body, f'default = "emulator"\n{devices}' + table("cpu", transport="local", soc=52, backend="cpu", runtime=old)
     )
     for p in (0, 13):
-        pytester.run("qnnval", "build", "digits.onnx", "-o", f"p{p}.bin", "--p", str(p))
+        assert qnnval("build", "digits.onnx", "-o", f"p{p}.bin", "--p", p).status == 0
     assert pytester.runpytest(*BUILD, f"--qnn-upgrade-from={old}").ret == 0
     actions, call = set(), child.call
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "empty"))
