@@ -79,7 +79,7 @@ def _connect(endpoint: Endpoint, via: Any, timeout: float) -> paramiko.SSHClient
                 endpoint.port,
                 endpoint.user,
                 endpoint.password,
-                key_filename=endpoint.key_files or None,  # type: ignore[arg-type]
+                key_filename=endpoint.key_files or None,
                 allow_agent=endpoint.use_agent,
                 look_for_keys=False,
                 sock=via,
