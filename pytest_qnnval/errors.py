@@ -65,3 +65,5 @@ class CheckFailed(QnnvalError, AssertionError):
     def __init__(self, message: str, verdict: Verdict = Verdict.FAIL) -> None:
         super().__init__(message)
         self.verdict = verdict
+        self.culprit: object = None
+        """The facts of the binary that it stands against, if no result names that."""

@@ -8,8 +8,9 @@ import numpy as np
 from pytest_qnnval.errors import Verdict, worst
 from pytest_qnnval.latency.steady import analyse
 from pytest_qnnval.latency.verdicts import judge
-from pytest_qnnval.records.record import DeviceFacts, Entry, Record, verdict_of_run
+from pytest_qnnval.records.record import DeviceFacts, Entry, Record
 from pytest_qnnval.records.results import BinaryFacts, Comparison, Latency, Setup
+from pytest_qnnval.session.account import verdict_of_run
 
 PHONE = DeviceFacts(
     name="phone", member="phone", soc="SM8650", soc_model=57, emulated=False, transport="adb", os="android"

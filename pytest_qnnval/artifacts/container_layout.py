@@ -1,5 +1,6 @@
 """Where a container keeps its context binaries. A container is another runtime's file that holds or names some."""
 
+import hashlib
 import mmap
 import struct
 from collections import Counter
@@ -32,6 +33,12 @@ class Span(NamedTuple):
             for done in range(0, self.size, _CHUNK):
                 yield source.read(min(_CHUNK, self.size - done))
 
+    def digest(self) -> str:
+        sha256 = hashlib.sha256()
+        for chunk in self.chunks():
+            sha256.update(chunk)
+        return sha256.hexdigest()
+
 
 class Layout(NamedTuple):
     """The context binaries of a file, and what else it would execute."""
@@ -40,6 +47,8 @@ class Layout(NamedTuple):
     """By what the container calls each. A bare context binary has no name."""
     other_ops: tuple[tuple[str, int], ...] = ()
     """The type and number of the ops that are in no context."""
+    files: tuple[Path, ...] = ()
+    """For an EPContext model, its file and then those that it names."""
 
 
 def layout_of(shown: Path, contexts: Iterable[tuple[str, Span]], other_ops: Iterable[str]) -> Layout:

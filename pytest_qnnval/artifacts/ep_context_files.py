@@ -3,6 +3,7 @@
 import itertools
 import mmap
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,8 @@ _MAX_TEXT = 4096
 _VARINT, _SIZED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
 
 # Field numbers in onnx.proto.
-_MODEL_GRAPH, _GRAPH_NODE = 7, 1
+_MODEL_GRAPH, _GRAPH_NODE, _GRAPH_INITIALIZER = 7, 1, 5
+_TENSOR_EXTERNAL_DATA, _ENTRY_KEY, _ENTRY_VALUE = 13, 1, 2
 _NODE_NAME, _NODE_TYPE, _NODE_ATTRIBUTE = 3, 4, 5
 _ATTRIBUTE_NAME, _ATTRIBUTE_INT, _ATTRIBUTE_BYTES = 1, 3, 4
 
@@ -100,6 +102,24 @@ def _nodes(path: Path, shown: Path) -> list[_Node]:
         return [_node(messages, part, number) for number, part in enumerate(parts)]
 
 
+def _weight_files(path: Path, shown: Path) -> list[Path]:
+    """The files in which the ops outside QNN keep their weights. No check runs those ops, so one may be missing."""
+    locations = []
+    with parsing(path, f"{shown} is not a readable ONNX model") as data:
+        messages = _Messages(data)
+        for graph in messages.parts(range(len(data)), _MODEL_GRAPH):
+            for tensor in messages.parts(graph, _GRAPH_INITIALIZER):
+                for entry in messages.parts(tensor, _TENSOR_EXTERNAL_DATA):
+                    fields = dict(messages.fields(entry))
+                    if messages.text(fields.get(_ENTRY_KEY)) == "location":
+                        locations.append(messages.text(fields.get(_ENTRY_VALUE)))
+    files = []
+    for location in dict.fromkeys(locations):
+        with suppress(UsageError):
+            files.append(file_beside(path, location, "weights"))
+    return files
+
+
 def _refuse_multi_soc(nodes: list[_Node], shown: Path) -> None:
     if any(node.is_multi_soc for node in nodes):
         raise UsageError(
@@ -142,4 +162,5 @@ def ep_context_layout(path: Path, shown: Path) -> Layout:
         for node in nodes
         if node.provider not in ours and node.type != "Constant"
     )
-    return layout_of(shown, contexts, others)
+    files = dict.fromkeys([path, *(each.file for _, each in contexts), *_weight_files(path, shown)])
+    return layout_of(shown, contexts, others)._replace(files=tuple(files))

@@ -1,10 +1,7 @@
 """Getting the context binaries out of any file that holds some. It needs no vendor library, onnx package or device."""
 
-import hashlib
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 from ..errors import UsageError
 from ..host.cache import Cache, key_of
@@ -33,59 +30,41 @@ def _folder_layout(folder: Path, shown: Path) -> Layout:
     return ep_context_layout(folder / names[0], shown / names[0])
 
 
-def _layout(path: Path, unzipped: Callable[[], Path]) -> Layout:
-    """The content tells the kind of file, except for ONNX, which has no signature."""
-    if path.is_dir():
-        return _folder_layout(path, path)
-    if path.exists() and not path.is_file():
-        raise UsageError(f"{path} is a special file, not a context binary.")
+def _head(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            head = file.read(8)
+            return file.read(8)
     except OSError as error:
         raise file_error(f"Cannot read {path}", error) from None
+
+
+def has_container_signature(path: Path) -> bool:
+    identifier = _head(path)[4:]
+    return identifier == litert_files.IDENTIFIER or executorch_files.IDENTIFIER.fullmatch(identifier) is not None
+
+
+def layout_of_file(path: Path, shown: Path) -> Layout:
+    """Of a file that is no archive. The content tells its kind, except for ONNX, which has no signature."""
+    head = _head(path)
     if head[4:] == litert_files.IDENTIFIER:
         return litert_files.litert_layout(path)
     if executorch_files.IDENTIFIER.fullmatch(head[4:]):
         return executorch_files.executorch_layout(path)
     if head.startswith(zip_files.SIGNATURES):
         zip_files.refuse_snpe_dlc(path)
-        if path.suffix.lower() != ".dlc" and not zip_files.is_dlc(path):
-            return _folder_layout(unzipped(), path)
     if path.suffix.lower() == ".onnx" and head:
-        return ep_context_layout(path, path)
+        return ep_context_layout(path, shown)
     return Layout({None: Span.whole(path)})
 
 
-class Contents(NamedTuple):
-    """What a file or folder holds. A file that is no container is taken to be one context binary."""
-
-    digests: dict[str | None, str]
-    """The SHA-256 of each context binary, as records state it, by its name. A bare one has none."""
-    other_ops: tuple[tuple[str, int], ...] = ()
-    beside: tuple[Path, ...] = ()
-    """The files beside an EPContext model that hold its contexts."""
-
-
-def contents_of(path: Path) -> Contents:
-    with tempfile.TemporaryDirectory(prefix="qnnval-") as scratch:
-
-        def unzipped() -> Path:
-            zip_files.unzip(path, Path(scratch))
-            return Path(scratch)
-
-        digests = {}
-        try:
-            layout = _layout(path, unzipped)
-            for name, span in layout.contexts.items():
-                digest = hashlib.sha256()
-                for chunk in span.chunks():
-                    digest.update(chunk)
-                digests[name] = digest.hexdigest()
-        except OSError as error:
-            raise file_error(f"Cannot unpack {path}", error) from None
-        files = dict.fromkeys(span.file for span in layout.contexts.values() if not span.file.is_relative_to(path))
-        return Contents(digests, layout.other_ops, tuple(file for file in files if not file.is_relative_to(scratch)))
+def _layout(path: Path, unzipped: Callable[[], Path]) -> Layout:
+    if path.is_dir():
+        return _folder_layout(path, path)
+    if path.exists() and not path.is_file():
+        raise UsageError(f"{path} is a special file, not a context binary.")
+    if zip_files.is_archive(path):
+        return _folder_layout(unzipped(), path)
+    return layout_of_file(path, path)
 
 
 def _cached_files(cache: Cache, key: str, write: Callable[[Path], list[str]]) -> Path:

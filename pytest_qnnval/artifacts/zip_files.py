@@ -24,6 +24,16 @@ def is_dlc(path: Path) -> bool:
         return False
 
 
+def is_archive(path: Path) -> bool:
+    """Whether it is a zip archive of other files. A DLC is a zip archive too, but is used whole."""
+    try:
+        with path.open("rb") as file:
+            is_zip = file.read(4).startswith(SIGNATURES)
+    except OSError:
+        return False
+    return is_zip and path.suffix.lower() != ".dlc" and not is_dlc(path)
+
+
 def refuse_snpe_dlc(path: Path) -> None:
     """SNPE 1.x wrote another format under the same suffix."""
     try:
@@ -38,10 +48,10 @@ def refuse_snpe_dlc(path: Path) -> None:
         )
 
 
-def _members(path: Path, archive: zipfile.ZipFile) -> dict[PurePosixPath, zipfile.ZipInfo]:
+def _members(path: Path, archive: zipfile.ZipFile, most: int) -> dict[PurePosixPath, zipfile.ZipInfo]:
     entries = archive.infolist()
-    if len(entries) > MAX_MEMBERS:
-        raise UsageError(f"{path} holds {len(entries):,} files, more than the {MAX_MEMBERS:,} allowed.")
+    if len(entries) > most:
+        raise UsageError(f"{path} holds {len(entries):,} files, more than the {most:,} allowed.")
     size, limit = sum(entry.file_size for entry in entries), max(MAX_RATIO * path.stat().st_size, ANY_RATIO_MB << 20)
     if size > limit:
         raise UsageError(
@@ -71,10 +81,15 @@ def _members(path: Path, archive: zipfile.ZipFile) -> dict[PurePosixPath, zipfil
 
 def unzip(path: Path, folder: Path) -> list[str]:
     """Unpack an archive that holds an ONNX model into a new folder, and give the names of its files."""
+    return unzip_any(path, folder, MAX_MEMBERS, needs_onnx=True)
+
+
+def unzip_any(path: Path, folder: Path, most: int, needs_onnx: bool = False) -> list[str]:
+    """Unpack an archive of at most `most` files."""
     try:
         with zipfile.ZipFile(path) as archive:
-            members = _members(path, archive)
-            if not any(name.suffix.lower() == ".onnx" for name in members):
+            members = _members(path, archive, most)
+            if needs_onnx and not any(name.suffix.lower() == ".onnx" for name in members):
                 raise UsageError(f"{path} is a zip archive with no EPContext .onnx in it. Unzip it and give a file.")
             for name, entry in members.items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)

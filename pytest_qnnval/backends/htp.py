@@ -8,7 +8,9 @@ from ..artifacts.containers import Contained, contexts_in, graph_names, name_in,
 from ..artifacts.declarations import Binary, BuiltBinary, Model, Recipe
 from ..artifacts.manifest import GraphNotes, manifest_path, read_manifest
 from ..artifacts.op_packages import OpPackage, read_op_packages
+from ..artifacts.packages import file_hashes
 from ..artifacts.programs import Program
+from ..artifacts.unpacking import cached_layout
 from ..compile.requests import options_for
 from ..errors import UsageError
 from ..host.digests import file_digest
@@ -101,7 +103,8 @@ class HtpBackend(Backend):
             require_own_twin(shipped, twins[-1], file, manifest)
         notes = (manifest.graphs if manifest else {}).get(shipped.graph.name, GraphNotes())
         left_out = other_graphs(contexts, shipped.path, shipped.graph.name)
-        return Build(self, binary, shipped, tuple(twins), recipe, manifest, notes, left_out, tuple(files))
+        hashes = file_hashes(path, cached_layout(path, self.site.settings.cache))
+        return Build(self, binary, shipped, tuple(twins), recipe, manifest, notes, left_out, tuple(files), hashes)
 
     def partition(self, model: Model, launch: Callable[[Build], Launch]) -> Partition:
         return partition_onnx(model, self.site)

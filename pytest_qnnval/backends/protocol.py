@@ -71,6 +71,8 @@ class Build:
     """The graphs of the same file that this build leaves out."""
     files: tuple[Path, ...] = ()
     """The file that was named, which may be a container, and then those of its twins."""
+    file_hashes: dict[str, str] = field(default_factory=dict)
+    """Of the named file whole and of each that goes with it, as they were when it was loaded."""
 
     def rebuilt(self, backend: "Backend", with_twins: bool, **changes: Any) -> "Build":
         """The same recipe, or one with `changes`, on this or another backend."""

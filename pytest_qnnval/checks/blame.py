@@ -10,14 +10,37 @@ from typing import TypeVar
 from ..artifacts.programs import Program
 from ..backends.protocol import Build
 from ..errors import CheckFailed, InfrastructureError, LaunchError, QnnvalError
+from ..records.recorder import as_recorded, valid_text
+from ..records.results import BinaryFacts, Problem
 from ..runners.executor import Executor
 from .context import Context
+from .provenance import facts_of
 
 T = TypeVar("T")
 
 
 class BuildCrashed(CheckFailed):
     """A build crashed or hung in a job that its baseline survived."""
+
+
+@contextmanager
+def held_against(build: Build) -> Iterator[None]:
+    """Around a job whose failure is this build's, unless an inner one has named another."""
+    try:
+        yield
+    except CheckFailed as error:
+        error.culprit = error.culprit or facts_of(build)
+        raise
+
+
+def problem_of(error: QnnvalError) -> Problem:
+    """An error as a result, which names the binary that the error stands against."""
+    problem = Problem(verdict=error.verdict, summary=valid_text(str(error)))
+    if isinstance(error, CheckFailed) and isinstance(error.culprit, BinaryFacts):
+        problem.binary = error.culprit
+        problem.fault = "crash" if isinstance(error, BuildCrashed) else "check"
+        return as_recorded(problem)
+    return problem
 
 
 @contextmanager
@@ -71,7 +94,8 @@ def run_or_blame(context: Context, build: Build, program: Program, job: Callable
         twins = (twin for twin in baseline.twins if names <= {spec.name for spec in twin.graph.outputs})
         return baseline.shipped if is_shipped else next(twins, None)
 
-    try:
-        return job(program)
-    except LaunchError as error:
-        raise blame(error, context.executor(build), counterpart, job) from None
+    with held_against(build):
+        try:
+            return job(program)
+        except LaunchError as error:
+            raise blame(error, context.executor(build), counterpart, job) from None

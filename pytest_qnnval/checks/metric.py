@@ -10,12 +10,17 @@ import msgspec
 from ..config.per_device import for_device
 from ..errors import UsageError, Verdict
 from ..host.cache import key_of
-from ..records.results import Metric, Run
+from ..records.results import Metric, Result, Run
 from ..scalars import finite_number, plain
+from ..wording import some
 from .context import Context
+from .graphs import unpicked_graphs, with_graph
 
 
-def check_metric(context: Context, runs: Sequence[Run], name: Any, value: Any, at_least: Any, at_most: Any) -> Metric:
+def check_metric(
+    context: Context, earlier: Sequence[Result], name: Any, value: Any, at_least: Any, at_most: Any, owners: Any = None
+) -> Metric:
+    """`earlier` are the results that the test has asked for so far, and `owners` the binaries that it names."""
     if not (isinstance(name, str) and name.strip()):
         raise UsageError(f"A metric needs a name, such as 'top-1', not {name!r}.")
     if isinstance(value := plain(value), bool) or not isinstance(value, Real):
@@ -25,10 +30,7 @@ def check_metric(context: Context, runs: Sequence[Run], name: Any, value: Any, a
     low, high = (_limit(context, limit, key) for key, limit in (("at_least", at_least), ("at_most", at_most)))
     if low is not None and high is not None and low > high:
         raise UsageError(f"No value of {name!r} can be at least {low:g} and at most {high:g}.")
-    if not runs:
-        raise UsageError(
-            f"The metric {name!r} is not about any binary, because this test has run none. Call qnn.run before it."
-        )
+    runs = _only_runs(earlier, name) if owners is None else _runs_of(context, earlier, name, owners)
     number, setups = float(value), [run.setup for run in runs if run.setup]
     is_within = math.isfinite(number) and (low is None or number >= low) and (high is None or number <= high)
     binaries = list({(run.binary.sha256, run.binary.graph): run.binary for run in runs if run.binary}.values())
@@ -41,6 +43,7 @@ def check_metric(context: Context, runs: Sequence[Run], name: Any, value: Any, a
         at_most=high,
         binary=binaries[0] if len(binaries) == 1 else None,
         binaries=binaries,
+        is_settled=True,
         setup=msgspec.structs.replace(
             setups[-1],
             inputs_digest=key_of([setup.inputs_digest for setup in setups]),
@@ -50,6 +53,50 @@ def check_metric(context: Context, runs: Sequence[Run], name: Any, value: Any, a
     result.hollow = list(dict.fromkeys(reason for run in runs for reason in run.hollow))  # the runs warn of these
     result.describe(context.place, len(runs))
     return result
+
+
+def _only_runs(earlier: Sequence[Result], name: str) -> list[Run]:
+    """The runs so far, if the number can only have come from them, and they are all of one file."""
+    runs = [result for result in earlier if isinstance(result, Run)]
+    if not runs:
+        raise UsageError(
+            f"The metric {name!r} is not about any binary, because this test has run none. Call qnn.run before it."
+        )
+    labels = {}
+    for result in earlier:
+        if result.binary and not result.asserted:  # it was called for its numbers
+            labels[result.binary.file_identity] = result.binary.label
+    if len(labels) > 1:
+        raise UsageError(
+            f"The metric {name!r} could be about any of the {len(labels)} binaries that this test has used "
+            f"({some(labels.values())}), so it would vouch for all. Name those whose outputs it was worked out from, "
+            "as in qnn.assert_metric(..., binaries=[binary]), or give each binary a test of its own."
+        )
+    return runs
+
+
+def _runs_of(context: Context, earlier: Sequence[Result], name: str, owners: Any) -> list[Run]:
+    subjects = owners if isinstance(owners, list | tuple) else [owners]
+    if not subjects:
+        raise UsageError(f"The metric {name!r} needs at least one binary in binaries.")
+    wanted = set()
+    runs = [result for result in earlier if isinstance(result, Run)]
+    for subject in subjects:
+        graphs = unpicked_graphs(context, subject)
+        builds = [context.load(with_graph(subject, graph)) for graph in graphs] or [context.load(subject)]
+        programs = {(build.shipped.sha256, build.shipped.graph.name) for build in builds}
+        if not any(_program_of(run) in programs for run in runs):
+            raise UsageError(
+                f"The metric {name!r} names {builds[0].shipped.label}, which this test has not run. "
+                "Call qnn.run on it first."
+            )
+        wanted |= programs
+    return [run for run in runs if _program_of(run) in wanted]
+
+
+def _program_of(run: Run) -> tuple[str, str]:
+    assert run.binary
+    return run.binary.sha256, run.binary.graph
 
 
 def _limit(context: Context, written: Any, key: str) -> float | None:

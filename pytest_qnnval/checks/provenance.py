@@ -30,7 +30,20 @@ def facts_of(build: Build) -> BinaryFacts:
         estimate=build.notes.estimate,
         graphs=tuple(graph.name for graph in program.info.graphs) if len(program.info.graphs) > 1 else (),
         files=tuple(map(str, build.files)),
+        file_hashes=build.file_hashes,
+        dims=_dims_of(build),
+        shapes=tuple(f"{spec.name} {'x'.join(map(str, spec.shape))}" for spec in program.graph.inputs),
+        op_packages=tuple(dict.fromkeys(package.library.name for package in program.op_packages)),
+        extras_digest=manifest.extras_digest if manifest else None,
     )
+
+
+def _dims_of(build: Build) -> dict[str, int]:
+    if build.recipe:
+        return dict(build.recipe.model.dims)
+    if build.manifest and build.manifest.source:
+        return dict(build.manifest.source.dims)
+    return {}
 
 
 def setup_of(executor: Executor, input_sets: Sequence[InputSet]) -> Setup:

@@ -7,14 +7,14 @@ from pathlib import Path
 from ..errors import UsageError, Verdict, worst
 from ..host.files import as_path, locate, write_atomically
 from ..records.diff import Differ
-from ..records.evidence import Evidence, objection_to_run
 from ..records.lookup import Stored, choose_reference
+from ..records.other_runs import other_runs_of
 from ..records.recorder import valid_text
 from ..records.waivers import read_waivers, unneeded_waivers
 from ..reports.markdown import render_markdown
 from ..reports.terminal import tally
-from ..session.account import RunAccount
-from ..session.verifying import standing_of
+from ..session.run_record import RunRecord
+from ..session.verifying import SignOff
 from .running import new_run_folder, print_json, settings_of
 
 
@@ -36,8 +36,8 @@ def diff(arguments: Namespace) -> Verdict:
             lines += [f"{entry.verdict.label}  {entry.test}", *(f"  {note}".replace("\n", "\n  ") for note in notes)]
     differ.conclude(record)
     record.diffed_ns = time.time_ns()
-    account = RunAccount(new_run_folder(arguments, settings), record)
-    account.finish()
+    kept = RunRecord(new_run_folder(arguments), record)
+    kept.finish()
     if arguments.json:
         print_json(record)
     else:
@@ -49,7 +49,7 @@ def diff(arguments: Namespace) -> Verdict:
             f"{record.verdict.label}: {tally(record)}{ending}",
             sep="\n",
         )
-        print(f"record: {account.path}")
+        print(f"record: {kept.path}")
     return record.verdict
 
 
@@ -59,9 +59,11 @@ def report(arguments: Namespace) -> Verdict:
     stored, output = Stored.at(as_path(arguments.record)), as_path(arguments.output)
     if output.suffix.lower() not in (".html", ".htm", ".md"):
         raise UsageError(f"A report is written to a .html or .md file, not to {output}.")
-    write_atomically(
-        output, (render_markdown if output.suffix.lower() == ".md" else render_html)(stored.record).encode()
-    )
+    if output.suffix.lower() == ".md":
+        text = render_markdown(stored.record)
+    else:
+        text = render_html(stored.record, other_runs_of(stored))
+    write_atomically(output, text.encode())
     print(f"wrote {output}")
     return Verdict.PASS
 
@@ -70,19 +72,24 @@ def export(arguments: Namespace) -> Verdict:
     from ..session.exporting import export_run
 
     stored, output = Stored.at(as_path(arguments.record)), as_path(arguments.output)
-    print(*export_run(stored, output), f"wrote {output}, from {stored}", sep="\n")
+    print(*valid_text(export_run(stored, output)), f"wrote {output}, from {stored}", sep="\n")
     return Verdict.PASS
 
 
 def verify(arguments: Namespace) -> Verdict:
     stored, paths = Stored.at(as_path(arguments.record)), [locate(f, [Path.cwd()], "file") for f in arguments.files]
-    evidence, of_run, verdicts = Evidence(stored.record), objection_to_run(stored.record), []
+    sign_off, verdicts = SignOff(stored), []
     for written, path in zip(arguments.files, paths, strict=True):
-        standing = standing_of(evidence, path, arguments.require_hardware)
-        objections = [*filter(None, [of_run]), *standing.objections]
-        verdicts.append(Verdict.FAIL if objections else Verdict.PASS)
-        headline = f"{verdicts[-1].label}  {written}" + (f": {'; '.join(objections)}" if objections else "")
-        print(valid_text("\n".join([headline, *standing.lines])).replace("\n", "\n  "))
+        standing = sign_off.standing_of(path, arguments.require_hardware)
+        if standing.objections:
+            verdicts.append(Verdict.FAIL)
+            headline = f"FAIL  {written}: {'; '.join(standing.objections)}"
+        else:
+            verdicts.append(Verdict.PASS)
+            headline = f"PASS  {written}"
+        print(valid_text("\n".join([headline, *standing.lines, *standing.notes])).replace("\n", "\n  "))
+    for caveat in sign_off.caveats:
+        print(valid_text(caveat))
     commit = f", at commit {stored.record.git_commit}" if stored.record.git_commit else ""
     print(f"record: {stored}{commit}")
     return worst(verdicts)

@@ -6,7 +6,7 @@ import logging
 import re
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,18 +17,22 @@ import pluggy
 from .. import hooks
 from ..config.runs import DEFAULT_RESULTS, new_run_name
 from ..config.settings import FILE_NAME, DeviceGroup, Settings
-from ..errors import QnnvalError, UsageError, Verdict, worst
+from ..errors import QnnvalError, UsageError, Verdict
 from ..host.command_log import logger
 from ..host.files import as_path
-from ..records.lookup import COMMAND_PREFIX
+from ..records.record import COMMAND_PREFIX
 from ..records.recorder import new_record, valid_text
-from ..records.results import Problem
+from ..records.results import Problem, Result
 from ..records.waivers import unneeded_waivers
 from ..reports.progress import Progress
-from ..session.account import RunAccount
+from ..session import account, gate
 from ..session.command_bench import CommandBench
+from ..session.run_record import RunRecord, leave_refusal
 from ..session.session import Session, remove_scratch
+from ..session.stories import RunStory
 from ..session.test_run import TestRun
+
+_CHECKING_COMMANDS = ("compare", "accuracy", "measure", "sweep", "upgrade", "partitions", "run")
 
 
 def print_json(value: Any) -> None:
@@ -52,9 +56,16 @@ def progress() -> Progress:
     return Progress(lambda line: print(line, file=sys.stderr), verbose=False, every_seconds=2)
 
 
-def settings_of(arguments: Namespace) -> Settings:
+def _project_folder(arguments: Namespace) -> Path:
+    """The folder of the devices file, or else the working folder."""
+    if arguments.config:
+        return as_path(arguments.config).absolute().parent
     here = Path.cwd()
-    folder = next((folder for folder in (here, *here.parents) if (folder / FILE_NAME).exists()), here)
+    return next((folder for folder in (here, *here.parents) if (folder / FILE_NAME).exists()), here)
+
+
+def settings_of(arguments: Namespace) -> Settings:
+    folder = _project_folder(arguments)
     path = as_path(arguments.config) if arguments.config else None
     return Settings(path, folder, getattr(arguments, "sdk", None), getattr(arguments, "require_hardware", False))
 
@@ -91,16 +102,28 @@ def _hooks(settings: Settings) -> Any:
     return manager.hook
 
 
-def new_run_folder(arguments: Namespace, settings: Settings) -> Path:
-    results = as_path(arguments.results).absolute() if arguments.results else settings.folder / DEFAULT_RESULTS
-    return results / new_run_name()
+def new_run_folder(arguments: Namespace) -> Path:
+    if arguments.results:
+        return as_path(arguments.results).absolute() / new_run_name()
+    return _project_folder(arguments) / DEFAULT_RESULTS / new_run_name()
+
+
+@contextmanager
+def refusals_recorded(arguments: Namespace) -> Iterator[None]:
+    """Around a command. One that checks binaries keeps its own errors in its record, so these came before it began."""
+    try:
+        yield
+    except UsageError as error:
+        if arguments.command in _CHECKING_COMMANDS:
+            leave_refusal(new_run_folder(arguments), Path.cwd(), str(error))
+        raise
 
 
 @contextmanager
 def open_session(arguments: Namespace) -> Iterator[Session]:
     settings = settings_of(arguments)
     keep_golden = getattr(arguments, "keep_golden", False)
-    folder = new_run_folder(arguments, settings)
+    folder = new_run_folder(arguments)
     try:
         with progress() as tell, closing(Session(settings, _hooks(settings), folder, tell, keep_golden)) as session:
             yield session
@@ -124,37 +147,41 @@ def on_each_device(
     needs_device: bool = True,
 ) -> Verdict:
     """Do `work` on each selected device, and print and record what it finds. It may return the verdict to exit with."""
-    verdicts = []
+    name = valid_text(f"{COMMAND_PREFIX}{arguments.command} {Path(subject).name}")
     with open_session(arguments) as session:
         if not needs_device:
             groups = [DeviceGroup("host", ())]
+        elif just_one:
+            groups = [only_group(session.settings, arguments)]
         else:
-            groups = (
-                [only_group(session.settings, arguments)]
-                if just_one
-                else session.settings.select(arguments.device or ())
-            )
-        account = RunAccount(session.run_folder, new_record(Path.cwd()))
-        name = valid_text(f"{COMMAND_PREFIX}{arguments.command} {Path(subject).name}")
+            groups = session.settings.select(arguments.device or ())
+        kept = RunRecord(session.run_folder, new_record(Path.cwd()))
+        kept.record.deselected = []
+        kept.record.narrowed_by = []
         for group in groups:
             test_run = TestRun(session, group, name, [Path.cwd()])
+            kept.begin(account.lost(test_run.entry()))
             verdict = None
-            try:
-                with suppress(QnnvalError), test_run.noting_errors():
-                    verdict = work(CommandBench(test_run))
-            finally:
-                test_run.close()
-            account.put(entry := test_run.entry(verdict))
-            verdicts.append(entry.verdict)
-            for check in entry.checks:
-                if isinstance(check, Problem):
-                    print(f"qnnval: {check.verdict.label.lower()}: {check.summary}", file=sys.stderr)
-                elif not arguments.json:
-                    print(check)
-    account.record.complete = True
-    account.finish()
+            with closing(test_run), suppress(QnnvalError), test_run.noting_errors():
+                verdict = work(CommandBench(test_run))
+            entry = test_run.entry(verdict)
+            kept.put(entry)
+            _print_results(entry.checks, arguments)
+    record, story = kept.record, RunStory(gate.is_on(session.settings))
+    account.take_ending(record, story)
+    account.conclude(record, story)
+    kept.finish()
+    _print_results(record.findings, arguments)
     if arguments.json:
-        print_json(account.record)
-    elif worst(verdicts) is not Verdict.ERROR:
-        print(*unneeded_waivers(account.record), f"record: {account.path}", sep="\n")
-    return worst(verdicts)
+        print_json(record)
+    elif record.verdict is not Verdict.ERROR:
+        print(*unneeded_waivers(record), f"record: {kept.path}", sep="\n")
+    return record.verdict
+
+
+def _print_results(results: Sequence[Result], arguments: Namespace) -> None:
+    for result in results:
+        if isinstance(result, Problem):
+            print(f"qnnval: {result.verdict.label.lower()}: {result.summary}", file=sys.stderr)
+        elif not arguments.json:
+            print(result)

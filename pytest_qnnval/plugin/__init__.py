@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 _SHARED = pytest.StashKey[dict[str, str]]()
 """What the main process decides for itself and for all xdist workers."""
+_COLLECTED = pytest.StashKey[list[pytest.Item]]()
+_EARLY_END = pytest.StashKey[str]()
 _PREFIX = "qnnval-"
 _VALUED_OPTIONS = {
     "--qnn-config": ("FILE", "the devices file (default: devices.toml at or above the pytest configuration)"),
@@ -53,12 +56,25 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> Generator[None, None, None]:
+    early_config.add_cleanup(lambda: _record_early_end(early_config))
     if not _VALUED_OPTIONS.keys().isdisjoint(args):
         from .spelling import Restart
 
         if (restart := Restart(early_config, _VALUED_OPTIONS)).is_needed:
             restart.take_over(early_config, parser, args)
     return (yield)
+
+
+def _record_early_end(config: pytest.Config) -> None:
+    """No hook tells of bad arguments or of a conftest that cannot be imported, but clean-ups run as they propagate."""
+    error = sys.exception()
+    cause = config.stash.get(_EARLY_END, None)
+    if isinstance(error, pytest.UsageError) or type(error).__name__ == "ConftestImportFailure":
+        cause = str(error).strip()
+    if cause and not hasattr(config, "workerinput"):
+        from .refusal import record_refusal
+
+        record_refusal(config, config.stash.get(_SHARED, {"run": new_run_name()}), cause)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -92,11 +108,24 @@ def _uses_qnn(item: pytest.Item) -> bool:
     return "_qnn_device" in getattr(item, "fixturenames", ())
 
 
+def pytest_itemcollected(item: pytest.Item) -> None:
+    item.config.stash.setdefault(_COLLECTED, []).append(item)
+
+
+def _deselected(session: pytest.Session) -> list[str]:
+    """All that was collected and will not run, even if a plugin dropped it without telling pytest."""
+    selected, setup = set(session.items), _running(session.config).setup
+    left_out = [item for item in session.config.stash.get(_COLLECTED, []) if item not in selected]
+    left_out.sort(key=lambda item: not _uses_qnn(item))
+    return [setup.test_id(item) for item in left_out]
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_finish(session: pytest.Session) -> None:
     config = session.config
     if items := list(filter(_uses_qnn, session.items)):
         selection = _running(config).select(items)
+        selection.deselected = _deselected(session)
         if watcher := config.pluginmanager.get_plugin(f"{_PREFIX}watcher"):
             watcher.recording.expect(selection)
         elif file := config.stash[_SHARED].get("selection"):
@@ -150,6 +179,13 @@ class _Watcher:
             from .selection import take_over
 
             self.recording.expect(take_over(self._shared["selection"]))
+
+    def pytest_sessionfinish(self, exitstatus: int) -> None:
+        is_in_use = self._config.pluginmanager.has_plugin(f"{_PREFIX}running")
+        if is_in_use and exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            self._config.stash[_EARLY_END] = "no test was selected"
+        elif exitstatus == pytest.ExitCode.INTERRUPTED and any(report.failed for report in self._uncollected):
+            self._config.stash[_EARLY_END] = "its tests could not be collected"
 
     def pytest_unconfigure(self) -> None:
         if os.path.exists(file := self._shared.get("selection", "")):

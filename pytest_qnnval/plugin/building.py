@@ -15,8 +15,8 @@ from ..config.per_device import for_device
 from ..errors import QnnvalError
 from ..session.bench import Bench
 from ..session.building import BuildingBench, BuildRun, CannotGoOn
-from .account import innermost_test_line
 from .device_tests import DeviceTests
+from .reporter import innermost_test_line
 from .selection import Selection
 from .setup import Setup
 
@@ -60,7 +60,7 @@ class Building(DeviceTests):
                 others = [id(value) for name, value in parameters.items() if name != "qnn_p"]
                 first = firsts.setdefault((item.parent, item.originalname, *others), item)
                 self._points.setdefault(first, []).append(parameters["qnn_p"])
-        return []
+        return Selection([])
 
     def bench(self, item: pytest.Item, device: str | None) -> Iterator[Bench]:
         group, points = self._group(item), []

@@ -1,48 +1,28 @@
-"""The run's account, in the main process. The record, the summary and the exit status are all drawn from it."""
+"""Reports a pytest run's events to its account, in the main process, and keeps its record."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 import msgspec
 import pytest
 
-from ..errors import QnnvalError, Verdict, is_failure, worst
-from ..records.record import Ending, Entry, verdict_of_run
+from ..errors import QnnvalError, Verdict, is_failure
+from ..records.record import Entry, Record
 from ..records.recorder import new_record, valid_text
-from ..records.results import AnyResult, Problem, Upgrade
+from ..records.results import Upgrade
 from ..records.waivers import idle_waivers
 from ..reports.terminal import summary_lines
-from ..session.account import RunAccount
+from ..session import account, gate
+from ..session.run_record import RunRecord
 from ..session.session import remove_scratch
-from ..wording import counted, some
+from ..session.stories import RunStory
 from . import telling
-from .selection import Selection
+from .selection import Selection, narrowing_arguments
 from .setup import Setup
-from .uncollected import may_use_qnn, reason_of
+from .uncollected import as_uncollected
 
-REQUEUE = 75  # EX_TEMPFAIL
 _COLOURS = {Verdict.PASS: "green", Verdict.NOT_JUDGED: "yellow"}
-_ENDED_NORMALLY = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
-
-
-def _ended(entry: Entry, ending: Ending, verdict: Verdict, words: str) -> Entry:
-    """An entry that ends otherwise than its own process last said."""
-
-    def with_it(earlier: Verdict) -> Verdict:
-        return worst([earlier, verdict])
-
-    return msgspec.structs.replace(
-        entry,
-        ending=ending,
-        verdict=with_it(entry.verdict),
-        verdict_before_diff=entry.verdict_before_diff and with_it(entry.verdict_before_diff),
-        checks=[*entry.checks, Problem(verdict=verdict, summary=valid_text(words))],
-    )
-
-
-def _lost(entry: Entry, words: str = "the test did not finish") -> Entry:
-    return _ended(entry, "lost", Verdict.INFRASTRUCTURE, words)
 
 
 class Recording:
@@ -59,8 +39,8 @@ class Recording:
         self._write_error: QnnvalError | None = None
 
     @cached_property
-    def _account(self) -> RunAccount:
-        return RunAccount(self._setup.run_folder, new_record(self._setup.root))
+    def _kept(self) -> RunRecord:
+        return RunRecord(self._setup.run_folder, new_record(self._setup.root))
 
     def _write(self, step: Callable[[], None]) -> None:
         """A run that cannot be recorded proves nothing, so it is ended."""
@@ -78,7 +58,9 @@ class Recording:
         return list(self._setup.header())
 
     def expect(self, selection: Selection) -> None:
-        self._selected.update(selection)
+        self._selected.update(selection.entries)
+        self._kept.record.deselected = selection.deselected
+        self._kept.record.narrowed_by = narrowing_arguments(self._config, self._setup.root)
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
         # Without an option of ours, only collection shows that the plugin is used, and by then the header is out.
         if terminal and terminal.showheader and not (self._has_shown_header or self._config.option.no_header):
@@ -91,7 +73,7 @@ class Recording:
 
     def _note_under_way(self, nodeid: str, entry: Entry) -> None:
         self._under_way[nodeid] = entry
-        self._write(partial(self._account.begin, _lost(entry)))
+        self._write(partial(self._kept.begin, account.lost(entry)))
 
     def take(self, report: pytest.TestReport) -> None:
         nodeid, encoded = report.nodeid, vars(report).pop("qnnval_entry", None)
@@ -105,14 +87,12 @@ class Recording:
         if report.when != "teardown":
             self._note_under_way(nodeid, entry)
             return
-        if nodeid in self._failed and not is_failure(entry.verdict):
-            entry = _ended(entry, entry.ending, Verdict.FAIL, "another plugin failed the test")
-        self._finish(nodeid, entry)
+        self._finish(nodeid, account.as_pytest_ended_it(entry, has_failed=nodeid in self._failed))
 
     def _finish(self, nodeid: str, entry: Entry) -> None:
         self._under_way.pop(nodeid, None)
         self._selected[nodeid] = msgspec.structs.replace(entry, checks=[], runs=[])
-        self._write(partial(self._account.put, entry))
+        self._write(partial(self._kept.put, entry))
 
     def _finish_lost(self, nodeid: str, entry: Entry) -> Entry:
         if self._setup.differ:
@@ -125,7 +105,7 @@ class Recording:
         yield
         is_lost_with_worker = report.when not in ("setup", "call", "teardown")
         if is_lost_with_worker and (entry := self._under_way.get(report.nodeid) or self._selected.get(report.nodeid)):
-            entry = self._finish_lost(report.nodeid, _lost(entry, f"the test did not finish: {report.longreprtext}"))
+            entry = self._finish_lost(report.nodeid, account.lost(entry, report.longreprtext))
             telling.close_in_junit(self._config, report.nodeid, entry, getattr(report, "node", None), has_outcome=True)
 
     def pytest_keyboard_interrupt(self) -> None:
@@ -133,37 +113,27 @@ class Recording:
 
     def _account_for_the_rest(self) -> bool:
         """Give an entry to each test that the run did not finish or never reached. False if there was none."""
-        lost = {nodeid: self._finish_lost(nodeid, _lost(entry)) for nodeid, entry in list(self._under_way.items())}
-        unreached = {
-            nodeid: _ended(entry, "not reached", Verdict.NOT_JUDGED, "the run ended before this test")
-            for nodeid, entry in self._selected.items()
-            if not self._account.has(entry.key)
-        }
+        lost = {}
+        for nodeid, entry in list(self._under_way.items()):
+            lost[nodeid] = self._finish_lost(nodeid, account.lost(entry))
+        unreached = {}
+        for nodeid, entry in self._selected.items():
+            if self._kept.finished(entry.key) is None:
+                unreached[nodeid] = account.not_reached(entry)
         if unreached:
-            self._write(partial(self._account.put, *unreached.values()))
+            self._write(partial(self._kept.put, *unreached.values()))
         for nodeid, entry in (lost | unreached).items():
             telling.close_in_junit(self._config, nodeid, entry)
         return bool(lost or unreached)
 
-    def _uncollected_findings(self) -> Iterator[AnyResult]:
+    def _is_gated(self) -> bool:
         try:
-            is_gate = self._setup.settings.require_hardware
+            return gate.is_on(self._setup.settings)
         except QnnvalError:
-            is_gate = False
-        for report in self._uncollected:
-            words = valid_text(f"{report.nodeid or 'a file'} was {'skipped' if report.skipped else 'not collected'}")
-            reason, is_ours = valid_text(reason_of(report)), may_use_qnn(self._config, report)
-            if is_ours and report.failed:
-                yield Problem(verdict=Verdict.ERROR, summary=f"{words}: {reason}")
-            elif is_ours and is_gate:
-                yield Problem(verdict=Verdict.FAIL, summary=f"require_hardware is set, and {words} whole: {reason}")
-            elif is_ours or is_gate:
-                yield Problem(
-                    verdict=Verdict.NOT_JUDGED, summary=f"{words} whole, so its tests are not known: {reason}"
-                )
+            return False
 
     def _unused_option(self) -> str | None:
-        option, tests = self._config.option, self._account.record.tests
+        option, tests = self._config.option, self._kept.record.tests
         if option.qnn_p and not self._used_p:
             return "--qnn-p was given, but no test that uses the qnn_p fixture ran"
         checks = [check for entry in tests for check in entry.checks]
@@ -176,42 +146,35 @@ class Recording:
                 return f"--{name.replace('_', '-')} was given, but no test that uses the qnn fixture ran"
         return None
 
-    def _conclude(self, session: pytest.Session) -> None:
-        record, is_cut_short = self._account.record, self._account_for_the_rest()
-        record.complete = session.exitstatus in _ENDED_NORMALLY and not (is_cut_short or self._was_interrupted)
-        record.findings += self._uncollected_findings()
+    def _story(self, own_status: int) -> RunStory:
+        is_cut_short = self._account_for_the_rest()
+        return RunStory(
+            is_gated=self._is_gated(),
+            is_complete=not is_cut_short,
+            was_interrupted=self._was_interrupted,
+            own_status=own_status,
+            other_failures=valid_text(sorted(self._failed - self._selected.keys())),
+            uncollected=[as_uncollected(self._config, report) for report in self._uncollected],
+            unused_option=self._unused_option(),
+        )
+
+    def _compare_with_earlier(self, record: Record) -> None:
         if self._setup.differ:
             self._setup.differ.conclude(record)
         elif record.complete and self._config.option.qnn_upgrade_from:
             record.findings += idle_waivers(self._setup.waivers, record)
-        if others := sorted(self._failed - self._selected.keys()):
-            words = f"pytest also failed {counted(len(others), 'test')} without the qnn fixture: {some(others)}"
-            record.findings.append(Problem(verdict=Verdict.NOT_JUDGED, summary=valid_text(words)))
-        is_green = session.exitstatus == pytest.ExitCode.OK and not is_failure(verdict_of_run(record))
-        if is_green and (unused := self._unused_option()):
-            record.findings.append(Problem(verdict=Verdict.ERROR, summary=unused))
-        if record.tests or record.findings:
-            self._write(self._account.finish)
-        if error := self._write_error:
-            record.findings.append(Problem(verdict=error.verdict, summary=str(error)))
-            record.verdict = verdict_of_run(record)
 
-    def _exit_status(self, own: int) -> int:
-        """`own` is what pytest would exit with."""
-        record = self._account.record
-        findings = {finding.verdict for finding in record.findings if finding.asserted}
-        failures = set(filter(is_failure, findings | {entry.verdict for entry in record.tests}))
-        has_others = bool(self._failed - self._selected.keys()) or any(each.failed for each in self._uncollected)
-        if not self._write_error:
-            if self._was_interrupted:
-                return own or pytest.ExitCode.INTERRUPTED
-            if own not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
-                return own
-        if failures == {Verdict.INFRASTRUCTURE} and not has_others:
-            return REQUEUE
-        if Verdict.ERROR in findings and not has_others:
-            return pytest.ExitCode.USAGE_ERROR
-        return pytest.ExitCode.TESTS_FAILED if failures or not record.complete else own
+    def _conclude(self, own_status: int) -> int:
+        """Finish the record, and give the exit status."""
+        record, story = self._kept.record, self._story(own_status)
+        account.take_ending(record, story)
+        self._compare_with_earlier(record)
+        account.conclude(record, story)
+        if record.tests or record.findings:
+            self._write(self._kept.finish)
+        if self._write_error:
+            account.take_write_error(record, story, self._write_error)
+        return account.exit_status_of_pytest(record, story)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -219,21 +182,20 @@ class Recording:
         option = self._config.option
         if option.collectonly or option.showfixtures or option.show_fixtures_per_test:
             return
-        self._conclude(session)
-        failed = [each for each in self._account.record.findings if each.asserted and is_failure(each.verdict)]
+        session.exitstatus = self._conclude(session.exitstatus)
+        failed = [each for each in self._kept.record.findings if each.asserted and is_failure(each.verdict)]
         if failed and not any(report.failed for report in self._uncollected):
             telling.fail_the_run(self._config, failed)
-        session.exitstatus = self._exit_status(session.exitstatus)
 
     def pytest_unconfigure(self) -> None:
         remove_scratch(self._setup.run_folder)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        record = self._account.record
+        record = self._kept.record
         if record.tests or record.findings:
             terminalreporter.write_line("")
             terminalreporter.section("qnnval")
             if self._setup.reference:
                 terminalreporter.write_line(f"against {self._setup.reference}")
-            for verdict, line in summary_lines(record, None if self._write_error else self._account.path):
+            for verdict, line in summary_lines(record, None if self._write_error else self._kept.path):
                 terminalreporter.write_line(line, **({_COLOURS.get(verdict, "red"): True} if verdict else {}))

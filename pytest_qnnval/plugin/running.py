@@ -11,15 +11,16 @@ import pytest
 from ..config.per_device import for_device
 from ..errors import QnnvalError, UsageError, Verdict
 from ..reports import junit
+from ..session import account
 from ..session.bench import Bench
 from ..session.test_run import TestRun
-from .account import Account
 from .device_tests import DeviceTests
+from .reporter import Reporter
 from .selection import Selection
 from .setup import Setup
 from .time_limit import timer_stopped
 
-_ACCOUNT = pytest.StashKey[Account]()
+_REPORTER = pytest.StashKey[Reporter]()
 _Wrapper = Generator[None, None, None]
 
 
@@ -35,30 +36,30 @@ class Running(DeviceTests):
         try:
             for item in items:
                 self.setup.check_applies_to(item.path.parent)
-            selection = [(item.nodeid, self._test_run(item).entry(Verdict.NOT_JUDGED)) for item in items]
+            entries = [(item.nodeid, self._test_run(item).entry(Verdict.NOT_JUDGED)) for item in items]
         except QnnvalError as error:
             raise pytest.UsageError(str(error)) from None
         self._selected.update(items)
-        return selection
+        return Selection(entries)
 
     def _test_run(self, item: pytest.Item) -> TestRun:
         waiting = partial(timer_stopped, item)
         return TestRun(self.session, self._group(item), self.setup.test_id(item), self._folders(item), waiting)
 
-    def _open_account(self, item: pytest.Item) -> Account:
-        earlier = item.stash.get(_ACCOUNT, None)
-        account = item.stash[_ACCOUNT] = Account(item, self._test_run(item), self.setup.differ)
-        for check in earlier.failed_checks if earlier else ():
-            account.test_run.bind(account.test_run.note(check.verdict, f"an earlier attempt failed: {check.summary}"))
-        return account
+    def _open_reporter(self, item: pytest.Item) -> Reporter:
+        test_run = self._test_run(item)
+        if _REPORTER in item.stash:
+            account.take_earlier_attempt(test_run.story, item.stash[_REPORTER].test_run.story)
+        item.stash[_REPORTER] = Reporter(item, test_run, self.setup.differ)
+        return item.stash[_REPORTER]
 
     def bench(self, item: pytest.Item, device: str | None) -> Iterator[Bench]:
         if item not in self._selected:  # it asked for the fixture by name, while it ran
             self._selected.add(item)
-            self._open_account(item).is_in_phase = True
+            self._open_reporter(item).is_in_phase = True
         if device is None and len(self.setup.groups) > 1:
             raise UsageError("With several devices, qnn must be an argument of the test or of one of its fixtures.")
-        test_run = item.stash[_ACCOUNT].test_run
+        test_run = item.stash[_REPORTER].test_run
         test_run.folders = [*test_run.folders[:-1], Path.cwd()]  # an earlier fixture may have changed it
         with self._progress, closing(test_run):
             with suppress(QnnvalError):  # raised again in the call, where it fails the test instead of its setup
@@ -70,13 +71,13 @@ class Running(DeviceTests):
         try:
             return (yield)
         finally:
-            if _ACCOUNT in item.stash:
-                del item.stash[_ACCOUNT]
+            if _REPORTER in item.stash:
+                del item.stash[_REPORTER]
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> _Wrapper:
         if item in self._selected:
-            self._open_account(item)
+            self._open_reporter(item)
         return (yield from self._phase(item))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_runtest_call")
@@ -89,19 +90,19 @@ class Running(DeviceTests):
 
     @staticmethod
     def _phase(item: pytest.Item) -> _Wrapper:
-        if account := item.stash.get(_ACCOUNT, None):
-            account.is_in_phase = True
+        if reporter := item.stash.get(_REPORTER, None):
+            reporter.is_in_phase = True
         try:
             return (yield)
         finally:
-            if account := item.stash.get(_ACCOUNT, None):
-                account.is_in_phase = False
+            if reporter := item.stash.get(_REPORTER, None):
+                reporter.is_in_phase = False
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> None:
         arguments = getattr(item, "funcargs", {})
-        if account := item.stash.get(_ACCOUNT, None):
-            device = account.test_run.context.device
+        if reporter := item.stash.get(_REPORTER, None):
+            device = reporter.test_run.context.device
             if "qnn_p" in arguments:
                 arguments["qnn_p"] = for_device(arguments["qnn_p"], device, "qnn_p_points")
 
@@ -110,8 +111,8 @@ class Running(DeviceTests):
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        account = item.stash.get(_ACCOUNT, None)
-        if account and (entry := account.take(call, report)):
+        reporter = item.stash.get(_REPORTER, None)
+        if reporter and (entry := reporter.take(call, report)):
             if call.when == "teardown":
                 report.user_properties += junit.properties(entry)
             uses_p = "qnn_p" in getattr(item, "fixturenames", ())

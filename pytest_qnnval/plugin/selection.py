@@ -1,19 +1,56 @@
-"""The selected tests that use `qnn`, and how they get from an xdist worker to the main process.
+"""Which tests a run has selected and left out, and how that gets from an xdist worker to the main process.
 
 xdist sends only ids, which do not say what fixtures a test uses, so the worker leaves a file.
 """
 
+import shlex
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+import pytest
 
 from ..errors import QnnvalError
 from ..host.files import write_atomically
 from ..records.record import Entry
+from ..records.recorder import valid_text
 
-Selection = list[tuple[str, Entry]]
-"""For each test, pytest's id for it and its entry before it has run."""
+_NARROWING_OPTIONS = {
+    "keyword": "-k",
+    "markexpr": "-m",
+    "deselect": "--deselect",
+    "ignore": "--ignore",
+    "ignore_glob": "--ignore-glob",
+    "lf": "--last-failed",
+    "stepwise": "--stepwise",
+    "qnn_p": "--qnn-p",
+}
+
+
+class Selection(msgspec.Struct):
+    """What came of collection."""
+
+    entries: list[tuple[str, Entry]]
+    """For each selected test that uses `qnn`, pytest's id for it and its entry before it has run."""
+    deselected: list[str] = []
+
+
+def narrowing_arguments(config: pytest.Config, root: Path) -> list[str]:
+    """The arguments by which pytest may have left tests out, whether or not it collected them."""
+    words = []
+    if config.args_source is pytest.Config.ArgsSource.ARGS:
+        for argument in config.args:
+            if not root.resolve().is_relative_to((config.invocation_params.dir / argument).resolve()):
+                words.append(shlex.quote(argument))
+    for name, option in _NARROWING_OPTIONS.items():
+        given = getattr(config.option, name, None)
+        if given is True:
+            words.append(option)
+        elif isinstance(given, list):
+            words += [shlex.join([option, each]) for each in given]
+        elif given:
+            words.append(shlex.join([option, given]))
+    return list(valid_text(words))
 
 
 def hand_over(selection: Selection, file: str) -> None:

@@ -1,7 +1,8 @@
 """What pytest's options and the project's files say a run is to use: devices, SDK, folders and reference."""
 
 import os
-from collections.abc import Iterator
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,14 +23,15 @@ from ..records.record import FILE_NAME, Record
 from ..records.recorder import valid_text
 from ..records.results import Waiver
 from ..records.waivers import read_waivers
+from ..session import gate
 from .ini_keys import refuse_ignored_keys
 
 _OUR_SETTINGS = r"--qnn-|\bqnn_(config|device|results)\b"
 
 
-def _folder_of_tests(config: pytest.Config) -> Path:
+def _folder_of_tests(config: pytest.Config, arguments: Sequence[str]) -> Path:
     here = config.invocation_params.dir
-    paths = [os.path.abspath(here / argument.partition("::")[0]) for argument in config.args]
+    paths = [os.path.abspath(here / argument.partition("::")[0]) for argument in arguments]
     folders = [path if os.path.isdir(path) else os.path.dirname(path) for path in paths if os.path.exists(path)]
     return Path(os.path.commonpath(folders or [str(here)]))
 
@@ -37,11 +39,12 @@ def _folder_of_tests(config: pytest.Config) -> Path:
 class Setup:
     """Nothing here goes by pytest's root folder alone, which moves with the arguments and the working folder."""
 
-    def __init__(self, config: pytest.Config, shared: dict[str, str]) -> None:
+    def __init__(self, config: pytest.Config, shared: dict[str, str], option: Namespace | None = None) -> None:
+        """`option` stands in for pytest's own, if pytest ended before it had read all its arguments."""
         self.config = config
-        self.option = config.option
+        self.option = option or config.option
         self._shared = shared
-        tests = _folder_of_tests(config)
+        tests = _folder_of_tests(config, getattr(config, "args", self.option.file_or_dir))
         beside_pytest = config.inipath.parent if config.inipath else config.rootpath
         has_devices = (beside_pytest / project.DEVICES_FILE).exists()
         is_named = bool(self.option.inifilename or self.option.rootdir)
@@ -165,7 +168,7 @@ class Setup:
             devices = ", ".join(f"{name} ({each.members[0].chip.name})" for name, each in self.groups.items())
         except QnnvalError:
             return  # it is reported where it stops a test
-        yield f"qnnval: {file}; devices: {devices}" + ("; hardware is required" if settings.require_hardware else "")
+        yield f"qnnval: {file}; devices: {devices}" + ("; hardware is required" if gate.is_on(settings) else "")
         yield f"qnnval: {self._source_of_builds()}"
         if self.reference:
             yield f"qnnval: against {self.reference}"

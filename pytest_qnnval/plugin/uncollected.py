@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from ..config.project import mentions
+from ..records.recorder import valid_text
+from ..session.stories import Uncollected
 
 _USES_QNN = r"""pytest_qnnval|[(,]\s*qnn\s*[,):]|fixture\w*\([^)]*["']qnn["']"""
 
@@ -20,6 +22,12 @@ def may_use_qnn(config: pytest.Config, report: pytest.CollectReport) -> bool:
     return any(mentions(file, _USES_QNN) for file in files)
 
 
-def reason_of(report: pytest.CollectReport) -> str:
+def as_uncollected(config: pytest.Config, report: pytest.CollectReport) -> Uncollected:
     text = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
-    return "".join(text.strip().splitlines()[-1:]).removeprefix("E ").strip()
+    last_line = "".join(text.strip().splitlines()[-1:])
+    return Uncollected(
+        name=valid_text(report.nodeid or "a file"),
+        reason=valid_text(last_line.removeprefix("E ").strip()),
+        has_failed=report.failed,
+        may_use_qnn=may_use_qnn(config, report),
+    )

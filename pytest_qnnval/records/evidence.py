@@ -1,14 +1,13 @@
-"""What a record shows of some very bytes: whether they passed, in which checks, and where."""
+"""A record's results, sorted by the bytes that they are about."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..config.sdk import short_version
-from ..errors import Verdict, is_failure, worst
-from ..wording import some
-from .record import Entry, Record, verdict_of_run
+from ..errors import Verdict
+from .record import Entry, Record
 from .result import BinaryFacts, Judgement
-from .results import Latency, Result, Run
+from .results import Result, Upgrade
 
 
 @dataclass(frozen=True)
@@ -20,43 +19,61 @@ class Mention:
     judgement: Judgement
 
     @property
+    def binary(self) -> BinaryFacts:
+        return self.judgement.binary
+
+    @property
     def verdict(self) -> Verdict:
-        """A check that passed in a test that did not, as by a later skip, shows nothing."""
-        own = self.judgement.verdict
-        return Verdict.NOT_JUDGED if own is Verdict.PASS and self.entry.verdict is not Verdict.PASS else own
+        """What this shows of the binary's bytes."""
+        if self.judgement.verdict is Verdict.PASS and self.why_no_pass:
+            return Verdict.NOT_JUDGED
+        return self.judgement.verdict
+
+    @property
+    def why_no_pass(self) -> str | None:
+        """Why a check that passed does not vouch for the binary, if it does not."""
+        if not self.result.ran_binary:
+            return "that check does not run it"
+        if isinstance(self.result, Upgrade) and not self.entry.is_command:
+            return "no test asked for that check, which shows only that two SDKs agree"
+        if self.entry.verdict is not Verdict.PASS:
+            return "that test did not pass"
+        return None
 
     @property
     def is_on_hardware(self) -> bool:
-        is_estimate = isinstance(self.result, Latency) and self.result.source == "estimated"
-        return self.entry.device.emulated is False and not is_estimate
+        return self.entry.device.emulated is False and self.result.ran_binary
+
+    @property
+    def caveats(self) -> list[str]:
+        """What has to be said wherever this is shown as a pass."""
+        notices = []
+        for notice in self.result.notices:
+            if notice.removeprefix("warning: ") not in self.result.hollow:
+                notices.append(notice)
+        return [*(f"warning: hollow pass: {reason}" for reason in self.result.hollow), *notices]
 
     def __str__(self) -> str:
         device, setup = self.entry.device, self.result.setup
-        kind = "emulated" if device.emulated else "hardware" if self.is_on_hardware else "not run on it"
-        hollow = (f"warning: {reason}" for reason in self.result.hollow)
+        if device.emulated:
+            kind = "emulated"
+        elif self.is_on_hardware:
+            kind = "hardware"
+        else:
+            kind = "not run on it"
         runtime = f", runtime {short_version(setup.runtime_build)}" if setup else ""
-        return (
+        headline = (
             f"{self.verdict.label.lower()}: {self.result.title} on {device.member or device.name} "
             f"({device.soc}, {kind}{runtime}), in {self.entry.test}"
-            + "".join(f"\n  {notice}" for notice in dict.fromkeys([*self.result.notices, *hollow]))
         )
-
-
-def objection_to_run(record: Record) -> str | None:
-    """Why nothing in a record can be released."""
-    if not record.complete:
-        return "the run did not finish"
-    if (verdict := worst([record.verdict, verdict_of_run(record)])) is Verdict.PASS:
-        return None
-    causes = [entry.test for entry in record.tests if is_failure(entry.verdict)]
-    causes += [finding.summary for finding in record.findings if finding.asserted and is_failure(finding.verdict)]
-    return f"the run did not pass ({verdict.label.lower()}{': ' * bool(causes)}{some(causes, 3)})"
+        return "\n  ".join([headline, *self.caveats])
 
 
 class Evidence:
     """A record's results, by the hash of the binary that they judge."""
 
     def __init__(self, record: Record) -> None:
+        self.record = record
         self.mentions: dict[str, list[Mention]] = {}
         self.baselines: list[BinaryFacts] = []
         for entry in record.tests:
@@ -64,40 +81,24 @@ class Evidence:
                 self.baselines += result.baselines
                 for judgement in result.judgements:
                     self.mentions.setdefault(judgement.binary.sha256, []).append(Mention(entry, result, judgement))
+        self.twins = {twin: binary for binary in self.binaries() for twin in binary.twins}
+        """The binary that each twin belongs to, by the twin's hash."""
+        self.file_hashes = {digest for binary in self.binaries() for digest in binary.file_hashes.values()}
+        self._known = {binary.sha256 for binary in self.binaries()} | self.twins.keys()
 
     def passes(self, sha256: str) -> list[Mention]:
         return [mention for mention in self.mentions.get(sha256, ()) if mention.verdict is Verdict.PASS]
 
     def binaries(self) -> Iterator[BinaryFacts]:
-        yield from (mention.judgement.binary for mentions in self.mentions.values() for mention in mentions)
+        for mentions in self.mentions.values():
+            yield from (mention.binary for mention in mentions)
         yield from self.baselines
 
     def knows(self, sha256: str) -> bool:
-        return any(sha256 in (binary.sha256, *binary.twins) for binary in self.binaries())
+        return sha256 in self._known
 
-    def objection(self, sha256: str, require_hardware: bool = False) -> str | None:
-        """Why these bytes have not passed, whatever the rest of the run did."""
-        mentions, passes = self.mentions.get(sha256, []), self.passes(sha256)
-        if failed := next((mention for mention in mentions if is_failure(mention.verdict)), None):
-            return f"it did not pass {failed.result.title} in {failed.entry.test}"
-        if not passes:
-            return self._why_no_pass(sha256, mentions)
-        if require_hardware and not (passes := [mention for mention in passes if mention.is_on_hardware]):
-            return "hardware is required, and it passed only in emulation or by an estimate"
-        if require_hardware and not (passes := [mention for mention in passes if not mention.result.hollow]):
-            return "hardware is required, and every pass there is hollow"
-        binaries = [mention.judgement.binary for mention in passes]
-        if left := [graph for graph in binaries[0].graphs if all(graph != binary.graph for binary in binaries)]:
-            return f"its graph {some(map(repr, left))} passed no check{' on hardware' * require_hardware}"
-        return None
 
-    def _why_no_pass(self, sha256: str, mentions: list[Mention]) -> str:
-        if owner := next((binary for binary in self.binaries() if sha256 in binary.twins), None):
-            return f"it is the twin of {owner.label}, which outputs its layers and is not to be shipped"
-        if baseline := next((binary for binary in self.baselines if binary.sha256 == sha256), None):
-            return f"it is the baseline of {baseline.model}, and passed no check of its own"
-        if not mentions:
-            return "the record has no binary with these bytes"
-        if all(isinstance(mention.result, Run) for mention in mentions):
-            return "it was only run, and a record cannot show a test's own assertions: use qnn.assert_metric"
-        return "none of its checks was judged"
+def unchecked_graphs(passes: Sequence[Mention]) -> list[str]:
+    """The graphs of a context that none of its passes is about."""
+    checked = {mention.binary.graph for mention in passes}
+    return [graph for graph in passes[0].binary.graphs if graph not in checked]

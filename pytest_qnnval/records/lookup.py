@@ -3,17 +3,15 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import msgspec
 
 from ..errors import UsageError, Verdict, is_failure
 from ..wording import some
 from . import golden
-from .record import FILE_NAME, Record, read_record, read_record_as, utc_text
+from .record import COMMAND_PREFIX, FILE_NAME, Record, read_record, read_record_as, utc_text
 from .results import Hashed
-
-COMMAND_PREFIX = "qnnval "
-"""How the entries of a `qnnval` command are named. No test id begins so."""
 
 
 @dataclass(frozen=True)
@@ -84,12 +82,19 @@ class _Outline(msgspec.Struct):
         return not any(check.kind == "problem" and check.verdict is not Verdict.FAIL for check in checks)
 
 
-def _start(run: _Outline | Record) -> tuple[str, int]:
+class Started(Protocol):
+    """A record, or as much of one as says when its run began."""
+
+    started: str
+    started_ns: int | None
+
+
+def start_of(run: Started) -> tuple[str, int]:
     return run.started, run.started_ns or 0
 
 
 def _made(run: _Outline) -> tuple[str, int]:
-    return (utc_text(run.diffed_ns), run.diffed_ns) if run.diffed_ns else _start(run)
+    return (utc_text(run.diffed_ns), run.diffed_ns) if run.diffed_ns else start_of(run)
 
 
 def _runs(folder: Path) -> tuple[dict[Path, _Outline], dict[Path, UsageError]]:
@@ -102,7 +107,7 @@ def _runs(folder: Path) -> tuple[dict[Path, _Outline], dict[Path, UsageError]]:
             unreadable[file] = error
     if not (readable or unreadable):
         raise UsageError(f"The folder {folder} holds no {FILE_NAME}.")
-    return dict(sorted(readable.items(), key=lambda item: _start(item[1]))), unreadable
+    return dict(sorted(readable.items(), key=lambda item: start_of(item[1]))), unreadable
 
 
 def _is_results_folder(path: Path) -> bool:
@@ -125,9 +130,9 @@ def choose_reference(path: Path, devices: Collection[str], new: Stored | None = 
         return Stored.at(path)
     runs, unreadable = _runs(path)
     if new and new.path.parent.parent.samefile(path):
-        runs = {file: run for file, run in runs.items() if _start(run) < _start(new.record)}
+        runs = {file: run for file, run in runs.items() if start_of(run) < start_of(new.record)}
     elif new and new.record.started_ns:
-        runs = {file: run for file, run in runs.items() if _start(run) != _start(new.record)}
+        runs = {file: run for file, run in runs.items() if start_of(run) != start_of(new.record)}
     objections = dict.fromkeys(unreadable, "cannot be read") | {f: r.objection for f, r in runs.items()}
     if not (usable := [file for file, objection in objections.items() if objection is None]):
         reasons = some((f"{file.parent.name} {objection}" for file, objection in reversed(objections.items())), 3)
@@ -135,7 +140,7 @@ def choose_reference(path: Path, devices: Collection[str], new: Stored | None = 
             f"No run in {path} can be the reference: {reasons or 'none is earlier than the new one'}. "
             "To compare with one of them all the same, name its own folder."
         )
-    is_command = bool(new and any(entry.test.startswith(COMMAND_PREFIX) for entry in new.record.tests))
+    is_command = bool(new and any(entry.is_command for entry in new.record.tests))
 
     def fitness(file: Path) -> tuple[bool, bool, bool]:
         tests = runs[file].tests

@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 
 import msgspec
 
-from ..errors import UsageError, Verdict, worst
+from ..errors import UsageError, Verdict
 from .results import AnyResult, Result, Run
 
 T = TypeVar("T")
@@ -18,6 +18,8 @@ FILE_NAME = "record.json"
 LIMIT_MB = 2048
 TESTS_BEGIN = b'"tests":['
 """How the first line of a record ends while its run is under way. Each further line is one entry."""
+COMMAND_PREFIX = "qnnval "
+"""How the entries of a `qnnval` command are named. No test id begins so."""
 
 Ending = Literal["ran", "skipped", "xfailed", "lost", "not reached"]
 
@@ -61,6 +63,10 @@ class Entry(msgspec.Struct, kw_only=True):
         return [*self.runs, *self.checks]
 
     @property
+    def is_command(self) -> bool:
+        return self.test.startswith(COMMAND_PREFIX)
+
+    @property
     def own_verdict(self) -> Verdict:
         return self.verdict_before_diff or self.verdict
 
@@ -80,6 +86,12 @@ class Record(msgspec.Struct, kw_only=True):
     complete: bool = False
     git_commit: str | None = None
     verdict: Verdict = Verdict.NOT_JUDGED
+    deselected: list[str] | None = None
+    """The tests that were collected and left out. None, here and in the next two, means that it is not known."""
+    narrowed_by: list[str] | None = None
+    """The arguments that chose among the tests, such as a file's name or `-m hil`."""
+    other_failures: list[str] | None = None
+    """What pytest failed beside the entries: tests without `qnn`, and files that it could not collect."""
     findings: list[AnyResult] = []
     """About the run as a whole, such as tests that vanished."""
     tests: list[Entry] = []
@@ -89,25 +101,9 @@ def utc_text(nanoseconds: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(nanoseconds // 10**9))
 
 
-def verdict_of(results: list[Result]) -> Verdict:
-    """A test's verdict by its results. It is not judged only if it judged nothing else."""
-    asserted = [result for result in results if result.asserted]
-    verdict = worst(result.verdict for result in asserted)
-    passed_something = any(result.passed_something for result in asserted)
-    return Verdict.PASS if verdict is Verdict.NOT_JUDGED and passed_something else verdict
-
-
 def case_to_reduce(results: Sequence[Result]) -> str | None:
     """Of one test's failures, the first that it asserted, or else the first."""
     return next((each.case for each in sorted(results, key=lambda each: not each.asserted) if each.case), None)
-
-
-def verdict_of_run(record: Record) -> Verdict:
-    """The worst of all that was judged. A run that did not finish has not passed."""
-    verdicts = [entry.verdict for entry in record.tests]
-    verdicts += [finding.verdict for finding in record.findings if finding.asserted]
-    verdicts += [] if record.complete else [Verdict.INCONCLUSIVE]
-    return worst(verdict for verdict in verdicts if verdict is not Verdict.NOT_JUDGED)
 
 
 class _Version(msgspec.Struct):
@@ -143,6 +139,11 @@ def read_record_as(path: Path, kind: type[T]) -> T:
                 "Upgrade pytest-qnnval."
             )
         return msgspec.json.decode(data, type=kind)
+    except MemoryError:
+        raise UsageError(
+            f"The record {path} ({path.stat().st_size >> 20:,} MB) does not fit in the memory that this process may "
+            "use. Reading takes several times its size, so use a machine with more memory, or raise the limit."
+        ) from None
     except OSError as error:
         raise UsageError(f"Cannot read the record {path}: {error.strerror}.") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

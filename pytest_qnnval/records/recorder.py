@@ -10,7 +10,7 @@ import msgspec
 from ..errors import InfrastructureError, QnnvalError, Verdict, worst
 from ..host.files import write_atomically
 from ..scalars import plain
-from .record import FILE_NAME, TESTS_BEGIN, Entry, Record, utc_text, verdict_of_run
+from .record import FILE_NAME, TESTS_BEGIN, Entry, Record, utc_text
 from .results import Result
 
 R = TypeVar("R", bound=Result)
@@ -72,8 +72,8 @@ class Recorder:
         self._verdict = Verdict.INCONCLUSIVE
         self._head_size = self._settled_size = self._size = 0
 
-    def has(self, key: tuple[str, str]) -> bool:
-        return key in self._finished
+    def finished(self, key: tuple[str, str]) -> Entry | None:
+        return self._finished.get(key)
 
     def begin(self, entry: Entry) -> None:
         """Write what is to stand for a test if the run is killed before that test ends."""
@@ -82,11 +82,9 @@ class Recorder:
             self._extend([])
 
     def put(self, *entries: Entry) -> None:
-        """Write finished entries. Of a test that ran twice, the final record keeps the worse one."""
+        """Write finished entries. In the final record, each replaces an earlier one of its test."""
         for entry in entries:
-            earlier = self._finished.setdefault(entry.key, entry)
-            if worst([earlier.verdict, entry.verdict]) is entry.verdict:
-                self._finished[entry.key] = entry
+            self._finished[entry.key] = entry
             self._under_way.pop(entry.key, None)
             self._verdict = worst([self._verdict, entry.verdict])
         self.record.tests = list(self._finished.values())
@@ -118,6 +116,5 @@ class Recorder:
         self._settled_size += sum(map(len, lines[: len(finished)]))
 
     def finish(self) -> None:
-        """Settle the record's verdict, and replace the file with the final one."""
-        self.record.verdict = verdict_of_run(self.record)
+        """Replace the file with the final one."""
         write_atomically(self.path, msgspec.json.encode(self.record))

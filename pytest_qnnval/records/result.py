@@ -11,7 +11,10 @@ from ..errors import Verdict
 from .divergences import Divergence, Pair
 
 Filled = Annotated[str, msgspec.Meta(min_length=1)]
+Fault = Literal["crash", "mismatch", "check", "assertion"]
 TOLERANCES = ("max_steps", "max_ulps", "max_fp16_steps", "min_sqnr_db", "min_cosine")
+GATE_PREFIX = "require_hardware is set, and "
+"""How the summary of a result begins that the release gate has failed."""
 
 
 class BinaryFacts(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -36,6 +39,23 @@ class BinaryFacts(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     """All that its context holds, if that is more than one."""
     files: tuple[str, ...] = ()
     """Where it lay during the run, or its container did, and then where its twins did."""
+    file_hashes: dict[str, str] = {}
+    """The SHA-256 of that whole file and of each that goes with it, by its path from the folder that they lay in."""
+    dims: dict[str, int] = {}
+    shapes: tuple[str, ...] = ()
+    """Those of its graph's inputs, such as "image 1x3x224x224"."""
+    op_packages: tuple[str, ...] = ()
+    extras_digest: str | None = None
+    """Stands for the user's own HTP config and op packages."""
+
+    @property
+    def dims_text(self) -> str:
+        return ", ".join(f"{name}={size}" for name, size in self.dims.items())
+
+    @property
+    def file_identity(self) -> str:
+        """What the contexts and graphs of one file have in common."""
+        return next(iter(self.file_hashes.values()), self.sha256)
 
     @property
     def label(self) -> str:
@@ -159,9 +179,23 @@ class Result(msgspec.Struct, kw_only=True, tag_field="kind"):
         return bool(self)
 
     @property
+    def is_refusal(self) -> bool:
+        """Whether it failed only because a release cannot rest on it."""
+        return self.summary.startswith(GATE_PREFIX)
+
+    @property
+    def verdict_on_bytes(self) -> Verdict:
+        return Verdict.NOT_JUDGED if self.is_refusal else self.verdict
+
+    @property
+    def ran_binary(self) -> bool:
+        """Whether the binaries that it judges were run themselves, and not only a twin or the compiler."""
+        return self.setup is not None
+
+    @property
     def judgements(self) -> list[Judgement]:
         """The binaries that this result judges, which is what a release rests on."""
-        return [Judgement(self.binary, self.verdict)] if self.binary else []
+        return [Judgement(self.binary, self.verdict_on_bytes)] if self.binary else []
 
     @property
     def baselines(self) -> list[BinaryFacts]:
@@ -191,6 +225,19 @@ class Problem(Result, tag="problem"):
     """An error that ended a check."""
 
     has_no_diff_because = "it found nothing; a diff reports the results that are missing in its place"
+
+    fault: Fault | None = None
+    """How `binary` failed, if it did: by a crash or hang, by differing from its baseline, in another check, or in
+    the test's own assertion."""
+
+    @property
+    def title(self) -> str:
+        titles = {
+            "crash": "a run that crashed or hung",
+            "mismatch": "bit accuracy",
+            "assertion": "the test's own assertion",
+        }
+        return titles.get(self.fault or "", "a check")
 
 
 class Change(Result, kw_only=True, tag="change"):

@@ -7,8 +7,11 @@ from pathlib import Path
 import jinja2
 
 from ..errors import Verdict, is_failure
+from ..records.evidence import Evidence
+from ..records.other_runs import OtherRuns
 from ..records.record import Entry, Record
-from ..records.results import Closeness, Result, Sweep
+from ..records.results import BinaryFacts, Closeness, Result, Sweep
+from ..records.standing import Standing, caveats_of_run, objection_to_run, standing_of_context
 from ..records.waivers import unneeded_waivers
 from . import plot
 from .charts import plots_of
@@ -51,6 +54,7 @@ def _provenance(check: Result) -> dict[str, object]:
         facts |= {
             "model": f"{binary.model} {binary.model_sha256 or '(as declared)'}",
             "binary": binary.sha256,
+            "dims": binary.dims_text,
             "twins": " ".join(binary.twins),
             "options": ", ".join(f"{key} {value}" for key, value in options.items() if value is not None),
             "converter": binary.converter,
@@ -69,7 +73,18 @@ def _provenance(check: Result) -> dict[str, object]:
     return {key: value for key, value in facts.items() if value}
 
 
-def render_html(record: Record) -> str:
+def _standings(record: Record, others: OtherRuns) -> list[tuple[BinaryFacts, Standing]]:
+    """Each binary that the run judged, less the points that a sweep only tried."""
+    evidence = Evidence(record)
+    standings = []
+    for sha256, mentions in evidence.mentions.items():
+        if any(mention.judgement.is_chosen for mention in mentions):
+            standings.append((mentions[0].binary, standing_of_context(evidence, others, sha256)))
+    return standings
+
+
+def render_html(record: Record, others: OtherRuns | None = None) -> str:
+    others = others or OtherRuns(is_known=False)
     matrix: dict[tuple[str, int], dict[str, dict[_Cell, None]]] = {}
     for anchor, entry in enumerate(record.tests):
         for row, cell in _cells(entry, anchor):
@@ -80,6 +95,9 @@ def render_html(record: Record) -> str:
     return environment.get_template("report.html").render(
         record=record,
         tally=tally(record),
+        standings=_standings(record, others),
+        objection_to_run=objection_to_run(record),
+        caveats=caveats_of_run(record, others),
         matrix=sorted(matrix.items()),
         columns={entry.device.name: entry.device for entry in record.tests},
         devices=list({entry.device: None for entry in record.tests if entry.device.member}),

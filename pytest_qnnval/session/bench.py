@@ -234,11 +234,20 @@ class Bench:
         return self._assert(partial(check_delegated, self._context, as_model(model), max_islands))
 
     def assert_metric(
-        self, name: str, value: SupportsFloat, *, at_least: Limit = None, at_most: Limit = None
+        self,
+        name: str,
+        value: SupportsFloat,
+        *,
+        at_least: Limit = None,
+        at_most: Limit = None,
+        binaries: Sequence[Subject] | None = None,
     ) -> Metric:
-        """A number worked out from this test's calls of `run`, such as top-1 accuracy, is within its limits."""
-        runs = [result for result in self._test_run.results if isinstance(result, Run)]
-        return self._assert(partial(check_metric, self._context, runs, name, value, at_least, at_most))
+        """A number worked out from this test's calls of `run`, such as top-1 accuracy, is within its limits.
+
+        It counts for or against `binaries`, which a test has to name if it has used more than one.
+        """
+        earlier = self._test_run.story.own_results
+        return self._assert(partial(check_metric, self._context, earlier, name, value, at_least, at_most, binaries))
 
     def sweep(
         self,

@@ -141,7 +141,13 @@ class BuildingBench(Bench):
             raise CannotGoOn(f"its run could not be emulated: {error}") from None
 
     def assert_metric(
-        self, name: str, value: SupportsFloat, *, at_least: Limit = None, at_most: Limit = None
+        self,
+        name: str,
+        value: SupportsFloat,
+        *,
+        at_least: Limit = None,
+        at_most: Limit = None,
+        binaries: Sequence[Subject] | None = None,
     ) -> Metric:
         return self._assert(_no_executor)
 

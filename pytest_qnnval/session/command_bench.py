@@ -15,9 +15,10 @@ from ..checks.doctor import Step, examine
 from ..checks.outputs import run_to_folder
 from ..checks.upgrade import check_upgrade
 from ..config.sdk import Sdk
-from ..errors import BuildError, CheckFailed, QnnvalError, UsageError, Verdict
+from ..errors import BuildError, QnnvalError, UsageError, Verdict
 from ..records.lookup import Stored
 from ..records.results import Comparison, Run, Sweep, Upgrade
+from . import gate
 from .bench import Bench, R
 from .reducing import reduce_to_folder
 
@@ -35,8 +36,7 @@ class CommandBench(Bench):
 
     def compare_folders(self, baseline: Path, candidate: Path) -> Comparison:
         """It needs no device."""
-        if self._test_run.session.settings.require_hardware:
-            raise CheckFailed("Hardware is required, and result folders cannot show where they were run.")
+        gate.admit_result_folders(self._test_run.session.settings)
         return self._assert(partial(compare_folders, baseline, candidate, self._test_run.evidence))
 
     def assert_sweep(self, model: Model, **arguments: Any) -> Sweep:

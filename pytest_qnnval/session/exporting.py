@@ -1,157 +1,165 @@
 """Writing the binaries that passed into a folder, with all that shows it."""
 
-import json
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from pathlib import Path
 
-from ..artifacts.manifest import HTP_CONFIG, manifest_path, read_manifest
-from ..artifacts.tensors import file_name
-from ..artifacts.unpacking import contents_of
-from ..compile.htp_config import HtpConfig
-from ..config.socs import soc_by_model
+import msgspec
+
 from ..errors import CheckFailed, UsageError
 from ..host.digests import file_digest
 from ..host.files import new_folder
-from ..records import kept_builds
-from ..records.evidence import Evidence, Mention, objection_to_run
+from ..records.evidence import Mention
 from ..records.lookup import Stored
+from ..records.other_runs import EXPORTED_NAME, SUMS_NAME
 from ..records.record import FILE_NAME
 from ..records.results import BinaryFacts
+from ..records.standing import Standing, objection_to_run, standing_of_context
+from ..reports.export_readme import NOT_TO_SHIP, README_NAME, REPORT_NAME, SHIP, render_readme
 from ..reports.html import render_html
-from .verifying import standing_of
-
-SHIP, NOT_TO_SHIP = "ship", "not-to-ship"
+from ..wording import some
+from .export_files import Source, copy_binary, copy_twins, files_added_since, find_source
+from .export_names import folder_name, marks_of
+from .verifying import SignOff
 
 
 def export_run(stored: Stored, output: Path) -> list[str]:
-    """The folder appears whole or not at all. Gives a line for each binary."""
-    if objection := objection_to_run(stored.record):
-        raise CheckFailed(f"Nothing was exported from {stored.path}, because {objection}.")
+    """The folder appears whole or not at all. Gives a line for each binary and each caveat."""
+    objection = objection_to_run(stored.record)
+    if objection:
+        raise CheckFailed(f"Nothing was exported from {stored.path}, because {objection.rstrip('.')}.")
     with new_folder(output) as folder:
         return _Export(stored, folder).write()
 
 
-def _holds(path: Path, sha256: str) -> bool:
-    if path.is_file() and file_digest(path) == sha256:
-        return True
-    try:
-        return sha256 in contents_of(path).digests.values()
-    except UsageError:
-        return False
-
-
-def _folder_name(binary: BinaryFacts, others: Iterable[BinaryFacts], ending: str | None = None) -> str:
-    """Builds that would share a name all get their hash, so that no script takes whichever was tested first."""
-
-    def usual(each: BinaryFacts) -> str:
-        soc = soc_by_model(each.soc_model) if each.soc_model else None
-        parts = [each.model, soc.name if soc else each.soc_model, ending or (each.p is not None and f"P{each.p}")]
-        return file_name("-".join(map(str, filter(None, parts))))
-
-    name = usual(binary)
-    # The contexts of one container have several hashes, and go into one folder.
-    rivals = (each for each in others if each.sha256 != binary.sha256 and each.files[:1] != binary.files[:1])
-    is_shared = any(usual(each).casefold() == name.casefold() for each in rivals)
-    return f"{name}-{binary.sha256[:8]}" if is_shared else name
-
-
-def _options_of(binary: BinaryFacts) -> str:
-    options = {"O={}": binary.o, "VTCM {} MB": binary.vtcm_mb, "HVX threads {}": binary.hvx_threads}
-    known = ", ".join(words.format(value) for words, value in options.items() if value)
-    return f" ({known})" if known else ""
+def _by_file(binaries: Sequence[BinaryFacts]) -> list[list[BinaryFacts]]:
+    """The mentions of each file, those with the most twins first. Older records know a container by its path."""
+    groups: dict[str, list[BinaryFacts]] = {}
+    file_of_path: dict[tuple[str, ...], str] = {}
+    for binary in sorted(binaries, key=lambda each: -len(each.twins)):
+        file = binary.file_identity
+        if binary.files and not binary.file_hashes:
+            file = file_of_path.setdefault(binary.files[:1], file)
+        groups.setdefault(file, []).append(binary)
+    return sorted(groups.values(), key=lambda group: min(map(binaries.index, group)))
 
 
 class _Export:
+    """One export, as it is written."""
+
     def __init__(self, stored: Stored, folder: Path) -> None:
-        self._stored, self._folder = stored, folder
-        self._evidence = Evidence(stored.record)
-        self._chosen = [
-            mention.judgement.binary
-            for sha256, mentions in self._evidence.mentions.items()
-            if any(mention.judgement.is_chosen for mention in mentions) and not self._evidence.objection(sha256)
-            for mention in self._evidence.passes(sha256)
-        ]
+        self._stored = stored
+        self._folder = folder
+        self._sign_off = SignOff(stored)
+        self._evidence = self._sign_off.evidence
+        self._lines: list[str] = []
         self._shipped: set[str] = set()
 
     def write(self) -> list[str]:
-        lines = list(self._ship_all())
+        files = _by_file([mention.binary for mention in self._passes_to_ship()])
+        firsts = [binaries[0] for binaries in files]
+        for binaries in files:
+            self._ship(binaries, firsts)
         if not self._shipped:
-            raise CheckFailed(" ".join([f"No binary passed a check in {self._stored.path}.", *lines]))
-        baselines = {binary.sha256: binary for binary in sorted(self._evidence.baselines, key=lambda b: len(b.twins))}
-        for binary in (binary for binary in baselines.values() if binary.sha256 not in self._shipped):
-            if files := self._files(binary):
-                folder = self._folder / NOT_TO_SHIP / _folder_name(binary, baselines.values(), "baseline")
-                self._copy_with_papers(files[0], folder)
-                self._copy_twins(binary, files, folder)
-        shutil.copyfile(self._stored.path, self._folder / FILE_NAME)
-        (self._folder / "report.html").write_bytes(render_html(self._stored.record).encode())
-        files = sorted(file for file in self._folder.rglob("*") if file.is_file())
-        sums = (f"{file_digest(file)}  {file.relative_to(self._folder).as_posix()}\n" for file in files)
-        (self._folder / "SHA256SUMS").write_bytes("".join(sums).encode(errors="surrogateescape"))
-        return lines
+            raise CheckFailed(" ".join([f"No binary passed a check in {self._stored.path}.", *self._lines]))
+        self._keep_baselines()
+        self._lines += self._sign_off.caveats
+        self._write_papers()
+        return self._lines
 
-    def _ship_all(self) -> Iterator[str]:
+    def _passes_to_ship(self) -> list[Mention]:
+        """The passes of every binary that has no objection. Each other binary gets a line."""
+        passes = []
         for sha256, mentions in self._evidence.mentions.items():
-            if sha256 in self._shipped or not any(mention.judgement.is_chosen for mention in mentions):
+            if not any(mention.judgement.is_chosen for mention in mentions):
                 continue
-            if objection := self._evidence.objection(sha256):
-                yield f"left out: {mentions[0].judgement.binary.label}, because {objection}"
-            else:
-                yield self._ship(self._evidence.passes(sha256))
+            standing = standing_of_context(self._evidence, self._sign_off.others, sha256)
+            if standing.objections:
+                self._lines.append(f"left out: {mentions[0].binary.label}, because {standing.objections[0]}")
+                continue
+            with_file = [mention for mention in standing.passes if mention.binary.files]
+            # A sweep keeps no file of a point that did not win, but a test that ran the same bytes names one.
+            if not with_file:
+                with_file = [mention for mention in mentions if mention.binary.files] or standing.passes
+            passes += with_file
+        return passes
 
-    def _files(self, binary: BinaryFacts) -> list[Path]:
-        """The binary's file and its twins', unless the first is gone or has changed."""
-        files = kept_builds.places(self._stored.path.parent.parent, binary)
-        return files if files and _holds(files[0], binary.sha256) else []
+    def _find(self, binaries: Sequence[BinaryFacts]) -> Source:
+        """The first place where the file is still whole."""
+        errors = []
+        for binary in binaries:
+            try:
+                return find_source(self._stored.path.parent.parent, binary)
+            except UsageError as error:
+                errors.append(error)
+        raise errors[0]
 
-    def _ship(self, passes: list[Mention]) -> str:
-        binaries = sorted((mention.judgement.binary for mention in passes), key=lambda each: -len(each.twins))
-        binary = next(filter(self._files, binaries), binaries[0])
-        if not (files := self._files(binary)):
-            where = kept_builds.places(self._stored.path.parent.parent, binary)
-            cause = f"{where[0]} is gone or has changed" if where else "the record does not say where it is"
+    def _ship(self, binaries: Sequence[BinaryFacts], firsts: Sequence[BinaryFacts]) -> None:
+        try:
+            source = self._find(binaries)
+        except UsageError as error:
             raise UsageError(
-                f"{binary.label} passed, but {cause}. Export needs the whole results folder of the run. Run the tests "
-                "again, or check your own copy with qnnval verify."
-            )
-        standing = standing_of(self._evidence, files[0])
+                f"{binaries[0].label} passed, but {error}. Export needs the whole results folder of the run. Run the "
+                "tests again, or check your own copy with qnnval verify."
+            ) from None
+        name = folder_name(binaries[0], firsts)
+        copy = copy_binary(source, self._folder / SHIP / name)
+        standing = self._sign_off.standing_of(copy)
         if standing.objections:
-            return f"left out: {files[0].name} ({standing.objections[0]})"
-        name = _folder_name(binary, self._chosen)
-        copy = self._copy_with_papers(files[0], self._folder / SHIP / name)
-        if standing_of(self._evidence, copy).contents.digests != standing.contents.digests:
-            raise UsageError(f"{files[0]} changed while it was being copied.")
-        self._copy_twins(binary, files, self._folder / NOT_TO_SHIP / name)
-        self._shipped.update(standing.contents.digests.values())
-        kinds = ", ".join(dict.fromkeys(mention.result.kind.replace("_", " ") for mention in passes))
-        where_run = "on hardware" if any(mention.is_on_hardware for mention in passes) else "never on hardware"
-        which = _options_of(binary) if name.endswith(binary.sha256[:8]) else ""
-        return f"{copy.relative_to(self._folder).as_posix()}{which}: passed {kinds}; {where_run}"
+            shutil.rmtree(self._folder / SHIP / name)
+            self._lines.append(f"left out: {source.path.name} ({standing.objections[0]})")
+            return
+        self._shipped.update(context.sha256 for context in standing.contexts)
+        self._lines.append(self._line(copy, marks_of(binaries[0], firsts), standing))
+        self._lines += [f"  {caveat}" for caveat in standing.caveats]
+        if source.binary.op_packages:
+            self._lines.append(
+                f"  warning: it needs op packages that are not exported: {some(source.binary.op_packages)}"
+            )
+        added = files_added_since(source)
+        if added:
+            self._lines.append(f"  warning: left out, because they were not there during the run: {some(added, 20)}")
+        self._keep_twins(source, name)
 
-    def _copy_with_papers(self, path: Path, folder: Path) -> Path:
-        """A binary or container, with the manifest and HTP config that describe it."""
-        copy = _copy(path, folder)
-        manifest = read_manifest(path) if path.is_file() else None
-        if manifest and manifest.sha256 == file_digest(path):
-            _copy(manifest_path(path), folder)
-            if not manifest.extras_digest and (soc := soc_by_model(manifest.options.soc_model)):
-                config = HtpConfig().varied(manifest.options, soc, {graph: graph for graph in manifest.graphs})
-                (folder / HTP_CONFIG).write_text(json.dumps(config, indent=2), encoding="utf-8")
-            elif path.parent.parent.name == kept_builds.FOLDER and path.with_name(HTP_CONFIG).exists():
-                _copy(path.with_name(HTP_CONFIG), folder)
-        return copy
+    def _line(self, copy: Path, marks: Sequence[str], standing: Standing) -> str:
+        kinds = ", ".join(dict.fromkeys(mention.result.kind.replace("_", " ") for mention in standing.passes))
+        is_all_on_hardware = all(any(each.is_on_hardware for each in context.passes) for context in standing.contexts)
+        if is_all_on_hardware:
+            where = "on hardware"
+        elif any(mention.is_on_hardware for mention in standing.passes):
+            where = "only partly on hardware"
+        else:
+            where = "never on hardware"
+        which = f" ({', '.join(marks)})" if marks else ""
+        return f"{copy.relative_to(self._folder).as_posix()}{which}: passed {kinds}; {where}"
 
-    def _copy_twins(self, binary: BinaryFacts, files: list[Path], folder: Path) -> None:
-        for file, sha256 in zip(files[1:], binary.twins, strict=False):
-            if _holds(file, sha256):
-                _copy(file, folder)
+    def _keep_twins(self, source: Source, name: str) -> None:
+        for twin in copy_twins(source, self._folder / NOT_TO_SHIP / name):
+            self._lines.append(f"warning: the twin {twin} is left out, because it is gone or has changed")
 
+    def _keep_baselines(self) -> None:
+        files = _by_file([binary for binary in self._evidence.baselines if binary.sha256 not in self._shipped])
+        firsts = [binaries[0] for binaries in files]
+        for binaries in files:
+            try:
+                source = self._find(binaries)
+            except UsageError as error:
+                self._lines.append(f"warning: the baseline of {binaries[0].model} is left out, because {error}")
+                continue
+            name = folder_name(binaries[0], firsts, "baseline")
+            copy_binary(source, self._folder / NOT_TO_SHIP / name)
+            self._keep_twins(source, name)
 
-def _copy(path: Path, folder: Path) -> Path:
-    if path.is_dir():
-        return shutil.copytree(path, folder / path.name, dirs_exist_ok=True)
-    for file in (path, *(contents_of(path).beside if path.suffix.lower() == ".onnx" else ())):
-        (copy := folder / file.relative_to(path.parent)).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, copy)
-    return folder / path.name
+    def _write_papers(self) -> None:
+        folder, record, others = self._folder, self._stored.record, self._sign_off.others
+        shutil.copyfile(self._stored.path, folder / FILE_NAME)
+        (folder / EXPORTED_NAME).write_bytes(msgspec.json.format(msgspec.json.encode(others)))
+        (folder / REPORT_NAME).write_bytes(render_html(record, others).encode())
+        readme = render_readme(record, self._lines, [*self._names(), README_NAME, SUMS_NAME])
+        (folder / README_NAME).write_bytes(readme.encode(errors="backslashreplace"))
+        sums = [f"{file_digest(folder / name)}  {name}\n" for name in self._names()]
+        (folder / SUMS_NAME).write_bytes("".join(sums).encode(errors="surrogateescape"))
+
+    def _names(self) -> list[str]:
+        files = sorted(file for file in self._folder.rglob("*") if file.is_file())
+        return [file.relative_to(self._folder).as_posix() for file in files]

@@ -10,13 +10,14 @@ from typing import Any
 from ..config.device import HOSTED, DeviceConfig
 from ..config.sdk import Sdk
 from ..config.settings import DeviceGroup, Settings
-from ..errors import CheckFailed, UsageError
+from ..errors import UsageError
 from ..host.cache import Cache, key_of
 from ..host.handover import Supply
 from ..runners.ai_hub.device import HubDevice
 from ..runners.handle import DeviceHandle
 from ..runners.shell_device import ShellDevice
 from ..targets.target import Site
+from . import gate
 from .waiting import hold_any
 
 
@@ -69,8 +70,7 @@ class Session:
     def admit(self, group: DeviceGroup, handle: DeviceHandle) -> None:
         """Refuse a device that is not what the run asked for."""
         handle.require_configured_soc()
-        if self.settings.require_hardware and handle.system.emulated:
-            raise CheckFailed(f"Hardware is required, and device {handle.config.name!r} is emulated.")
+        gate.admit_device(self.settings, handle.config.name, handle.system.emulated)
         if len(group.members) > 1:
             self._require_like_members(group, handle)
 

@@ -4,24 +4,27 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from ..artifacts.tensors import file_name
 from ..backends.protocol import Backend, BuildSite
+from ..checks.blame import problem_of
 from ..checks.context import Context, Folders
 from ..config.device import DeviceConfig
 from ..config.sdk import Sdk
 from ..config.settings import DeviceGroup
 from ..errors import CheckFailed, InfrastructureError, QnnvalError, Verdict, is_failure
 from ..records import kept_builds
-from ..records.record import DeviceFacts, Entry, case_to_reduce, verdict_of
+from ..records.record import DeviceFacts, Entry, case_to_reduce
 from ..records.recorder import as_recorded, valid_text
-from ..records.results import AnyResult, Comparison, Problem, Result, Run
+from ..records.results import Result, Run
 from ..runners import Runner
 from ..runners.executor import Executor
 from ..runners.handle import DeviceHandle
+from . import account, gate
 from .session import Session, scratch_of
+from .stories import Outcome, Story
 
 R = TypeVar("R", bound=Result)
 
@@ -46,15 +49,17 @@ class TestRun:
         self.test = test
         self.folders = folders
         self.evidence = session.run_folder / file_name(test.replace("::", "-").replace("/", "-"))
-        self.results: list[Result] = []
+        self.story = Story(gate.is_on(session.settings))
         self.handle: DeviceHandle | None = None
         self._context: Context | None = None
         self._refusal: QnnvalError | None = None
         self._executors: dict[tuple[str, Runner | None, Sdk | None], Executor] = {}
         self._events: list[str] = []
-        self._noted: WeakKeyDictionary[QnnvalError, Result] = WeakKeyDictionary()
-        self._binding: set[int] = set()
-        self._aside: set[int] = set()
+        self._noted: WeakKeyDictionary[QnnvalError, Outcome] = WeakKeyDictionary()
+
+    @property
+    def results(self) -> list[Result]:
+        return self.story.results
 
     @property
     def context(self) -> Context:
@@ -66,7 +71,7 @@ class TestRun:
                 self._context = self._context_on(self.handle)
             except QnnvalError as error:
                 self._refusal = error
-                self.bind(self.note_error(error))
+                self.note_error(error).is_binding = True
         if self._context is None:
             assert self._refusal
             raise self._refusal
@@ -122,27 +127,11 @@ class TestRun:
             self.note_error(error)
             raise
 
-    def note(self, verdict: Verdict, message: str) -> Result:
-        self.results.append(Problem(verdict=verdict, summary=valid_text(message)))
-        return self.results[-1]
-
-    def note_error(self, error: QnnvalError) -> Result:
-        """The result that stands for an error, however often that is raised."""
+    def note_error(self, error: QnnvalError) -> Outcome:
+        """The outcome that stands for an error, however often that is raised."""
         if error not in self._noted:
-            self._noted[error] = self.note(error.verdict, str(error))
+            self._noted[error] = self.story.add(problem_of(error))
         return self._noted[error]
-
-    def bind(self, result: Result) -> None:
-        """Have a result count against the test even if that expects a failure, catches it or skips."""
-        self._binding.add(id(result))
-
-    def is_binding(self, result: Result) -> bool:
-        return id(result) in self._binding
-
-    @property
-    def own_results(self) -> list[Result]:
-        """Those that the test asked for. What is checked on the side can fail a test, but never pass it."""
-        return [result for result in self.results if id(result) not in self._aside]
 
     def record(self, check: Callable[[], R], asserted: bool = True) -> R:
         """Make a check and keep a copy of its result, so that nothing done to the result changes the record."""
@@ -155,10 +144,10 @@ class TestRun:
                 command = ["qnnval", "reduce", str(self.session.run_folder), "-o", "reduced", "--test", self.test]
                 command += self.session.settings.command_options
                 result.details.append(f"next, for a small case that can be sent to the vendor: {shlex.join(command)}")
-            is_refused = self.session.settings.require_hardware and _apply_release_gate(result)
-            self.results.append(as_recorded(result))
-        if is_refused:
-            self.bind(self.results[-1])
+            kept = account.take_result(self.story, as_recorded(result)).result
+        result.verdict = kept.verdict
+        if kept.is_refusal:
+            result.summary = kept.summary
         return result
 
     def _keep_builds(self, result: Result) -> None:
@@ -174,18 +163,18 @@ class TestRun:
         result = self.record(check)
         if is_failure(result.verdict):
             error = CheckFailed(str(result), result.verdict)
-            self._noted[error] = self.results[-1]
+            self._noted[error] = self.story.outcomes[-1]
             raise error
         return result
 
     def record_aside(self, check: Callable[[], Result]) -> None:
         """Make a check that the test did not ask for. It fails the test only at its end, after the test's own."""
-        before = len(self.results)
+        before = len(self.story.outcomes)
         with suppress(QnnvalError):
             self.record(check)
-        for result in self.results[before:]:
-            self._aside.add(id(result))
-            self.bind(result)
+        for outcome in self.story.outcomes[before:]:
+            outcome.is_aside = True
+            outcome.is_binding = True
 
     def _device_facts(self) -> DeviceFacts:
         if self.handle is None:
@@ -207,31 +196,13 @@ class TestRun:
         )
 
     def entry(self, verdict: Verdict | None = None) -> Entry:
-        return Entry(
-            test=self.test,
-            device=self._device_facts(),
-            verdict=verdict or verdict_of(self.results),
-            checks=[cast(AnyResult, result) for result in self.results if not isinstance(result, Run)],
-            runs=[result for result in self.results if isinstance(result, Run)],
-            events=valid_text(self._events),
-        )
+        """The entry as it stands, by default with the verdict of its results."""
+        verdict = verdict or account.verdict_of_results(self.results)
+        entry = account.entry_of(self.story, self.test, self._device_facts(), verdict)
+        entry.events = valid_text(self._events)
+        return entry
 
     def close(self) -> None:
         if self.handle:
             self.handle.release()
         self._events += self.session.take_events()
-
-
-def _apply_release_gate(result: Result) -> bool:
-    """Fail a result that a release cannot rest on, and say whether it was one."""
-    if result.asserted and result.verdict is Verdict.NOT_JUDGED:
-        reason = "this was not judged"
-    elif result and isinstance(result, Comparison) and result.ignores_inputs:
-        reason = "the outputs ignore their inputs"
-    elif result and result.hollow and not isinstance(result, Run):
-        reason = f"this pass is hollow ({' '.join(result.hollow).rstrip('.')})"
-    else:
-        return False
-    result.verdict = Verdict.FAIL
-    result.summary = f"require_hardware is set, and {reason}: {result.summary}"
-    return True

@@ -7,7 +7,7 @@ from typing import Any
 from ...artifacts.inputs import InputSet
 from ...backends.protocol import Build
 from ...config.socs import describe_soc_model
-from ...errors import UsageError, Verdict
+from ...errors import QnnvalError, UsageError, Verdict
 from ...records.results import Comparison
 from ...scalars import plain
 from ...wording import some
@@ -94,8 +94,15 @@ def check_bit_accuracy(
         old = require_baseline(context, new, None if baseline is None else with_graph(baseline, graph), layers)
         try:
             results[graph] = _check_graph(context, old, new, inputs, layers, repeats)
-        except UsageError as error:
-            raise UsageError(f"In the graph {graph!r}: {error}") from None
+        except QnnvalError as error:
+            if not all(results.values()):  # a failure that has been found is not lost with a later graph
+                assert old
+                failure = Comparison.of_graphs(results, caption_of(context, new), old.shipped.label)
+                failure.warnings.append(f"The check ended at the graph {graph!r}: {error}")
+                return failure
+            if isinstance(error, UsageError):
+                raise UsageError(f"In the graph {graph!r}: {error}") from None
+            raise
         if old is None:
             return results[graph]
     assert old

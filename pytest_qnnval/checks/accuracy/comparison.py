@@ -13,6 +13,7 @@ from ...host.parallel import in_parallel
 from ...records.results import Comparison, Pair, TwinGap
 from ...runners.executor import Executor
 from ...wording import counted
+from ..blame import held_against
 from ..context import Context
 from ..hashes import leave_hashes
 from ..hollow import hollow_reasons, ignores_inputs, warn_of_gaps
@@ -78,7 +79,8 @@ def compare_builds(
     for kind, expected, observed in programs:
         baseline.executor.check(expected)
         candidate.executor.check(observed)
-        require_same_inputs(expected, observed)
+        with held_against(new):
+            require_same_inputs(expected, observed)
         if expected.identity == observed.identity and baseline.executor is candidate.executor:
             raise UsageError(
                 f"{observed.label} has the same bytes as {expected.label}, so comparing them would prove nothing. "
@@ -98,9 +100,12 @@ def compare_builds(
         )
 
     def run(pair: ProgramPair) -> None:
-        pair.run_baseline(context.folders.scratch)
-        pair.run_candidate(repeats, every_difference, context.keep_golden)
-        pair.confirm_mismatch()
+        with held_against(old):
+            pair.run_baseline(context.folders.scratch)
+        with held_against(new):
+            pair.run_candidate(repeats, every_difference, context.keep_golden)
+        with held_against(old):
+            pair.confirm_mismatch()
 
     context.progress(f"running {new.shipped.label} against {old.shipped.label}, {counted(len(input_sets), 'input')}")
     in_parallel(run, pairs, workers or candidate.executor.parallel_runs)

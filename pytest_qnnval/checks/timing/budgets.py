@@ -12,6 +12,7 @@ from ...errors import QnnvalError, Verdict
 from ...latency.plan import Plan, read_plan
 from ...latency.verdicts import Budget, overall
 from ...records.results import Latency
+from ..blame import held_against
 from ..context import Context
 from ..inputs import read_inputs
 from ..provenance import caption_of, facts_of, setup_of, why_no_estimate
@@ -61,7 +62,8 @@ def check_latency(context: Context, binary: Any, timing: Timing) -> Latency:
     if result.source == "estimated":
         result.budgets = [_estimated(build, name, limit) for name, limit in limits.items() if name != "ddr"]
     else:
-        _measure(context, build, input_sets, plan, limits, result)
+        with held_against(build):
+            _measure(context, build, input_sets, plan, limits, result)
     if "ddr" in limits:
         result.budgets.append(_traffic(build, limits["ddr"]))
     result.verdict, result.setup = overall(result.budgets), setup_of(executor, input_sets)

@@ -13,6 +13,7 @@ from ...records.results import Latency, Relative
 from ...runners.executor import NO_TURNS
 from ..accuracy.bit_accuracy import require_baseline
 from ..accuracy.comparison import require_same_inputs
+from ..blame import held_against
 from ..context import Context
 from ..inputs import read_inputs
 from ..provenance import caption_of, facts_of, setup_of, why_no_estimate
@@ -44,13 +45,15 @@ def check_not_slower(
     executor = context.executor(new)
     for build in (old, new):
         executor.check(build.shipped)
-    require_same_inputs(old.shipped, new.shipped)
+    with held_against(new):
+        require_same_inputs(old.shipped, new.shipped)
     input_sets = read_inputs(context, inputs, new, old, default="random")
     if context.is_estimated or executor.queue:
         result.headline(caption_of(context, new), old.shipped.label, _by_estimate(old, new, result))
         result.summary += f"; {NO_TURNS}" if executor.queue else ""
     else:
-        _by_turns(context, old, new, input_sets, wanted, result)
+        with held_against(new):
+            _by_turns(context, old, new, input_sets, wanted, result)
     result.baseline, result.setup = facts_of(old), setup_of(executor, input_sets)
     if result.launches:
         hash_outputs(context, executor, new.shipped, input_sets, result)
@@ -75,7 +78,9 @@ def _by_turns(
 
     def launch(is_candidate: bool) -> Series:
         launches = result.launches if is_candidate else result.baseline_launches
-        launches.append(timed.launch((new if is_candidate else old).shipped, launches))
+        build = new if is_candidate else old
+        with held_against(build):
+            launches.append(timed.launch(build.shipped, launches))
         return launches[-1]
 
     rounds = timed.fit([old.shipped, new.shipped], samples=MEDIAN_SAMPLES)

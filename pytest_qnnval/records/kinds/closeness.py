@@ -7,10 +7,9 @@ import msgspec
 from ...accuracy.closeness import Distance, Thresholds
 from ...accuracy.dead_channels import DeadChannels
 from ...accuracy.ranges import Harm
-from ...errors import Verdict
 from ...wording import beside, counted, some
 from ..divergences import Pair
-from ..result import Caption, Change, Hashed, Judgement, RecordPair
+from ..result import Caption, Change, Hashed, RecordPair
 
 
 class LayerDistance(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -102,11 +101,9 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
         return super().title + ", each layer alone" * self.alone
 
     @property
-    def judgements(self) -> list[Judgement]:
-        """The shipped binary does not run when layers are judged alone, so a pass cannot vouch for it."""
-        return [
-            each._replace(verdict=Verdict.NOT_JUDGED) if self.alone and self else each for each in super().judgements
-        ]
+    def ran_binary(self) -> bool:
+        """Layers are the twin's. Only a final output that was judged shows something of the shipped binary."""
+        return any(row.pair == "outputs" and row.within is not None for row in self.layers)
 
     @property
     def ranking(self) -> list[LayerDistance]:

@@ -5,6 +5,7 @@ from typing import Literal, Self, TypeVar
 
 from msgspec.structs import replace
 
+from ...errors import Verdict
 from ...host.cache import key_of
 from ...wording import counted
 from ..divergences import Divergence, explain, name_of, overview
@@ -80,7 +81,14 @@ class Comparison(Hashed, kw_only=True, tag="bit_accuracy"):
 
     @property
     def judgements(self) -> list[Judgement]:
-        return [Judgement(binary, self.verdict) for binary in self.binaries] or super().judgements
+        if not self.binaries:
+            return super().judgements
+        differing = {divergence.graph for divergence in self.divergences}
+        judgements = []
+        for graph, binary in zip(self.graphs, self.binaries, strict=True):
+            is_bystander = bool(differing) and graph not in differing
+            judgements.append(Judgement(binary, Verdict.NOT_JUDGED if is_bystander else self.verdict_on_bytes))
+        return judgements
 
     @property
     def baselines(self) -> list[BinaryFacts]:

@@ -57,6 +57,10 @@ class Latency(Hashed, kw_only=True, tag="latency"):
     def passed_something(self) -> bool:
         return any(budget.verdict is Verdict.PASS for budget in self.budgets)
 
+    @property
+    def ran_binary(self) -> bool:
+        return self.source == "measured"
+
     def unlike(self, other: "Latency") -> str | None:
         """Why two measurements cannot be compared, if so."""
 

@@ -16,7 +16,9 @@ class Metric(Result, kw_only=True, tag="metric"):
     at_least: float | None = None
     at_most: float | None = None
     binaries: list[BinaryFacts] = []
-    """All that the test had run by then. `binary` is set too if there is just one."""
+    """Those that it is about. `binary` is set too if there is just one."""
+    is_settled: bool = False
+    """Whether it is sure to be about all of them. Older records list every binary that the test had run."""
 
     @property
     def first_format(self) -> int:
@@ -28,7 +30,9 @@ class Metric(Result, kw_only=True, tag="metric"):
 
     @property
     def judgements(self) -> list[Judgement]:
-        return [Judgement(binary, self.verdict) for binary in self.binaries]
+        files = {binary.files[:1] or binary.sha256 for binary in self.binaries}
+        verdict = self.verdict_on_bytes if self.is_settled or len(files) == 1 else Verdict.NOT_JUDGED
+        return [Judgement(binary, verdict) for binary in self.binaries]
 
     @property
     def title(self) -> str:

@@ -26,6 +26,10 @@ class Relative(Hashed, kw_only=True, tag="not_slower"):
     def baselines(self) -> list[BinaryFacts]:
         return [self.baseline] if self.baseline else []
 
+    @property
+    def ran_binary(self) -> bool:
+        return bool(self.launches)
+
     def headline(self, caption: Caption, baseline: str, figures: str) -> None:
         place = caption.place + caption.graphs
         self.summary = f"{caption.label} against {baseline} {place}: {figures}, margin {self.margin:.1%}"

@@ -58,6 +58,22 @@ class Point(msgspec.Struct, kw_only=True, omit_defaults=True):
     def label(self) -> str:
         return ", ".join(filter(None, [f"P={self.p}", self.options]))
 
+    def facts(self, baseline: BinaryFacts) -> BinaryFacts:
+        """As far as they are known. Its file is not kept."""
+        assert self.sha256
+        return msgspec.structs.replace(
+            baseline,
+            sha256=self.sha256,
+            p=self.p,
+            o=self.o or baseline.o,
+            vtcm_mb=self.vtcm_mb or baseline.vtcm_mb,
+            hvx_threads=self.hvx_threads or baseline.hvx_threads,
+            estimate=self.estimate,
+            twins=(),
+            files=(),
+            file_hashes={},
+        )
+
 
 class Sweep(Result, kw_only=True, tag="sweep"):
     """A model's builds, checked against the baseline and ranked. `best_point` is the one to use."""
@@ -91,16 +107,24 @@ class Sweep(Result, kw_only=True, tag="sweep"):
         return next((point for point in self.points if self.best and point.p == self.best), None)
 
     @property
+    def ran_binary(self) -> bool:
+        return True  # it judges only the points that it has run
+
+    @property
     def judgements(self) -> list[Judgement]:
         """Each point has a comparison of its own, whatever the sweep's verdict."""
         verdicts = {"bit-accurate": Verdict.PASS, "differs": Verdict.FAIL, "does not run": Verdict.FAIL}
         found = []
         for point in self.points:
+            verdict = verdicts.get(point.status)
+            if verdict is None:
+                continue
+            if verdict is Verdict.PASS and (point.over_limit or self.is_refusal):
+                verdict = Verdict.NOT_JUDGED
             if self.best_binary and point is self.best_point:
-                found.append(Judgement(self.best_binary, verdicts[point.status]))
-            elif self.binary and point.sha256 and point.status in verdicts:
-                binary = msgspec.structs.replace(self.binary, sha256=point.sha256, p=point.p, twins=(), files=())
-                found.append(Judgement(binary, verdicts[point.status], is_chosen=False))
+                found.append(Judgement(self.best_binary, verdict))
+            elif self.binary and point.sha256:
+                found.append(Judgement(point.facts(self.binary), verdict, is_chosen=False))
         return found
 
     @property

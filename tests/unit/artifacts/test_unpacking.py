@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from pytest_qnnval.artifacts import flat_tables
-from pytest_qnnval.artifacts.unpacking import cached_layout, contents_of, file_of
+from pytest_qnnval.artifacts.packages import read_package
+from pytest_qnnval.artifacts.unpacking import cached_layout, file_of
 from pytest_qnnval.errors import UsageError
 from pytest_qnnval.host.cache import Cache
 from testbed.containers import archive, ep_context, executorch, hub_files, litert, qnn_blob
@@ -137,13 +138,18 @@ def cache(tmp_path):
     return Cache(tmp_path / "cache")
 
 
+def pieces_of(path):
+    return read_package(path, lambda sha256: False).pieces
+
+
 @pytest.mark.parametrize("kind", READABLE)
 def test_contexts_and_the_ops_outside_them_are_found(kind, cache):
     make, binaries, other_ops = READABLE[kind]
     layout = cached_layout(path := make(), cache)
     assert {name: file_of(span, cache).read_bytes() for name, span in layout.contexts.items()} == binaries
     assert dict(layout.other_ops) == other_ops
-    assert contents_of(path).digests == {name: hashlib.sha256(binary).hexdigest() for name, binary in binaries.items()}
+    (piece,) = pieces_of(path)
+    assert piece.contexts == {name: hashlib.sha256(binary).hexdigest() for name, binary in binaries.items()}
 
 
 @pytest.mark.parametrize("cause", REFUSED)
@@ -156,8 +162,7 @@ def test_a_file_without_a_usable_context_is_refused_with_the_cause(cause, cache,
 
 def test_a_file_with_too_many_tables_is_refused(monkeypatch):
     monkeypatch.setattr(flat_tables, "MAX_TABLES", 20)
-    with pytest.raises(UsageError, match="more than the 20 entries"):
-        contents_of(litert("m.tflite", {"p": A}, [ADD] * 20))
+    assert "more than the 20 entries" in pieces_of(litert("m.tflite", {"p": A}, [ADD] * 20))[0].problem
 
 
 @pytest.mark.parametrize("kind", ["litert", "zip"])
@@ -179,10 +184,7 @@ def test_damage_is_only_ever_a_usage_error(kind):
         data = bytearray(sound)
         for _ in range(3):
             data[rng.randrange(min(len(data), 800))] = rng.choice([0, 255, rng.randrange(256)])
-        try:
-            contents_of(written(path, data))
-        except UsageError:
-            refused += 1
+        refused += any(piece.problem for piece in pieces_of(written(path, data)))
     assert refused > 20
 
 
@@ -192,8 +194,9 @@ def test_hashing_needs_no_optional_package():
 import sys
 from pathlib import Path
 sys.modules.update(dict.fromkeys(["onnx", "google", "tflite", "onnxruntime", "onnxruntime_qnn"]))
-from pytest_qnnval.artifacts.unpacking import contents_of
-print(*(next(iter(contents_of(Path(path)).digests.values())) for path in sys.argv[1:]))
+from pytest_qnnval.artifacts.packages import read_package
+for path in sys.argv[1:]:
+    print(next(iter(read_package(Path(path), lambda sha256: False).pieces[0].contexts.values())))
 """
     shown = subprocess.run([sys.executable, "-c", script, *paths], capture_output=True, text=True, check=True).stdout
     assert shown.split() == [hashlib.sha256(A).hexdigest()] * 3

@@ -58,7 +58,7 @@ def test_a_pass_lists_checks_devices_and_sdks(verify):
         (lambda: passed(binary=facts("p6.bin", graphs=("net", "decode"))), "p6.bin", "graph 'decode' passed no check"),
         (lambda: [passed("a.bin"), passed(verdict=Verdict.NOT_JUDGED, asserted=False)], "p6.bin", "was judged"),
         (lambda: passed(hollow=["constant"]), "p6.bin", "every pass there is hollow"),
-        (lambda: latency(1, binary=facts("p6.bin"), source="estimated"), "p6.bin", "or by an estimate"),
+        (lambda: latency(1, binary=facts("p6.bin"), source="estimated"), "p6.bin", "that check does not run it"),
     ],
 )
 def test_reasons_for_a_failure(verify, results, file, reason):

@@ -8,7 +8,8 @@ import pytest
 
 from pytest_qnnval.errors import QnnvalError, Verdict
 from pytest_qnnval.records.record import Entry, Record, read_record
-from pytest_qnnval.records.recorder import Recorder, as_recorded
+from pytest_qnnval.records.recorder import as_recorded
+from pytest_qnnval.session.run_record import RunRecord
 from tests.results import PHONE, changed, comparison, latency
 
 
@@ -22,7 +23,7 @@ def bytes_written():
 
 @pytest.fixture
 def recorder():
-    return Recorder(Path("run"), Record(version="0", started="then"))
+    return RunRecord(Path("run"), Record(version="0", started="then"))
 
 
 def test_500_latency_tests_write_a_few_times_the_records_size(recorder):
@@ -67,7 +68,8 @@ def test_a_kill_in_the_middle_of_a_write_loses_only_that_entry(recorder):
 
 
 def test_of_a_test_that_ran_twice_the_worse_entry_stays(recorder):
-    recorder.put(entry("a", Verdict.FAIL), entry("a"))
+    recorder.put(entry("a", Verdict.FAIL))
+    recorder.put(entry("a"))
     recorder.finish()
     assert [each.verdict for each in read_record(recorder.path).tests] == ["fail"]
 

@@ -1,0 +1,164 @@
+"""All that a file, a folder or a zip archive holds, hashed whole, so that nothing in it can ship unseen."""
+
+import tempfile
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from ..errors import UsageError
+from ..host.digests import file_digest
+from ..host.files import file_error
+from . import zip_files
+from .container_layout import Layout
+from .manifest import HTP_CONFIG, Manifest, manifest_of_twin, manifest_path, read_manifest
+from .unpacking import has_container_signature, layout_of_file
+
+MAX_FILES = 20_000
+_MAX_FILES_OF_CONTAINER = 1000
+_MAX_NESTING = 3
+_MODEL_SUFFIXES = (".bin", ".onnx", ".ort", ".tflite", ".pte", ".dlc", ".ctx", ".qnn", ".serialized")
+
+
+@dataclass
+class Piece:
+    """One file that holds a model: a context binary, a container of some, or a model that runs as it is."""
+
+    name: str
+    """Its path in the package. It is empty if this file was given itself."""
+    contexts: dict[str | None, str] = field(default_factory=dict)
+    """The SHA-256 of each context binary, by what the container calls it. A bare one has no name."""
+    hashes: dict[str, str] = field(default_factory=dict)
+    """That of the whole file and then of each that it names, by file name."""
+    other_ops: int = 0
+    problem: str | None = None
+    """Why no context can be read from it."""
+    manifest: Manifest | None = None
+    is_twin: bool = False
+
+    @property
+    def is_container(self) -> bool:
+        return None not in self.contexts
+
+
+@dataclass
+class Package:
+    """What is given to be shipped: one file, or many."""
+
+    pieces: list[Piece] = field(default_factory=list)
+    other_files: dict[str, str] = field(default_factory=dict)
+    """The SHA-256 of each file that is no model and belongs to none, by its path in the package."""
+
+
+def read_package(path: Path, is_known: Callable[[str], bool]) -> Package:
+    """`is_known` tells whether a hash is that of a binary which has been run, whatever its file is called."""
+    package = Package()
+    try:
+        _add(package, path, "", path, is_known, _MAX_NESTING)
+    except OSError as error:
+        raise file_error(f"Cannot read {path}", error) from None
+    if not package.pieces:
+        package.pieces.append(Piece("", problem=f"{path} holds no model file."))
+    return package
+
+
+def _add(package: Package, path: Path, name: str, shown: Path, is_known: Callable[[str], bool], depth: int) -> None:
+    try:
+        if path.is_dir():
+            _add_folder(package, path, name, shown, is_known, depth)
+        elif path.is_file() and zip_files.is_archive(path) and not is_known(file_digest(path)):
+            if not depth:
+                raise UsageError(f"{shown} lies within more than {_MAX_NESTING} archives.")
+            with tempfile.TemporaryDirectory(prefix="qnnval-") as scratch:
+                zip_files.unzip_any(path, Path(scratch), MAX_FILES)
+                _add_folder(package, Path(scratch), name, shown, is_known, depth - 1)
+        else:
+            package.pieces.append(_piece(path, name, shown, is_known)[0])
+    except UsageError as error:
+        package.pieces.append(Piece(name, problem=str(error)))
+
+
+def _add_folder(
+    package: Package, folder: Path, name: str, shown: Path, is_known: Callable[[str], bool], depth: int
+) -> None:
+    files = list(islice(_files_in(folder), MAX_FILES + 1))
+    if len(files) > MAX_FILES:
+        raise UsageError(f"{shown} holds more than the {MAX_FILES:,} files allowed. Give its model files instead.")
+    claimed: set[Path] = set()
+    # ONNX models come first, because they name other files as their own.
+    for file in sorted(files, key=lambda each: (each.suffix.lower() != ".onnx", each)):
+        relative = file.relative_to(folder)
+        inner = (name / relative).as_posix()
+        if file in claimed:
+            continue
+        if zip_files.is_archive(file):
+            _add(package, file, inner, shown / relative, is_known, depth)
+        elif _may_be_model(file, is_known):
+            piece, parts = _piece(file, inner, shown / relative, is_known)
+            package.pieces.append(piece)
+            claimed.update(parts)
+        else:
+            package.other_files[inner] = file_digest(file)
+
+
+def _files_in(folder: Path, above: frozenset[Path] = frozenset()) -> Iterable[Path]:
+    """Links are followed, as they are when a folder is packed."""
+    if folder.resolve() in above:
+        return
+    for path in sorted(folder.iterdir()):
+        if path.is_dir():
+            yield from _files_in(path, above | {folder.resolve()})
+        elif path.is_file():
+            yield path
+
+
+def _may_be_model(file: Path, is_known: Callable[[str], bool]) -> bool:
+    if file.name.startswith("._"):  # macOS adds such a companion to each file in an archive
+        return False
+    return file.suffix.lower() in _MODEL_SUFFIXES or has_container_signature(file) or is_known(file_digest(file))
+
+
+def _piece(file: Path, name: str, shown: Path, is_known: Callable[[str], bool]) -> tuple[Piece, tuple[Path, ...]]:
+    """A model file, and the other files that it names."""
+    if not file.is_file():
+        raise UsageError(f"{shown} is a special file, not a context binary.")
+    digest = file_digest(file)
+    piece = Piece(name, {None: digest}, {file.name: digest})
+    with suppress(UsageError):
+        piece.manifest = read_manifest(file)
+    with suppress(UsageError):
+        piece.is_twin = manifest_of_twin(file, digest) is not None
+    if is_known(digest):  # a model that runs as it is, such as a TFLite file, is known by the hash of all of it
+        return piece, ()
+    try:
+        layout = layout_of_file(file, shown)
+    except UsageError as error:
+        return Piece(name, problem=str(error)), ()
+    piece.contexts = {context: span.digest() for context, span in layout.contexts.items()}
+    piece.hashes |= {part.relative_to(file.parent).as_posix(): file_digest(part) for part in layout.files}
+    piece.other_ops = sum(count for _, count in layout.other_ops)
+    return piece, layout.files
+
+
+def file_hashes(path: Path, layout: Layout) -> dict[str, str]:
+    """The SHA-256 of a binary's file and of each that goes with it, by its path from the folder that they lie in.
+
+    The first is that of the model file. What an archive holds is named as if the archive were a folder.
+    """
+    if path.is_dir():
+        others = list(islice(_files_in(path), _MAX_FILES_OF_CONTAINER))
+        visible = [file for file in others if not file.name.startswith(".")]
+        return {
+            (path.name / file.relative_to(path)).as_posix(): file_digest(file) for file in (*layout.files, *visible)
+        }
+    hashes = {path.name: file_digest(path)}
+    for file in layout.files:
+        relative = file.relative_to(layout.files[0].parent)
+        is_unpacked = layout.files[0] != path
+        hashes[(path.name / relative if is_unpacked else relative).as_posix()] = file_digest(file)
+    if manifest_path(path).is_file():
+        for paper in (manifest_path(path), path.with_name(HTP_CONFIG)):
+            if paper.is_file():
+                hashes[paper.name] = file_digest(paper)
+    return hashes
