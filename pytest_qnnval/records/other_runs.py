@@ -153,7 +153,7 @@ def _weigh(failure: Mention, afterwards: Sequence[Mention]) -> tuple[bool, str]:
     if isinstance(result, Problem) and result.fault in ("crash", "mismatch"):
         return True, "no later pass undoes that"
     again = [mention for mention in afterwards if _is_same_check_passing(failure, mention)]
-    if isinstance(result, Comparison | Sweep):
+    if isinstance(result, Sweep) or (isinstance(result, Comparison) and result.divergences):
         if any(_conditions(mention) != _conditions(failure) for mention in again):
             return False, "it has passed since, with another baseline or runtime"
         return True, "no later pass with the same baseline and runtime undoes that"

@@ -13,8 +13,6 @@ from .divergences import Divergence, Pair
 Filled = Annotated[str, msgspec.Meta(min_length=1)]
 Fault = Literal["crash", "mismatch", "check", "assertion"]
 TOLERANCES = ("max_steps", "max_ulps", "max_fp16_steps", "min_sqnr_db", "min_cosine")
-GATE_PREFIX = "require_hardware is set, and "
-"""How the summary of a result begins that the release gate has failed."""
 
 
 class BinaryFacts(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -141,6 +139,8 @@ class Result(msgspec.Struct, kw_only=True, tag_field="kind"):
     waivers: list[WaiverUse] = []
     asserted: bool = True
     """False for `compare`, `measure` and `sweep`, whose verdict is not the test's."""
+    is_refusal: bool = False
+    """Whether it failed only because the release gate does not let a release rest on it."""
     binary: BinaryFacts | None = None
     setup: Setup | None = None
     case: str | None = None
@@ -177,11 +177,6 @@ class Result(msgspec.Struct, kw_only=True, tag_field="kind"):
     @property
     def passed_something(self) -> bool:
         return bool(self)
-
-    @property
-    def is_refusal(self) -> bool:
-        """Whether it failed only because a release cannot rest on it."""
-        return self.summary.startswith(GATE_PREFIX)
 
     @property
     def verdict_on_bytes(self) -> Verdict:

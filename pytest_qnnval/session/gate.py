@@ -9,11 +9,11 @@ from ..config.settings import Settings
 from ..errors import CheckFailed, Verdict
 from ..records.evidence import Evidence, Mention, unchecked_graphs
 from ..records.record import COMMAND_PREFIX, Record
-from ..records.result import GATE_PREFIX
 from ..records.results import Comparison, Problem, Result, Run
 from ..records.standing import Standing
 from ..wording import some
 
+_PREFIX = "require_hardware is set, and "
 UNMADE_CHECKS = (Verdict.ERROR, Verdict.INCONCLUSIVE)
 """Under the gate, a test cannot catch these away."""
 
@@ -23,7 +23,7 @@ def is_on(settings: Settings) -> bool:
 
 
 def refusal(reason: str) -> Problem:
-    return Problem(verdict=Verdict.FAIL, summary=GATE_PREFIX + reason)
+    return Problem(verdict=Verdict.FAIL, summary=_PREFIX + reason, is_refusal=True)
 
 
 def admit_device(settings: Settings, name: str, is_emulated: bool) -> None:
@@ -42,7 +42,8 @@ def refuse_weak_result(result: Result) -> bool:
     if reason is None:
         return False
     result.verdict = Verdict.FAIL
-    result.summary = f"{GATE_PREFIX}{reason}: {result.summary}"
+    result.is_refusal = True
+    result.summary = f"{_PREFIX}{reason}: {result.summary}"
     return True
 
 

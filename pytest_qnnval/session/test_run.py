@@ -145,8 +145,9 @@ class TestRun:
                 command += self.session.settings.command_options
                 result.details.append(f"next, for a small case that can be sent to the vendor: {shlex.join(command)}")
             kept = account.take_result(self.story, as_recorded(result)).result
-        result.verdict = kept.verdict
         if kept.is_refusal:
+            result.verdict = kept.verdict
+            result.is_refusal = True
             result.summary = kept.summary
         return result
 
