@@ -90,7 +90,7 @@ class Executor(Protocol):
         """The NPU's temperatures by zone, in degrees Celsius, and Android's thermal status, where they are shown."""
 
     def under_load(self, command: str) -> AbstractContextManager[None]:
-        """Keep a command running on the device for the whole block."""
+        """Keep a command running on the device for the whole block. Doubts that it did any work go to `warnings`."""
 
     def require_intact_files(self) -> None:
         """Raise if a file that was sent to the device has since been damaged, before a build is blamed for that."""

@@ -21,15 +21,14 @@ from ..host.cache import key_of
 from ..host.child import error_lines
 from ..host.digests import file_digest
 from ..host.parallel import cores
-from ..targets.deployment import exports, extra_bundle, sdk_bundles
+from ..targets.deployment import extra_bundle, sdk_bundles
 from ..targets.files import RemoteFile, hash_algorithm, pull
-from ..targets.guard import Guarded
 from ..targets.preflight import check_program
 from ..targets.store import free_bytes
 from ..targets.target import Target
 from ..targets.thermal import read_thermal
-from ..transports.shell import quote
 from ..wording import counted, some
+from .background import BackgroundLoad
 from .executor import Chooser, Key, Outputs, Queue, pull_nothing
 from .protocol import Job, Launch, Runner
 from .verification import BadReturn, text, verified
@@ -61,6 +60,7 @@ class ShellExecutor:
         self.warnings: list[str] = []
         self._scratch = scratch
         self._logs = logs
+        self._load: BackgroundLoad | None = None
         is_local = target.config.transport == "local"
         self.parallel_runs = 1 if not target.facts.emulated else cores() if is_local else _REMOTE_EMULATOR_RUNS
         self._slots = threading.BoundedSemaphore(self.parallel_runs)
@@ -97,26 +97,17 @@ class ShellExecutor:
 
     @contextmanager
     def under_load(self, command: str) -> Iterator[None]:
-        target = self.target
-        folders = [target.new_folder()]
-        script = f"{exports(target.config, target.facts, [])}\nexec sh -c {quote(command)}"
-
-        def start() -> Guarded:
-            running = target.start(folders[0], script)
-            running.wait_for_start()
-            return running
-
-        with target.cleaning(folders):
-            running = target.retrying(start)
+        load = BackgroundLoad(self.target, command)
+        with self.target.cleaning([load.folder]):
+            running = self.target.retrying(load.start)
+            self._load = load
             try:
                 yield
+                load.look()
             finally:
+                self._load = None
                 ended = running.wait(0)
-        if not ended.stopped:
-            raise InfrastructureError(
-                f"The background command ended during the measurement, with status {ended.status}"
-                f"{f' ({ended.log.strip()[-200:]})' if ended.log.strip() else ''}. It must run until it is stopped."
-            )
+        self.warnings += load.judge(ended)
 
     def require_intact_files(self) -> None:
         if damaged := self.target.retrying(self.target.store.remove_damaged):
@@ -181,6 +172,8 @@ class ShellExecutor:
                 raise self._full_disk(job, error) or error from error.__cause__
 
         self.check(job.program)
+        if self._load and not job.seconds:  # a load may take the time of a soak to get going
+            self._load.look()
         launch = self.target.retrying(attempt)
         if launch.runtime_build:
             if self.runtime.sdk and release_of(launch.runtime_build) != release_of(self.runtime.build_id):

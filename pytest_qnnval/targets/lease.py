@@ -8,6 +8,7 @@ Only plain files are used: QNX's /tmp may have no folders.
 import getpass
 import os
 import queue
+import re
 import secrets
 import socket
 import threading
@@ -83,6 +84,17 @@ def holder_description(purpose: str) -> str:
         user = "unknown"
     since = time.strftime("%H:%M:%S UTC", time.gmtime())
     return " ".join(f"{user}@{socket.gethostname()} (pid {os.getpid()}, since {since}) for {purpose[:150]}".split())
+
+
+def list_waiters(folder: str) -> str:
+    """A script that prints the device's host name, and then the ticket of each process that waits for its lease."""
+    return f'X={quote(folder)}; [ -d "$X" ] && X=$X/npu; cat /proc/sys/kernel/hostname "$X".wanted.* 2>/dev/null'
+
+
+def waiting_pids(listing: str) -> set[int]:
+    """Those waiters in the output of `list_waiters` that run on the device itself."""
+    host, _, tickets = listing.partition("\n")
+    return {int(pid) for pid in re.findall(rf"@{re.escape(host)} \(pid (\d+), since ", tickets)}
 
 
 class _Keeper:

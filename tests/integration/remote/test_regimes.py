@@ -45,6 +45,18 @@ def test_a_sustained_run_under_load_records_its_conditions(hot_board, bench, dig
         assert words in str(result)
 
 
+def test_a_boards_own_tools_tell_a_load_from_a_command_that_does_nothing(board, bench, digits):
+    def doubts(command):
+        result = qnn.measure(qnn.build(digits, layers=False), background=command, plan=PLAN)
+        return "\n".join(warning for warning in result.warnings if "background" in warning)
+
+    qnn = bench(board.table(latency="measured"))
+    assert doubts("cat /dev/zero | cat >/dev/null") == ""
+    said = doubts("no-such-camera; sleep 300")
+    assert "no-such-camera" in said
+    assert "under 1% of a CPU" in said
+
+
 def test_waiting_to_cool(hot_board, bench, digits, monkeypatch):
     qnn = bench(hot_board.table(latency="measured"))
     binary = qnn.build(digits)
