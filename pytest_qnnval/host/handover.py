@@ -34,6 +34,8 @@ class Need:
     """What tells it from other needs."""
     sources: object = None
     """Hashes of what it is made from. What was made from others is stale."""
+    formerly: "Need | None" = None
+    """The same need as folders that were written earlier know it."""
 
 
 class NotHandedOver(UsageError):
@@ -126,6 +128,8 @@ class Incoming:
 
     def _read(self, need: Need) -> _Entry:
         path = _entry_path(self.folder, need)
+        if not path.exists() and need.formerly and _entry_path(self.folder, need.formerly).exists():
+            return self._read(need.formerly)
         if not path.exists() and any(path.parent.glob(f"{key_of(need.key)}-*.json")):
             raise UsageError(
                 f"The {need.what} in {self.folder} is stale: it was made from other files or settings than this "

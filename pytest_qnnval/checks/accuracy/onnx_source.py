@@ -1,5 +1,6 @@
 """An ONNX model on ONNX Runtime's CPU provider, as the reference for a binary."""
 
+import importlib.util
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,13 +13,20 @@ from ...artifacts.inputs import InputSet
 from ...artifacts.onnx_files import load_onnx
 from ...artifacts.tensors import Array, to_array
 from ...backends.protocol import Build
-from ...compile.conversion import WORKER, converter_versions
+from ...compile.conversion import WORKER
 from ...errors import UsageError
 from ...host import child
 from ...wording import some
 from ..context import Context
 from .interface import Interface, declared_shape, feeding
 from .references import Reference, real_tensor
+
+INSTALL_RUNTIME = "pip install onnx onnxruntime"
+
+
+def has_onnx_runtime() -> bool:
+    """A reference needs only the CPU provider, which hosts without the emulator can have too."""
+    return all(importlib.util.find_spec(package) for package in ("onnx", "onnxruntime"))
 
 
 def _origins(graph: Any, build: Build, interface: Interface) -> dict[str, str]:
@@ -105,7 +113,8 @@ def ask_worker(context: Context, request: dict[str, Any]) -> None:
 
 
 def from_onnx(context: Context, path: Path, build: Build, input_sets: Sequence[InputSet]) -> OnnxReference:
-    converter_versions()
+    if not has_onnx_runtime():
+        raise UsageError(f"The reference {path.name} runs on ONNX Runtime, which is missing. Run: {INSTALL_RUNTIME}")
     graph, sources, interface = load_onnx(path).graph, build.notes.sources, Interface(bool(build.notes.sources))
     origins, finals = _origins(graph, build, interface), build.shipped.graph.outputs
     wanted = {name: number for number, name in enumerate(dict.fromkeys(origins.values()))}

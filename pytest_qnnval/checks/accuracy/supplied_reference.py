@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -10,9 +11,10 @@ import numpy as np
 from ...artifacts.inputs import InputSet, digest_of
 from ...artifacts.tensors import Array
 from ...backends.protocol import Build
-from ...host.handover import Made
+from ...errors import UsageError
+from ...host.handover import REMEDY, Made, Need, NotHandedOver
 from ..context import Context
-from .onnx_source import from_onnx
+from .onnx_source import INSTALL_RUNTIME, from_onnx, has_onnx_runtime
 from .references import Reference
 
 
@@ -33,7 +35,19 @@ def _compact(values: Array) -> Array:
     return narrow if np.array_equal(narrow, values, equal_nan=True) else values
 
 
+def _need(context: Context, path: Path, build: Build, input_sets: Sequence[InputSet]) -> Need:
+    """The inputs are in the key: a result for other inputs is another result, and not a stale one."""
+    site, shipped, inputs = context.site, build.shipped, digest_of(input_sets)
+    what = f"result of the reference {path.name} for {shipped.label}"
+    programs = ("reference", [program.sha256 for program in (shipped, *build.twins)], shipped.graph.name)
+    # A manifest says which tensor of the reference each layer is, and the same bytes may come with or without one.
+    tracing = (build.notes.sources, build.notes.source_inputs, build.recipe.model.dims if build.recipe else {})
+    need = site.need_from([path], what, (programs, tracing, shipped.label, inputs))
+    return replace(need, formerly=site.need_from([path], what, programs, inputs))
+
+
 def supplied_reference(context: Context, path: Path, build: Build, input_sets: Sequence[InputSet]) -> Reference:
+    """The build host's result for these very inputs or, if it has left none, this host's own."""
     if (supply := context.site.supply) is None:
         return from_onnx(context, path, build, input_sets)
 
@@ -45,9 +59,18 @@ def supplied_reference(context: Context, path: Path, build: Build, input_sets: S
             np.savez(file, *(_compact(found.values(number, layer, False)) for layer in found.origins))
         return files, msgspec.convert(found, _Account, from_attributes=True)
 
-    key = ("reference", [program.sha256 for program in (build.shipped, *build.twins)], build.shipped.graph.name)
-    what = f"result of the reference {path.name} for {build.shipped.label}"
-    files, account = supply.provide(context.site.need_from([path], what, key, digest_of(input_sets)), _Account, make)
+    need = _need(context, path, build, input_sets)
+    try:
+        files, account = supply.provide(need, _Account, make)
+    except NotHandedOver:
+        if has_onnx_runtime():
+            return from_onnx(context, path, build, input_sets)
+        raise UsageError(
+            f"The folder of --qnn-builds has no {need.what} on these inputs, and this host has no ONNX Runtime to "
+            "compute it. A test gives other inputs on the build host if they come from qnn.run or an unseeded "
+            f"generator. Then read them from a file that both hosts have, or run `{INSTALL_RUNTIME}` here. "
+            f"Otherwise the check was left out there, or its files have changed since. {REMEDY}."
+        ) from None
     places = {layer: place for place, layer in enumerate(account.origins)}
 
     def values(number: int, layer: str, is_shipped: bool) -> Array:
