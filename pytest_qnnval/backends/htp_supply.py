@@ -1,6 +1,8 @@
 """HTP builds and descriptions of binaries, made on this host or taken from the folder of a build host."""
 
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ..artifacts.declarations import BuiltBinary, Recipe
@@ -8,6 +10,7 @@ from ..artifacts.info import BinaryInfo, read_info
 from ..artifacts.manifest import HTP_CONFIG, manifest_path, read_manifest
 from ..artifacts.op_packages import read_op_packages
 from ..compile.builder import Builder
+from ..compile.htp_config import wrapper_for
 from ..compile.requests import model_files, options_for
 from ..config.sdk import short_version
 from ..errors import QnnvalError, UsageError
@@ -25,12 +28,18 @@ def _need(site: BuildSite, recipe: Recipe) -> Need:
     options, config = options_for(recipe, chip, site.settings, site.folders)
     release = site.other_sdk and short_version(site.other_sdk.build_id(site.settings.cache))
     packages = [each.argument(file_digest(each.library)) for each in read_op_packages(model.op_packages, site.folders)]
-    return site.need_from(
+    need_with = partial(
+        site.need_from,
         model_files(model, site.folders),
         f"build of {recipe.label} for {chip.name}" + (f" with SDK {release}" if release else ""),
         ("htp", model.name, model.dims, options, chip.arch, recipe.layers, release),
-        (config.content, config.wrapper, packages, site.settings.compiler),
     )
+    as_written = need_with((config.content, config.wrapper, packages, site.settings.compiler))
+    if not config.wrapper:
+        return as_written
+    # A wrapper's paths differ between checkouts, and every build replaces them.
+    without_paths = wrapper_for("mcp" if config.is_mcp else "htp", "", config.wrapper)
+    return replace(need_with((config.content, without_paths, packages, site.settings.compiler)), formerly=as_written)
 
 
 def supplied_build(site: BuildSite, recipe: Recipe, workers: int | None) -> BuiltBinary:

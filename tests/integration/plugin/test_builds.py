@@ -74,6 +74,23 @@ def test_nothing_is_compiled_converted_or_read_with_a_builds_folder(project, qnn
     assert actions == {"identify"}
 
 
+def test_a_config_wrapper_may_hold_the_paths_of_its_own_checkout(project):
+    def check_out(folder, vtcm_mb):
+        config = Path(folder, "htp.json").absolute()
+        config.parent.mkdir(exist_ok=True)
+        config.write_text(json.dumps({"graphs": [{"graph_names": ["digits"], "vtcm_mb": vtcm_mb}]}))
+        extensions = {"shared_library_path": f"/{folder}/libQnnHtpNetRunExtensions.so", "config_file_path": str(config)}
+        Path("wrapper.json").write_text(json.dumps({"backend_extensions": extensions}))
+
+    pytester = project(ACCURATE.replace("digits,", "Model('digits.onnx', inputs='random', htp_config='wrapper.json'),"))
+    check_out("build", vtcm_mb=4)
+    assert pytester.runpytest(*BUILD, "-k", "P6").ret == 0
+    check_out("lab", vtcm_mb=4)
+    pytester.runpytest(USE, "-k", "P6").assert_outcomes(passed=1)
+    check_out("lab", vtcm_mb=2)
+    assert "has no build of digits P=6" in problem(pytester)
+
+
 def test_a_builds_folder_serves_a_sweep_of_options(project):
     pytester = project("def test_sweep(qnn): assert qnn.sweep(digits, p=[6], vtcm_mb=[4], o=[2, 3])")
     assert pytester.runpytest(*BUILD).ret == 0
