@@ -34,7 +34,7 @@ def facts_of(build: Build) -> BinaryFacts:
         dims=_dims_of(build),
         shapes=tuple(f"{spec.name} {'x'.join(map(str, spec.shape))}" for spec in program.graph.inputs),
         op_packages=tuple(dict.fromkeys(package.library.name for package in program.op_packages)),
-        extras_digest=manifest.extras_digest if manifest else None,
+        extras_digest=(manifest.extras_digest or "") if manifest else None,
     )
 
 

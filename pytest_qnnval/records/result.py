@@ -44,7 +44,7 @@ class BinaryFacts(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     """Those of its graph's inputs, such as "image 1x3x224x224"."""
     op_packages: tuple[str, ...] = ()
     extras_digest: str | None = None
-    """Stands for the user's own HTP config and op packages."""
+    """Stands for the user's own HTP config and op packages. It is empty if there are none, and None if unknown."""
 
     @property
     def dims_text(self) -> str:
