@@ -9,6 +9,7 @@ from ..artifacts.manifest import Op
 from ..artifacts.quantize import in_steps
 from ..artifacts.tensors import Array, TensorSpec
 from .difference import SQNR_LIMIT_DB, UNBOUNDED, Similarity
+from .huge_values import WRONG_DB, Standing, has_huge, rests_of
 from .ranges import Excess
 
 _HARMLESS_DB = 40.0
@@ -49,6 +50,36 @@ def distance(spec: TensorSpec, expected: Array, observed: Array) -> Distance:
         errors = np.nan_to_num(in_steps(spec, np.abs(observed - expected)), nan=UNBOUNDED, posinf=UNBOUNDED)
         steps = round(float(errors.max()), 2)
     return Distance(similarity.sqnr_db, similarity.cosine, steps)
+
+
+class RestDistance(msgspec.Struct, frozen=True):
+    """How far those values of a tensor are from the reference's that lie far below its huge ones, such as a mask."""
+
+    huge: float
+    """How large the huge values are."""
+    count: int
+    distance: Distance
+    standing: Standing
+
+    @property
+    def can_fail(self) -> bool:
+        return self.standing == "judged"
+
+    def misses(self, thresholds: Thresholds) -> bool:
+        is_met = thresholds.met_by(self.distance)
+        # Steps alone say nothing here, because the huge values set their size.
+        return self.distance.sqnr_db < WRONG_DB if is_met is None else not is_met
+
+
+def rest_distances(spec: TensorSpec, expected: Array, observed: Array) -> list[RestDistance]:
+    """For each rest that is not sound."""
+    found = []
+    for rest in rests_of(spec, [(expected, observed)]) if has_huge(expected) else ():
+        if rest.standing != "sound":
+            similarity = Similarity.of(rest.sums)
+            apart = Distance(similarity.sqnr_db, similarity.cosine, None)
+            found.append(RestDistance(rest.huge, int(rest.sums.count), apart, rest.standing))
+    return found
 
 
 def worst_of(found: Sequence[Distance]) -> Distance:

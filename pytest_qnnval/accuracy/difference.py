@@ -1,6 +1,7 @@
 """How far apart two tensors of one description are."""
 
 import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -9,6 +10,8 @@ import numpy as np
 from ..artifacts.quantize import real_values
 from ..artifacts.tensors import Array, TensorSpec, unpack
 from ..wording import counted
+from .bands import Sums
+from .huge_values import Rest, has_huge, rests_of
 
 _CHUNK = 1 << 20  # elements at a time, which bounds memory
 SQNR_LIMIT_DB, UNBOUNDED = 300.0, 1e18  # JSON has no infinity
@@ -27,6 +30,7 @@ class Difference(msgspec.Struct, frozen=True):
     unit: str
     """Steps for integer and quantized types, ulps for floats."""
     sqnr_db: float
+    """This and the cosine are those of the rest beside a mask or other huge values, if that is worse."""
     cosine: float
     fp16_steps: float | None = None
     """For floats, the largest error in fp16's spacing at that value, or at the tensor's RMS for smaller values."""
@@ -46,6 +50,13 @@ class Similarity:
 
     def __init__(self) -> None:
         self._signal = self._noise = self._product = self._energy = 0.0
+
+    @classmethod
+    def of(cls, sums: Sums) -> "Similarity":
+        similarity = cls()
+        similarity._signal, similarity._noise = sums.signal, sums.noise
+        similarity._product, similarity._energy = sums.product, sums.energy
+        return similarity
 
     def add(self, expected: Array, observed: Array) -> None:
         agree = (expected == observed) | (np.isnan(expected) & np.isnan(observed))
@@ -92,19 +103,28 @@ def _show(spec: TensorSpec, elements: Array, index: int) -> str:
     return f"{one[0]} (= {real:.6g})" if spec.quantization else str(one[0])
 
 
-def _fp16_steps(spec: TensorSpec, expected: Array, observed: Array) -> float:
-    """Rounded up to a hundredth. Masks are left out of the RMS, which they would make as large as themselves."""
-    starts, energy, count, largest = range(0, expected.size, _CHUNK), 0.0, 0, 0.0
-    for start in starts:
+def _real_pieces(spec: TensorSpec, expected: Array, observed: Array) -> Iterator[tuple[Array, Array]]:
+    for start in range(0, expected.size, _CHUNK):
+        piece = slice(start, start + _CHUNK)
+        yield real_values(spec, expected[piece], start), real_values(spec, observed[piece], start)
+
+
+def _fp16_steps(spec: TensorSpec, expected: Array, observed: Array, rests: Sequence[Rest]) -> float:
+    """Rounded up to a hundredth. Huge values are left out of the RMS, which they would make as large as themselves."""
+    energy, count, largest = 0.0, 0, 0.0
+    for start in range(0, expected.size, _CHUNK):
         values = real_values(spec, expected[start : start + _CHUNK])
         ordinary = values[np.abs(values) < _MASK_SIZE]
         energy, count = energy + float(np.sum(ordinary**2)), count + ordinary.size
-    floor = max(math.sqrt(energy / max(1, count)), float(np.finfo(np.float16).smallest_normal))
-    for start in starts:
-        left, right = (real_values(spec, side[start : start + _CHUNK]) for side in (expected, observed))
+    for left, right in _real_pieces(spec, expected, observed):
         differs = (left != right) & ~(np.isnan(left) & np.isnan(right))
+        sizes = np.abs(left[differs])
+        floors = np.full(sizes.shape, math.sqrt(energy / max(1, count)))
+        for rest in rests:
+            floors = np.where(sizes < rest.limit, np.minimum(floors, rest.sums.rms), floors)
+        floors = np.maximum(floors, float(np.finfo(np.float16).smallest_normal))
         with np.errstate(all="ignore"):
-            spacing = 2.0 ** (np.floor(np.log2(np.maximum(np.abs(left[differs]), floor))) - 10)
+            spacing = 2.0 ** (np.floor(np.log2(np.maximum(sizes, floors))) - 10)
             steps = np.nan_to_num(np.abs(left[differs] - right[differs]) / spacing, nan=UNBOUNDED)
         largest = max(largest, float(steps.max(initial=0)))
     return math.ceil(min(largest, UNBOUNDED) * 100) / 100
@@ -114,7 +134,7 @@ def measure_difference(spec: TensorSpec, expected_bytes: Any, observed_bytes: An
     """None if every element has the same bits."""
     expected, observed = unpack(spec, expected_bytes), unpack(spec, observed_bytes)
     count, largest, first = 0, 0, None
-    similarity = Similarity()
+    similarity, holds_huge = Similarity(), False
     for start in range(0, expected.size, _CHUNK):
         left, right = expected[start : start + _CHUNK], observed[start : start + _CHUNK]
         a, b = _on_a_line(spec, left), _on_a_line(spec, right)
@@ -123,9 +143,15 @@ def measure_difference(spec: TensorSpec, expected_bytes: Any, observed_bytes: An
         largest = max(largest, int(distances.max()))
         if first is None and count:
             first = start + int(np.argmax(distances != 0))
-        similarity.add(real_values(spec, left, start), real_values(spec, right, start))
+        wanted = real_values(spec, left, start)
+        similarity.add(wanted, real_values(spec, right, start))
+        holds_huge |= has_huge(wanted)
     if first is None:
         return None
+    rests = rests_of(spec, _real_pieces(spec, expected, observed)) if holds_huge else []
+    # A waiver has no way to warn, so every rest counts. Only a quantized one may move by a step, as any value may.
+    harmless = ("sound", "drowned") if spec.quantization and largest <= 1 else ("sound",)
+    parts = [similarity, *(Similarity.of(rest.sums) for rest in rests if rest.standing not in harmless)]
     return Difference(
         count=count,
         size=expected.size,
@@ -134,7 +160,7 @@ def measure_difference(spec: TensorSpec, expected_bytes: Any, observed_bytes: An
         observed=_show(spec, observed, first),
         largest=largest,
         unit="ulp" if spec.is_float else "step",
-        sqnr_db=similarity.sqnr_db,
-        cosine=similarity.cosine,
-        fp16_steps=_fp16_steps(spec, expected, observed) if spec.is_float else None,
+        sqnr_db=min(part.sqnr_db for part in parts),
+        cosine=min(part.cosine for part in parts),
+        fp16_steps=_fp16_steps(spec, expected, observed, rests) if spec.is_float else None,
     )

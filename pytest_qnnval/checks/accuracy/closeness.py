@@ -205,6 +205,7 @@ def _rows(
             saturated=score.excess.left_out,
             dead=score.dead,
             cumulative=score.cumulative,
+            rest=score.hidden(result.thresholds),
         )
         for pair, scored in found.items()
         for name, score in scored.items()
@@ -268,6 +269,7 @@ def _mark_hollow(build: Build, source: Reference, result: Closeness) -> None:
         result.mark_hollow(f"The output {some(unscored)} holds nothing but a mask or infinity, so it was not judged.")
     if not (outputs or result.alone):
         result.mark_hollow("Every output of the shipped binary is excluded, so only its twin was judged.")
+    result.own_to_hidden_values()
     if result.thresholds.cannot_fail:
         result.mark_hollow("Every tensor meets these thresholds, however wrong it is.")
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from ...accuracy.closeness import Distance, distance, worst_of
+from ...accuracy.closeness import Distance, RestDistance, Thresholds, distance, rest_distances, worst_of
 from ...accuracy.dead_channels import ChannelWatch, DeadChannels
 from ...accuracy.ranges import Excess, find_excess
 from ...artifacts.programs import Program
@@ -13,6 +14,8 @@ from ...artifacts.tensors import Array, TensorSpec
 from ...backends.protocol import Build
 from ...runners.executor import Outputs
 from .references import Reference, real_tensor
+
+_GRAVEST_FIRST = ("judged", "doubtful", "drowned")
 
 
 @dataclass(frozen=True)
@@ -22,8 +25,24 @@ class Score:
     excess: Excess
     dead: DeadChannels | None
     by_input: dict[int, Distance]
+    rests: list[RestDistance]
+    """Over all inputs. Those that can fail count in the distances too."""
     cumulative: Distance | None = None
     """For a layer that was judged alone, its distance from the reference that was run whole."""
+
+    def hidden(self, thresholds: Thresholds) -> RestDistance | None:
+        """The worst of the rests that miss the thresholds, which huge values would have hidden."""
+        missing = [rest for rest in self.rests if rest.misses(thresholds)]
+        return min(missing, key=lambda rest: (_GRAVEST_FIRST.index(rest.standing), rest.distance.sqnr_db), default=None)
+
+
+class _Values(NamedTuple):
+    """One tensor for one input, in its own shape."""
+
+    expected: Array
+    observed: Array
+    is_scored: Array
+    excess: Excess
 
 
 class _OtherShape(Exception):
@@ -40,7 +59,7 @@ def _before_dequantizing(build: Build) -> dict[str, TensorSpec]:
 def _score(
     spec: TensorSpec, stepped: TensorSpec, reference: Reference, outputs: Outputs, is_shipped: bool, is_output: bool
 ) -> Score:
-    def scored_values() -> Iterator[tuple[Array, Array, Excess]]:
+    def scored_values() -> Iterator[_Values]:
         """What is left out is zero on both sides, which adds to neither signal nor error."""
         for number in range(len(outputs.hashes)):
             expected = reference.values(number, spec.name, is_shipped)
@@ -50,17 +69,23 @@ def _score(
             ignored, excess = find_excess(stepped, expected, observed, is_output)
             if excess.left_out:
                 expected, observed = np.where(ignored, 0, expected), np.where(ignored, 0, observed)
-            yield expected.reshape(spec.shape), observed.reshape(spec.shape), excess
+            yield _Values(
+                expected.reshape(spec.shape), observed.reshape(spec.shape), ~ignored.reshape(spec.shape), excess
+            )
 
     distances, total, watch = {}, Excess(), ChannelWatch(stepped, len(outputs.hashes), is_output)
+    rests: list[RestDistance] = []
     with np.errstate(invalid="ignore", over="ignore"):
-        for number, (expected, observed, excess) in enumerate(scored_values()):
+        for number, (expected, observed, is_scored, excess) in enumerate(scored_values()):
             total += excess
             watch.add(observed)
             if excess.left_out < spec.size:
-                distances[number] = distance(stepped, expected.ravel(), observed.ravel())
-        dead = watch.dead(lambda: (each[:2] for each in scored_values()))
-    return Score(worst_of(list(distances.values())) if distances else None, total, dead, distances)
+                whole = distance(stepped, expected.ravel(), observed.ravel())
+                apart = rest_distances(stepped, expected[is_scored], observed[is_scored])
+                distances[number] = worst_of([whole, *(rest.distance for rest in apart if rest.can_fail)])
+                rests += apart
+        dead = watch.dead(lambda: ((each.expected, each.observed) for each in scored_values()))
+    return Score(worst_of(list(distances.values())) if distances else None, total, dead, distances, rests)
 
 
 def scores(build: Build, program: Program, reference: Reference, outputs: Outputs) -> dict[str, Score]:

@@ -1,10 +1,11 @@
 """The result of holding a binary to a reference."""
 
+from collections.abc import Mapping
 from typing import Self
 
 import msgspec
 
-from ...accuracy.closeness import Distance, Thresholds
+from ...accuracy.closeness import Distance, RestDistance, Thresholds
 from ...accuracy.dead_channels import DeadChannels
 from ...accuracy.ranges import Harm
 from ...wording import beside, counted, some
@@ -31,12 +32,26 @@ class LayerDistance(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     dead: DeadChannels | None = None
     cumulative: Distance | None = None
     """If `distance` is what the layer adds alone, its distance with all the error that came before."""
+    rest: RestDistance | None = None
+    """Set if the values beside a mask or other huge values miss the thresholds."""
 
 
 def _advice_for(layer: LayerDistance) -> str:
     if layer.distance.steps is None:
         return "check that node against the reference's, and whether the device's precision suffices for it"
     return "check that layer's quantization range, or give it more bits"
+
+
+def _hidden_values(rests: Mapping[str, RestDistance]) -> str:
+    places = (
+        f"{layer!r} (SQNR {rest.distance.sqnr_db:.1f} dB and cosine {rest.distance.cosine:.5f} in "
+        f"{counted(rest.count, 'value')}, beside those of about {rest.huge:,.6g})"
+        for layer, rest in rests.items()
+    )
+    return (
+        f"A mask or other huge values carry the score, and the other values are not close: {some(places, 3)}. "
+        "Give those an output of their own, so that they are judged."
+    )
 
 
 _RANKED = 10
@@ -225,7 +240,30 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
             )
         if unscored := dict.fromkeys(row.layer for row in self.layers if not row.scored):
             lines.append(f"not judged, with no value left to score: {some(unscored)}")
+        apart = {row.layer: row.rest for row in self.layers if row.rest and row.rest.can_fail and row.within is False}
+        if apart:
+            places = (f"{layer!r} (about {rest.huge:,.6g})" for layer, rest in apart.items())
+            lines.append(
+                f"scored apart from a mask or other huge values, which would hide the error: {some(places, 3)}"
+            )
         return lines
+
+    def own_to_hidden_values(self) -> None:
+        """Warn of tensors that pass only by their huge values."""
+        hollow: dict[str, RestDistance] = {}
+        milder: dict[str, RestDistance] = {}
+        for row in self.layers:
+            if not (row.within and row.rest):
+                continue
+            is_last = self.alone or row.pair == "outputs"  # otherwise any harm shows in a later layer
+            if is_last and row.rest.standing != "drowned":
+                hollow[row.layer] = row.rest
+            elif row.pair == "outputs" or row.rest.standing != "drowned":
+                milder[row.layer] = row.rest
+        if hollow:
+            self.mark_hollow(_hidden_values(hollow))
+        if milder := {layer: rest for layer, rest in milder.items() if layer not in hollow}:
+            self.warnings.append(_hidden_values(milder))
 
     def _warnings(self) -> list[str]:
         lines = [f"It was assumed that {'; '.join(self.assumed)}."] if self.assumed else []

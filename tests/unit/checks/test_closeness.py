@@ -46,6 +46,37 @@ def test_a_mask_is_left_out_and_hides_no_fault(close, mask):
     assert (faulty.entry, faulty.cause) == ("b", None)
 
 
+def beside(huge, gain):
+    def layer(value, run):
+        return np.where(np.arange(8) < 3, huge, value * (gain if run.device == "first" else 1))
+
+    return layer
+
+
+def test_values_beside_a_large_mask_are_judged_and_their_layer_is_named(close):
+    healthy = close(Toy(b=beside(-1e4, 1)))
+    assert (bool(healthy), healthy.warnings) == (True, [])
+    faulty = close(Toy(b=beside(-1e4, -1)))
+    assert (bool(faulty), faulty.entry, round(faulty.ranking[0].distance.sqnr_db)) == (False, "b", -6)
+    assert "scored apart from a mask or other huge values, which would hide the error: 'b' (about 10,000)" in str(
+        faulty
+    )
+
+
+def test_wrong_values_beside_a_mild_mask_make_the_pass_hollow(close):
+    result = close(Toy(y=beside(-300, -1)))
+    assert result
+    assert result.hollow == result.warnings
+    assert "A mask or other huge values carry the score" in result.hollow[0]
+    assert "'y' (SQNR -6.0 dB and cosine -1.00000 in 5 values, beside those of about 300)" in result.hollow[0]
+
+
+def test_a_mild_mask_in_an_inner_layer_only_draws_a_warning(close):
+    result = close(Toy(b=beside(-300, -1), y=lambda b, run: np.abs(b)))
+    assert (bool(result), result.hollow) == (True, [])
+    assert "are not close: 'b'" in result.warnings[0]
+
+
 def test_a_layer_with_nothing_to_score_is_not_judged(close):
     result = close(Toy(b=in_fp16(lambda a: np.full(8, -np.inf)), y=lambda b, run: np.exp(b) + np.arange(8)))
     assert "2 of 3 layers" in result.summary
