@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from ..accuracy.difference import Difference
 from ..artifacts.declarations import Binary, Inputs
 from ..artifacts.inputs import InputSet
@@ -10,8 +12,8 @@ from ..config.sdk import Sdk, release_of, short_version
 from ..errors import BuildError, UsageError, Verdict
 from ..records.kinds.upgrade import changes_in, share_of
 from ..records.results import Comparison, Upgrade
-from ..records.tightest_waiver import tightest_waiver
-from ..records.waivers import apply_waivers, read_waivers
+from ..records.sdk_change import RunFacts, SdkChange, sdk_change
+from ..records.waivers import read_waivers, waive
 from .accuracy.bit_accuracy import require_twins, wants_layers
 from .accuracy.comparison import Side, compare_builds, discard_pulled
 from .context import Context
@@ -57,6 +59,14 @@ def check_upgrade(
     return _compare_sdks(context, old_sdk, old, new, read_inputs(context, inputs, new, default=default_inputs))
 
 
+def _change(old: Build, from_sdk: str | None, new: Build, to_sdk: str | None) -> SdkChange:
+    before, after = facts_of(old), facts_of(new)
+    if old.recipe:
+        # A rebuild has the new build's model and options. What else the two binaries state is their SDKs' doing.
+        before = replace(after, sdk_build=before.sdk_build)
+    return sdk_change(RunFacts(before, from_sdk), RunFacts(after, to_sdk))
+
+
 def _compare_sdks(context: Context, old_sdk: Sdk, old: Build, new: Build, input_sets: Sequence[InputSet]) -> Upgrade:
     before, after = context.executor(old, old_sdk), context.executor(new, context.settings.build_sdk())
     from_sdk, to_sdk = before.runtime.build_id, after.runtime.build_id
@@ -88,7 +98,9 @@ def _compare_sdks(context: Context, old_sdk: Sdk, old: Build, new: Build, input_
             result.total = compare(Side(before, old), Side(after, new))
     # Binaries in the field meet the new runtime too, so its share counts even where the new compiler undoes it.
     judged = [*changes_in(result.total), *(changes_in(result.runtime) if result.runtime is not result.total else [])]
-    result.waivers = apply_waivers(waivers, new.model_name, to_sdk, judged, lambda d: measured[id(d)])
+    advice = waive(
+        result, waivers, new.model_name, _change(old, from_sdk, new, to_sdk), judged, lambda d: measured[id(d)]
+    )
     result.setup = result.total.setup
     shares = [share for share in (result.total, result.runtime, result.compiler) if share is not None]
     result.hollow = list(dict.fromkeys(reason for share in shares for reason in share.hollow))
@@ -99,6 +111,5 @@ def _compare_sdks(context: Context, old_sdk: Sdk, old: Build, new: Build, input_
         later = new if changes_in(result.total) else old
         sides = [side_of(context, old, old_sdk), side_of(context, later, context.settings.build_sdk())]
         result.case = save_case(context, Case(kind="upgrade", sides=sides), first_input(unwaived, input_sets))
-    waiver = tightest_waiver(new.model_name, to_sdk, unwaived, lambda d: measured[id(d)]) if unwaived else []
-    result.describe(title, result.total.coverage + caption_of(context, new).graphs, judged, waiver)
+    result.describe(title, result.total.coverage + caption_of(context, new).graphs, judged, advice)
     return result

@@ -16,8 +16,8 @@ from .results import (
     Result,
     Waiver,
 )
-from .tightest_waiver import tightest_waiver
-from .waivers import apply_waivers
+from .sdk_change import RunFacts, sdk_change
+from .waivers import waive
 
 _BUILD_FACTS = {
     "p": "P",
@@ -46,8 +46,9 @@ def _other_binary(old: BinaryFacts | None, new: BinaryFacts | None) -> str | Non
     return "; ".join(differences) or f"{old.sha256[:12]} before, {new.sha256[:12]} now"
 
 
-def _sdks(result: Result) -> tuple[str | None, str | None]:
-    return result.binary.sdk_build if result.binary else None, result.setup.runtime_build if result.setup else None
+def _run_facts(result: Result) -> RunFacts:
+    binary = result.binary or BinaryFacts(model="", sha256="", graph="")
+    return RunFacts(binary, result.setup.runtime_build if result.setup else None)
 
 
 class ResultDiffer:
@@ -102,13 +103,10 @@ class ResultDiffer:
                     change.divergences.append(Divergence(layer=name, pair=pair, position=position))
         measured = {(d.pair, d.layer): self._measure(old, new, d) for d in change.divergences}
         assert new.binary
-        sdk = new.setup.runtime_build if new.setup and new.setup.runtime_build else new.binary.sdk_build
-        change.waivers = apply_waivers(
-            self._waivers, new.binary.model, sdk, change.divergences, lambda d: measured[d.pair, d.layer]
-        )
+        sdks, model = sdk_change(_run_facts(old), _run_facts(new)), new.binary.model
+        advice = waive(change, self._waivers, model, sdks, change.divergences, lambda d: measured[d.pair, d.layer])
         _describe_layers(change, compared)
-        if _sdks(old) != _sdks(new) and (unwaived := [d for d in change.divergences if not d.waiver]):
-            change.details += tightest_waiver(new.binary.model, sdk, unwaived, lambda d: measured[d.pair, d.layer])
+        change.details += advice
         return change
 
     def _measure(self, old: Hashed, new: Hashed, divergence: Divergence) -> list[Difference]:

@@ -13,7 +13,9 @@ from ..errors import UsageError, Verdict
 from ..wording import counted
 from .record import Record
 from .result import TOLERANCES
-from .results import Change, Divergence, Waiver, WaiverUse
+from .results import Change, Divergence, Result, Waiver, WaiverUse
+from .sdk_change import SdkChange
+from .tightest_waiver import tightest_waiver
 
 _RELEASE = r"v?(\d{1,4}\.\d{1,4}(?:\.\d{1,4})?)"
 _RANGE = re.compile(rf"{_RELEASE}(?:\s*(?:\.\.|-|to)\s*{_RELEASE})?", re.IGNORECASE)
@@ -51,6 +53,10 @@ def _covers(waiver: Waiver, build_id: str | None) -> bool:
     return bool(ends and release and ends[0] <= release[: len(ends[0])] and release[: len(ends[1])] <= ends[1])
 
 
+def _names(waiver: Waiver, divergence: Divergence) -> bool:
+    return any(fnmatchcase(name, waiver.layers) for name in (divergence.layer, divergence.source) if name is not None)
+
+
 def _tolerates(waiver: Waiver, found: Difference) -> bool:
     """Every limit that applies must hold, and one must apply: steps to integers, and the other units to floats."""
     largest = waiver.max_ulps if found.unit == "ulp" else waiver.max_steps
@@ -67,16 +73,21 @@ def apply_waivers(
     build_id: str | None,
     divergences: Sequence[Divergence],
     measured: Callable[[Divergence], Sequence[Difference]],
+    obstacle: str | None = None,
 ) -> list[WaiverUse]:
-    """Mark the divergences that are waived. `measured` gives one's difference for each input, if they are known."""
+    """Mark the divergences that are waived. `measured` gives one's difference for each input, if they are known.
+
+    `build_id` and `obstacle` are those of the `SdkChange` between the two sides.
+    """
     uses = []
     for waiver in (waiver for waiver in waivers if fnmatchcase(model, waiver.model)):
+        matching = [d for d in divergences if _names(waiver, d)]
+        if obstacle and matching:
+            uses.append(WaiverUse(waiver, "lapsed", f"it does not apply, because {obstacle}"))
+            continue
         if not _covers(waiver, build_id):
             uses.append(WaiverUse(waiver, "lapsed", f"it does not cover SDK {short_version(build_id)}"))
             continue
-        matching = [
-            d for d in divergences if any(fnmatchcase(name, waiver.layers) for name in (d.layer, d.source or d.layer))
-        ]
         accepted = [d for d in matching if (found := measured(d)) and all(_tolerates(waiver, each) for each in found)]
         for divergence in accepted:
             divergence.waiver = waiver.reason
@@ -86,6 +97,26 @@ def apply_waivers(
             note = f"it accepts {len(accepted)} of {counted(len(matching), 'changed tensor')}"
             uses.append(WaiverUse(waiver, "applied" if len(accepted) == len(matching) else "exceeded", note))
     return uses
+
+
+def waive(
+    result: Result,
+    waivers: Sequence[Waiver],
+    model: str,
+    change: SdkChange,
+    divergences: Sequence[Divergence],
+    measured: Callable[[Divergence], Sequence[Difference]],
+) -> list[str]:
+    """Apply the waivers to a result's divergences. Gives lines with the waiver that would accept the others."""
+    result.waivers = apply_waivers(waivers, model, change.build_id, divergences, measured, change.obstacle)
+    unwaived = [divergence for divergence in divergences if not divergence.waiver]
+    if change.caveat and len(unwaived) < len(divergences):
+        result.warnings.append(change.caveat)
+    if not unwaived:
+        return []
+    if change.obstacle:
+        return [f"no waiver can accept this, because {change.obstacle}"]
+    return tightest_waiver(model, change.build_id, unwaived, measured)
 
 
 def unneeded_waivers(record: Record) -> list[WaiverUse]:

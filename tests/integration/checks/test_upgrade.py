@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from pytest_qnnval import Model
@@ -93,6 +94,25 @@ def test_a_waiver_holds_within_its_range_and_tolerance(qnnval, block, sdk, db, s
     done, _ = upgrade(qnnval, block, "x.npy")
     assert done.status == status
     assert f"waiver {state}" in done.out
+
+
+@pytest.mark.parametrize(
+    ("edited", "options", "obstacle"),
+    [(True, (), "the model file changed too"), (False, ("--vtcm-mb", 4), "the VTCM size changed too")],
+)
+def test_a_waiver_accepts_nothing_if_the_shipped_binary_differs_in_more(qnnval, block, edited, options, obstacle):
+    qnnval("build", block, "-o", "shipped.bin", "--sdk", older_sdk("2.47"), "--layers", "--vtcm-mb", 8)
+    waive()
+    assert upgrade(qnnval, block, "x.npy", "--shipped", "shipped.bin")[0].status == 0
+    if edited:
+        model = onnx.load(block)
+        weights = max(model.graph.initializer, key=lambda tensor: tensor.ByteSize())
+        weights.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weights) * 1.001, weights.name))
+        onnx.save(model, block)
+    done, _ = upgrade(qnnval, block, "x.npy", "--shipped", "shipped.bin", *options)
+    assert done.status == 1
+    assert f"it does not apply, because {obstacle}" in done.out
+    assert "[[waiver]]" not in done.out
 
 
 def test_a_failed_upgrade_prints_the_waiver_that_accepts_it(qnnval, block):
