@@ -8,7 +8,7 @@ ARM := .deps/rig/arm/.complete .deps/arm-runtime
 # The wheels that hold SDK 2.47 to 2.50. Their x86-64 builds have the compiler and the emulator.
 OLDER_SDKS := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(addprefix .deps/sdks/,2.3.0 2.4.0 2.5.0 2.6.0))
 
-.PHONY: demo resnet minilm quick test lint benchmarks
+.PHONY: demo resnet minilm quick evidence test lint benchmarks
 
 demo: .venv/.runtime
 	$(BIN)/pytest examples/digits -v --qnn-device emulator --qnn-device emulator-timed
@@ -21,6 +21,9 @@ minilm: $(MINILM)
 
 quick: .venv/.development
 	$(BIN)/pytest tests/unit -q $(ARGS)
+
+evidence: .venv/.development
+	EVIDENCE_STORIES=20000 EVIDENCE_SEEDS=20 $(BIN)/pytest tests/unit/evidence -q -n 2 --dist worksteal $(ARGS)
 
 # Tests skip, with the reason, where the model or the rigs could not be had. With CI=true they fail instead.
 test: .venv/.development $(OLDER_SDKS)

@@ -1,0 +1,11 @@
+"""The evidence model: generated runs, held to an oracle that knows the truth about their binaries.
+
+story.py        what a story is made of
+strategies.py   how stories are drawn, and which members, results and options they cover
+vendor.py       a fake compiler, reference and device, below the real backend
+project.py      a story's files: models, shipped binaries and tests
+playing.py      runs pytest and qnnval, and keeps what a user would see
+oracle.py       what each run must come to, from the story alone
+standing.py     what may then be released
+promises.py     holds what was seen to those two
+"""

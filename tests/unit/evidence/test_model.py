@@ -1,0 +1,78 @@
+"""The search. `make evidence` runs a larger one, by the variables below."""
+
+import functools
+import os
+import random
+import shutil
+import sys
+import tempfile
+from collections import Counter
+from contextlib import chdir
+from pathlib import Path
+
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis.database import InMemoryExampleDatabase
+
+from pytest_qnnval import cli
+
+from . import project, vendor
+from .playing import Player
+from .promises import breaches
+from .strategies import stories
+
+STORIES = int(os.getenv("EVIDENCE_STORIES", "300"))
+SEEDS = int(os.getenv("EVIDENCE_SEEDS", "2"))
+TO_SHRINK = os.getenv("EVIDENCE_PROMISE")
+"""With a promise's name, the search stops at the first breach of it and shrinks the story."""
+
+
+@pytest.fixture
+def play(tmp_path, monkeypatch):
+    """Plays a story in a folder of its own. Gives its breaches, and all that was written and printed."""
+    vendor.install(monkeypatch)
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr(cli, "parser", functools.cache(cli.parser))  # to make it takes longer than most commands
+    for sdk in vendor.SDK_VERSIONS:
+        vendor.write_sdk(tmp_path / sdk, sdk)
+
+    def play_it(story):
+        folder = tempfile.mkdtemp(dir=tmp_path)
+        with chdir(folder):
+            seen = Player(story, tmp_path).play()
+            tests = Path(project.TESTS).read_text() if Path(project.TESTS).exists() else ""
+        shutil.rmtree(folder)
+        source = tests[tests.find("@pytest.mark") :]
+        return breaches(story, seen), "\n\n".join([repr(story), source, *map(str, seen.transcript)])
+
+    return play_it
+
+
+@pytest.mark.timeout(0)
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_no_story_breaks_a_promise(play, seed):
+    tally, shortest = Counter(), {}
+
+    @settings(derandomize=False, database=InMemoryExampleDatabase(), phases=[Phase.reuse, Phase.shrink])
+    @given(stories())
+    def check(story):
+        found, transcript = play(story)
+        tally.update(["stories in all", *found])
+        for name, lines in found.items():
+            report = "\n".join([f"===== {name}", *lines, "", transcript])
+            shortest[name] = min(shortest.get(name, report), report, key=len)
+        assert TO_SHRINK not in found, shortest[TO_SHRINK]
+
+    # Left to itself, Hypothesis makes most stories by changing the last one a little, and so covers much less.
+    source = random.Random(seed)
+    while tally["stories in all"] < STORIES / SEEDS:
+        try:
+            check.hypothesis.fuzz_one_input(source.randbytes(4096))
+        except AssertionError:
+            check()  # which takes the story from the database, and shrinks it
+            raise
+    counts = [f"{count:6} {name}" for name, count in tally.most_common()]
+    if shortest:
+        pytest.fail("\n".join(["Stories that break each promise:", *counts, *shortest.values()]), pytrace=False)
