@@ -5,7 +5,7 @@ strategies.py   how stories are drawn, and which members, results and options th
 vendor.py       a fake compiler, reference and device, below the real backend
 project.py      a story's files: models, shipped binaries and tests
 playing.py      runs pytest and qnnval, and keeps what a user would see
-oracle.py       what each run must come to, from the story alone
-standing.py     what may then be released
-promises.py     holds what was seen to those two
+oracle/         what each test and run must come to, and what may then be released, from the story alone
+trial.py        the oracle's account beside what was seen
+promises.py     holds the one to the other
 """

@@ -202,7 +202,7 @@ class Player:
 
 
 def _is_to_verify(path):
-    return path.is_dir() or path.suffix in (".bin", ".onnx", ".zip") and path.name != "model.bin"
+    return path.is_dir() or (path.suffix in (".bin", ".onnx", ".zip") and path.name != "model.bin")
 
 
 def _wrapped(contexts):

@@ -1,14 +1,13 @@
 """The promises. Each is a function that yields a line for every breach of it in one played story."""
 
 import re
-from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from . import project
-from .oracle import GREEN, expect
+from .oracle.walk import GREEN
 from .playing import UNCHECKED
-from .standing import standing_of
-from .story import Bytes, CommandRun, PytestRun, RefusedRun
+from .story import CommandRun, PytestRun, RefusedRun
+from .trial import Trial
 
 PROMISES = []
 COMMAND_STATUS = {"pass": 0, "fail": 1, "error": 2, "infrastructure": 3, "inconclusive": 4, "not_judged": 4}
@@ -19,78 +18,6 @@ BLAME = r"\bit (did not pass|failed|crashed)"
 def promise(function):
     PROMISES.append(function)
     return function
-
-
-@dataclass
-class Played:
-    """One run: what was asked, what the oracle expects, and what was seen."""
-
-    label: str
-    run: object
-    expected: object
-    seen: object
-
-    @property
-    def verdict(self):
-        return (self.seen.record or {}).get("verdict")
-
-    @property
-    def entries(self):
-        return (self.seen.record or {}).get("tests", [])
-
-    def entries_of(self, outcome):
-        on_device = [entry for entry in self.entries if entry["device"]["name"] == outcome.device]
-        return [entry for entry in on_device if isinstance(self.run, CommandRun) or outcome.name in entry["test"]]
-
-    def verdicts(self):
-        """Each of the oracle's outcomes, with the verdict of its entry."""
-        for outcome in self.expected.outcomes:
-            for entry in self.entries_of(outcome):
-                yield outcome, entry["verdict"]
-
-
-class Trial:
-    """A story, the oracle's account of it, and what was seen."""
-
-    def __init__(self, story, seen):
-        expected = expect(story)
-        self.story, self.seen = story, seen
-        self.runs = [Played(f"run {n}", run, expected[n], seen.runs[n]) for n, run in enumerate(story.runs)]
-        self.released = self.runs[story.released]
-        self.standings = {binary: standing_of(story, expected, binary) for binary in story.binaries}
-        self.shipped = {path: content for path, content in seen.exported.items() if path.startswith("ship/")}
-
-    def runs_of(self, *kinds):
-        return [each for each in self.runs if isinstance(each.run, kinds)]
-
-    def context_of(self, binary, **changes):
-        return project.context_of(Bytes.of(binary, self.released.run), **changes)
-
-    def exported_paths(self, binary):
-        """The files in ship/ that hold a binary's context. The zips are not compressed."""
-        return [path for path, content in self.shipped.items() if self.context_of(binary) in content]
-
-    def releases(self, binary):
-        """The commands that let a binary through."""
-        found = ["export"] if self.exported_paths(binary) else []
-        if self.seen.verify.passes(binary):
-            found.append("verify")
-        if self.seen.verify_wrapped and binary.has_twin and self.seen.verify_wrapped.passes(binary):
-            found.append("verify of a container around it")
-        return found
-
-    def released_although(self, is_barred):
-        for binary, standing in self.standings.items():
-            if is_barred(standing) and self.releases(binary):
-                yield f"{binary.name} gets through {', '.join(self.releases(binary))}"
-
-    def silent_successes(self, pattern):
-        """The commands that release something without a word that matches."""
-        if self.seen.export.status == 0 and not re.search(pattern, self.seen.export.text):
-            yield f"export does not say {pattern!r}"
-        verify = self.seen.verify
-        if any(map(verify.passes, verify.paths)) and not re.search(pattern, verify.said.text):
-            yield f"verify does not say {pattern!r}"
 
 
 def breaches(story, seen):
@@ -163,9 +90,10 @@ def junit_agrees_with_the_record(trial):
                 tags.update(child.tag for child in case)
                 stated.update(each.get("value") for each in case.iterfind(".//property[@name='qnn_verdict']"))
             is_red, verdict = bool(tags & {"failure", "error"}), entry["verdict"]
-            if stated != {verdict} or is_red == (verdict in GREEN) or (verdict == "not_judged" and "skipped" not in tags):
+            seems_passed = verdict == "not_judged" and "skipped" not in tags
+            if stated != {verdict} or is_red == (verdict in GREEN) or seems_passed:
                 yield f"{played.label}: {entry['test']} is {verdict}, and JUnit has {stated} and {tags}"
-        is_red = any(junit.iterfind(".//failure/..")) or any(junit.iterfind(".//error/.."))
+        is_red = bool(junit.findall(".//failure") or junit.findall(".//error"))
         if is_red != (status != 0) and (played.seen.record or {}).get("complete"):
             yield f"{played.label} exits with {status}, and JUnit is {'red' if is_red else 'green'}"
 
@@ -236,7 +164,7 @@ def diff_passes_what_did_not_change(trial):
 def a_fresh_build_is_not_called_stale(trial):
     for played in trial.runs_of(PytestRun):
         building, text = played.seen.building, played.seen.said.text
-        is_explained = building and "warning" in building.text or re.search(r"other inputs|qnn\.run", text)
+        is_explained = (building and "warning" in building.text) or re.search(r"other inputs|qnn\.run", text)
         if building and "is stale" in text and not is_explained:
             yield f"{played.label} calls what was just built stale"
 
@@ -296,13 +224,13 @@ def what_passed_verifies(trial):
         is_intact = standing.changed_part is None or binary.is_built  # the user's copy of a build never changes
         if not (standing.verifies and is_intact):
             continue
+        suits_hardware = standing.is_vouched_on_hardware and trial.released.expected.has_other_failure is False
         if not seen.verify.passes(binary):
             yield f"{binary.name} does not verify"
         elif binary.has_twin and not seen.verify_wrapped.passes(binary):
             yield f"{binary.name} does not verify in a container"
-        elif standing.is_vouched_on_hardware and trial.released.expected.has_other_failure is False:
-            if not seen.verify_on_hardware.passes(binary):
-                yield f"{binary.name} does not verify with --require-hardware"
+        elif suits_hardware and not seen.verify_on_hardware.passes(binary):
+            yield f"{binary.name} does not verify with --require-hardware"
 
 
 @promise

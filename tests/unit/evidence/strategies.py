@@ -31,7 +31,7 @@ ACTIONS = {
 COMMAND_ACTIONS = {"bit_accurate": 3, "latency": 4, "close": 1, "run": 1, "not_slower": 1, "alone": 1, "ddr": 1}
 COMMAND_ACTIONS |= {"measure": 1}
 ENDINGS = {
-    "returns": 40,
+    "returns": 60,
     "asserts": 3,
     "raises": 1,
     "skips": 2,
@@ -43,9 +43,9 @@ ENDINGS = {
 }
 FORMS = {"built": 7, "bare": 4, "embedded": 1, "external": 1, "zip": 1, "folder": 1, "pair": 1}
 FAULTS = {None: 6, "wrong": 2, "crashing": 1, "slow": 2}
-DEVICES = {(HARDWARE,): 8, (EMULATOR,): 1, (HARDWARE, EMULATOR): 1}
+DEVICES = {(HARDWARE,): 12, (EMULATOR,): 1, (HARDWARE, EMULATOR): 1}
 MODELS = {("net", None): 6, ("open", 12): 1, ("open", 24): 1, ("flat", None): 1}
-OTHER_TESTS = {None: 9, "passes": 1, "fails": 1, "does not import": 1}
+OTHER_TESTS = {None: 12, "passes": 1, "fails": 1, "does not import": 1}
 
 
 def weighted(weights):
@@ -83,8 +83,11 @@ def _suits(action, binary):
 @st.composite
 def steps(draw, among, actions):
     binary = draw(st.sampled_from(among))
-    action = draw(weighted({action: weight for action, weight in actions.items() if _suits(action, binary)}))
-    step = Step(action, binary, loses_the_lab=draw(one_in(30)))
+    weights = {action: weight for action, weight in actions.items() if _suits(action, binary)}
+    if binary.fault == "slow":
+        weights["latency"] *= 4  # few other checks would show it
+    action = draw(weighted(weights))
+    step = Step(action, binary, loses_the_lab=draw(one_in(50)))
     neighbours = [each for each in among if each != binary and each.frames == binary.frames]
     if action in ("bit_accurate", "compare", "not_slower") and neighbours and draw(one_in(3)):
         step = replace(step, baseline=draw(st.sampled_from(neighbours)))
@@ -107,23 +110,28 @@ def cases(draw, name, among):
 
 @st.composite
 def pytest_runs(draw, tests, previous):
-    run = PytestRun(draw(weighted(DEVICES)), is_gate=draw(one_in(3)), other_test=draw(weighted(OTHER_TESTS)))
+    run = PytestRun(draw(weighted(DEVICES)), is_gate=draw(one_in(4)), other_test=draw(weighted(OTHER_TESTS)))
     if len(tests) > 1 and draw(one_in(2 if previous else 6)):
         names = [case.name for case in tests]
         left_out = draw(st.lists(st.sampled_from(names), min_size=1, max_size=len(names) - 1, unique=True))
         run = replace(run, left_out=tuple(left_out), selector=draw(st.sampled_from(["-k", "-m", "--deselect"])))
+    selected = [case for case in tests if case.name not in run.left_out]
     if run.other_test == "does not import":
         run = replace(run, goes_on_after_collection=not draw(one_in(4)))
     else:
-        run = replace(run, stops_early=draw(one_in(10)), is_prebuilt=draw(one_in(10)))
-    if any(case.takes_qnn_p and case.name not in run.left_out for case in tests):
+        # A folder of builds is refused if it is empty.
+        builds_something = any(case.ending not in ("is_marked_skip", "setup_breaks") for case in selected)
+        run = replace(run, stops_early=draw(one_in(10)), is_prebuilt=builds_something and draw(one_in(10)))
+    if any(case.takes_qnn_p for case in selected):
         run = replace(run, gives_p=draw(st.booleans()))
-    run = replace(run, sdk=draw(weighted({"new": 4, "old": 1})))
+    run = replace(run, sdk=draw(weighted({"new": 4, "old": 1 if previous else 2})))
     if isinstance(previous, PytestRun):
         is_against = previous.other_test != "does not import" and draw(one_in(3))
-        run = replace(run, retrainings=previous.retrainings + draw(one_in(3 if is_against else 8)))
+        run = replace(run, retrainings=previous.retrainings + draw(one_in(2 if is_against else 8)))
         if is_against:
             run = replace(run, is_against_previous=True, devices=previous.devices)
+        if is_against and not draw(one_in(4)):  # a test that vanishes fails the run, and hides all else
+            run = replace(previous, is_against_previous=True, sdk=run.sdk, retrainings=run.retrainings)
     return replace(run, is_upgrade=run.sdk == "new" and draw(one_in(6)))
 
 
@@ -167,6 +175,6 @@ def stories(draw):
         released,
         change,
         sdks_differ=draw(one_in(2)),
-        has_waiver=draw(weighted({False: 1, True: 2})),
-        keeps_golden=draw(weighted({False: 1, True: 2})),
+        has_waiver=draw(weighted({False: 1, True: 3})),
+        keeps_golden=draw(weighted({False: 1, True: 3})),
     )

@@ -63,6 +63,7 @@ def test_stories_make_every_kind_of_result():
 
 
 def test_the_oracle_imports_nothing_but_the_story():
-    for name in ("oracle.py", "standing.py", "story.py"):
-        imported = re.findall(r"(?m)^\s*(?:from|import) (\S+)", Path(__file__).with_name(name).read_text())
-        assert set(imported) <= {"dataclasses", ".story"}, name
+    here = Path(__file__).parent
+    for file in (here / "story.py", *here.glob("oracle/*.py")):
+        imported = re.findall(r"(?m)^\s*(?:from|import) (\S+)", file.read_text())
+        assert set(imported) <= {"dataclasses", "..story", ".walk"}, file

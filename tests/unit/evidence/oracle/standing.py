@@ -1,8 +1,8 @@
-"""The oracle's second half: what the runs of a story show of one binary, and so whether it may be released."""
+"""What the runs of a story show of one binary, and so whether it may be released."""
 
 from dataclasses import dataclass
 
-from .story import HARDWARE, Bytes
+from ..story import HARDWARE, Bytes
 
 
 @dataclass(frozen=True)
