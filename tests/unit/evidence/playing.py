@@ -202,6 +202,7 @@ class Player:
 
 
 def _is_to_verify(path):
+    """Not a manifest, a config, or a context that lies beside its container."""
     return path.is_dir() or (path.suffix in (".bin", ".onnx", ".zip") and path.name != "model.bin")
 
 

@@ -75,6 +75,8 @@ class Walk:
         """Failures that stand, whatever the test catches or expects."""
         self.asserted = []
         self.hollow_runs = set()
+        self.read = set()
+        """The binaries that gave the test numbers, through `run`, `measure` or `compare`."""
 
     def computes(self, binary, step):
         """Equal for two binaries just if their outputs are."""
@@ -112,6 +114,8 @@ class Walk:
                 raise Stopped("fail")
         elif action != "sweep":
             self.outcome.ran.add(binary)
+            if action in UNASSERTED:
+                self.read.add(binary)
 
     def compare_sdks_aside(self, step):
         """What --qnn-upgrade-from adds. It can fail the test, and vouches for nothing."""
@@ -190,13 +194,13 @@ class Walk:
 
     def metric(self, step):
         binary, outcome = step.binary, self.outcome
-        if not step.names_owner and len(outcome.ran) > 1:
+        if not step.names_owner and len(self.read) > 1:
             outcome.has_ambiguous_metric = True
             self.asserted.append("error")
             if self.run.is_gate:
                 self.lasting.append("error")
             raise Stopped("error")
-        if not step.names_owner and len(outcome.touched) > 1:
+        if not step.names_owner and len(outcome.touched - {OWN_BASELINE}) > 1:
             outcome.is_open = True
         if binary.fault_in(self.number) == "wrong":
             self.blame(binary, "metric", step)
