@@ -123,6 +123,7 @@ class Walk:
         self.outcome.touched.add(binary)
         if step.loses_the_lab:
             self.lasting.append("infrastructure")
+            self.outcome.is_open |= self.outcome.compared_sdks  # a comparison that was made need not be made again
         elif binary.fault_in(self.number) == "crashing" and not is_baseline:
             self.blame(binary, "crash", is_sure=False)
             self.lasting.append("infrastructure")
