@@ -210,7 +210,7 @@ def _add_container(standing: Standing, evidence: Evidence, piece: Piece, lead: s
     wanted = set(piece.hashes.values())
     if not binaries or any(wanted <= set(binary.file_hashes.values()) for binary in binaries):
         return
-    if not all(binary.file_hashes for binary in binaries):
+    if not evidence.file_hashes:
         standing.notes.append(f"unknown: {lead}whether this is the container that was checked; the record does not say")
         return
     containers = [binary for binary in binaries if binary.file_identity != binary.sha256]
