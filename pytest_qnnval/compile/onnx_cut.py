@@ -49,6 +49,8 @@ def cut(request: dict[str, Any]) -> dict[str, Any]:
     import onnx
     from onnx import helper, numpy_helper
 
+    from .onnx_essence import constants_in, messages_in, model_of
+
     path = Path(request["model"])
     model = load_onnx(path)
     fix_axes(model, request["shapes"])
@@ -69,11 +71,9 @@ def cut(request: dict[str, Any]) -> dict[str, Any]:
     encodings = {name: node.input[1:] for name in inputs if (node := wiring.producer(name, _QUANTIZE))}
     folds, parameters = folded.intersection(edge), (each for names in encodings.values() for each in names if each)
     values = _evaluate(model, path, list(dict.fromkeys([*inputs, output, *folds, *parameters])))
-    constants = [numpy_helper.from_array(values[name], name) for name in sorted(folds)] + [
-        numpy_helper.from_array(numpy_helper.to_array(tensor, str(path.parent)), tensor.name)
-        for tensor in model.graph.initializer
-        if tensor.name in edge
-    ]
+    constants = [numpy_helper.from_array(values[name], name) for name in sorted(folds)]
+    constants += [tensor for tensor in model.graph.initializer if tensor.name in edge]
+    sparse = [tensor for tensor in model.graph.sparse_initializer if tensor.values.name in edge]
     ends = {name: f"input_{place}" for place, name in enumerate(inputs)} | {output: OUTPUT}
 
     def declared(name: str) -> Any:
@@ -83,14 +83,13 @@ def cut(request: dict[str, Any]) -> dict[str, Any]:
     def new_name(name: str) -> str:
         return ends.get(name, f"{name}_inner" if name in ends.values() else name)
 
-    for tensor in constants:
+    for tensor in (*constants, *(each.values for each in sparse)):
         tensor.name = new_name(tensor.name)
     nodes = [renamed(node, new_name) for node in nodes]
     graph = helper.make_graph(nodes, "cut", list(map(declared, inputs)), [declared(output)], constants)
-    onnx.save(helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version), request["file"])
-    inline = (
-        (node.output[0], each.t) for node in nodes for each in node.attribute if each.type == onnx.AttributeProto.TENSOR
-    )
+    graph.sparse_initializer.extend(sparse)
+    piece = model_of(graph, model, path.parent)
+    onnx.save(piece, request["file"])
     return {
         "inputs": [
             {
@@ -105,5 +104,7 @@ def cut(request: dict[str, Any]) -> dict[str, Any]:
         "nodes": [(node.op_type, node.name) for node in nodes],
         "inner": [node.output[0] for node in nodes[:-1] if node.output[0] in wiring.variable],
         "is_whole": holds_all,
-        "constants": [(name, list(t.dims)) for name, t in (*((each.name, each) for each in constants), *inline)],
+        "constants": constants_in(piece),
+        "node_count": len(list(messages_in(piece, "NodeProto"))),
+        "functions": [f"{function.domain}.{function.name}" for function in piece.functions],
     }

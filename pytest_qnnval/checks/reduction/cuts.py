@@ -41,6 +41,9 @@ class CutFacts(msgspec.Struct, frozen=True):
     """The tensors between its nodes, in order."""
     is_whole: bool
     """Whether it has every op of the model."""
+    node_count: int
+    """With those in subgraphs and functions."""
+    functions: list[str]
 
     @property
     def ops(self) -> list[tuple[str, str]]:
