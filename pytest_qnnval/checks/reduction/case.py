@@ -1,28 +1,40 @@
 """What a failed check leaves beside its record, so that it can be run again without its test."""
 
 import os
-import secrets
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 from ...accuracy.closeness import Thresholds
 from ...artifacts.inputs import InputSet
-from ...artifacts.manifest import ModelFile
+from ...artifacts.manifest import ModelFile, manifest_path
+from ...artifacts.onnx_files import external_data, file_beside
 from ...backends.protocol import Build
+from ...compile.htp_config import read_htp_config
 from ...config.sdk import Sdk
 from ...errors import QnnvalError, UsageError
+from ...host.cache import key_of
 from ...host.digests import file_digest
 from ...host.files import locate, read_text, write_atomically
 from ...records.results import BinaryFacts, Divergence
 from ..context import Context
 from ..provenance import facts_of
+from .extras import config_beside, is_config_by_manifest
 
 _FILE = "case.json"
+
+
+class CasePackage(msgspec.Struct, frozen=True):
+    """An op package that a build was made and run with."""
+
+    library: str
+    provider: str
+    target: str | None
+    sha256: str
 
 
 class CaseSide(msgspec.Struct, kw_only=True):
@@ -34,6 +46,14 @@ class CaseSide(msgspec.Struct, kw_only=True):
     source_sha256: str | None = None
     sdk: str | None = None
     """Set in an upgrade, where each side runs on an SDK of its own."""
+    source_weights: dict[str, str] | None = None
+    """The hashes of the source's external data, by the names that it has for those files."""
+    manifest_sha256: str | None = None
+    config_sha256: str | None = None
+    """Set if the HTP config beside the binary is known to be its own."""
+    wrapper: dict[str, Any] = {}
+    """What the user's wrapper of that config holds besides its path."""
+    op_packages: list[CasePackage] = []
 
 
 class Case(msgspec.Struct, kw_only=True):
@@ -47,6 +67,41 @@ class Case(msgspec.Struct, kw_only=True):
     layer: str | None = None
     reference: str | None = None
     thresholds: Thresholds | None = None
+    input_sha256: list[str] | None = None
+    reference_sha256: str | None = None
+    reference_weights: dict[str, str] | None = None
+
+    @property
+    def has_hashes(self) -> bool:
+        """Older releases recorded only those of binaries, twins and the source's main file."""
+        return self.input_sha256 is not None
+
+
+def _folder_name(content: str) -> str:
+    """The record holds this name, and so vouches for the case's file and for every hash in it."""
+    return f"case-{key_of(content)[:12]}"
+
+
+def _weight_hashes(context: Context, model: Path) -> dict[str, str] | None:
+    """None on a host that cannot read ONNX files."""
+    try:
+        names = external_data(model, context.settings.cache)
+        return {name: file_digest(file_beside(model, name, "weights")) for name in names}
+    except UsageError:
+        return None
+
+
+def _add_extras(context: Context, build: Build, side: CaseSide) -> None:
+    for package in build.shipped.op_packages:
+        sha256 = file_digest(package.library)
+        side.op_packages.append(CasePackage(str(package.library), package.provider, package.target, sha256))
+    if build.manifest:
+        side.manifest_sha256 = file_digest(manifest_path(build.files[0]))
+    if build.recipe or is_config_by_manifest(build):
+        side.config_sha256 = file_digest(config_beside(build))
+    if build.recipe and build.recipe.model.htp_config:
+        config = read_htp_config(locate(build.recipe.model.htp_config, context.site.folders, "HTP config"))
+        side.wrapper = {key: value for key, value in config.wrapper.items() if key != "backend_extensions"}
 
 
 def _onnx_source(context: Context, build: Build) -> ModelFile | None:
@@ -64,6 +119,9 @@ def side_of(context: Context, build: Build, sdk: Sdk | None = None) -> CaseSide:
     with suppress(UsageError):
         if (source := _onnx_source(context, build)) and source.path.lower().endswith(".onnx"):
             side.source_sha256, side.source = file_digest(Path(source.path)), source
+            side.source_weights = _weight_hashes(context, Path(source.path))
+    with suppress(UsageError):
+        _add_extras(context, build, side)
     return side
 
 
@@ -77,10 +135,15 @@ def save_case(context: Context, case: Case, input_set: InputSet | None) -> str |
     """Gives its place in the run's folder. The check's verdict stands even if it cannot be saved."""
     if input_set is None or not all(side.binary.files for side in case.sides):
         return None
-    folder = context.folders.evidence / f"case-{secrets.token_hex(3)}"
     case.input, case.inputs, case.project = input_set.label, list(input_set.files), str(context.settings.folder)
     try:
-        write_atomically(folder / _FILE, msgspec.json.encode(case))
+        case.input_sha256 = [file_digest(file) for file in input_set.files.values()]
+        if case.reference:
+            case.reference_sha256 = file_digest(Path(case.reference))
+            case.reference_weights = _weight_hashes(context, Path(case.reference))
+        content = msgspec.json.encode(case)
+        folder = context.folders.evidence / _folder_name(content.decode())
+        write_atomically(folder / _FILE, content)
         for number, file in enumerate(input_set.files.values()):
             shutil.copyfile(file, folder / str(number))
     except (QnnvalError, OSError, UnicodeEncodeError):
@@ -93,7 +156,11 @@ def read_case(folder: Path) -> Case:
         raise UsageError(
             f"{folder} is gone, with the input that failed. Give a record that is still in its run's folder."
         )
+    content = read_text(folder / _FILE)
     try:
-        return msgspec.json.decode(read_text(folder / _FILE), type=Case)
+        case = msgspec.json.decode(content, type=Case)
     except msgspec.DecodeError as error:
         raise UsageError(f"{folder / _FILE} is damaged: {error}.") from None
+    if case.has_hashes and folder.name != _folder_name(content):
+        raise UsageError(f"{folder / _FILE} has changed since the run. Run the check again.")
+    return case

@@ -1,19 +1,21 @@
 """The two sides of a failed check, which can be run on the whole model or on a cut of it."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from ...artifacts.declarations import Binary, Model, Recipe
+from ...artifacts.declarations import Binary, BuiltBinary, Model, Recipe
 from ...artifacts.inputs import InputSet
-from ...artifacts.manifest import HTP_CONFIG, ModelFile
+from ...artifacts.manifest import ModelFile, manifest_path
+from ...artifacts.op_packages import OpPackage
+from ...artifacts.programs import Program
 from ...backends.protocol import Build
+from ...compile.htp_config import HtpConfig, read_htp_config, wrapper_for
 from ...config.sdk import Sdk, release_of, short_version
 from ...errors import QnnvalError, UsageError
-from ...host.digests import file_digest
 from ...records import kept_builds
 from ...records.kinds.upgrade import changes_in
 from ...records.results import Closeness, Comparison
@@ -21,6 +23,8 @@ from ..accuracy.closeness import check_close
 from ..accuracy.comparison import Side, compare_builds
 from ..context import Context
 from .case import Case, CaseSide
+from .extras import EXTENSIONS, Extras, config_beside, is_config_by_manifest
+from .recorded import RecordedFiles, changed
 
 CUT = "cut"
 """The name of a cut's model and graph."""
@@ -37,6 +41,7 @@ class Party:
     sdk: Sdk | None
     """One of the release that made the build."""
     why_no_cut: str | None
+    extras: Extras
 
 
 @dataclass
@@ -48,7 +53,14 @@ class Showing:
     """Where it starts, in graph order."""
     lines: list[str] = field(default_factory=list)
     is_in_shipped: bool = False
-    """Whether the binaries without exposed layers show it."""
+    """Whether the first of the layers is an output, in which the binaries without exposed layers show it."""
+
+    def program(self, build: Build) -> Program:
+        """The binary of one side, or the twin of it, that gives the first of the layers."""
+        for twin in () if self.is_in_shipped else build.twins:
+            if any(spec.name == self.layers[0] for spec in twin.graph.outputs):
+                return twin
+        return build.shipped
 
 
 class Contest:
@@ -57,8 +69,9 @@ class Contest:
     def __init__(self, context: Context, case: Case, results: Path) -> None:
         self.context, self.case, self._results = context, case, results
         self.reference = self._in_project(case.reference) if case.reference else None
-        if self.reference and not self.reference.exists():
-            raise UsageError(f"The reference {self.reference} is gone.")
+        self.recorded = RecordedFiles(context.settings.cache)
+        if self.reference:
+            self.recorded.require_model(self.reference, case.reference_sha256, case.reference_weights, "the reference")
         roles = ("baseline", "candidate")[-len(case.sides) :]
         self.parties = [self._party(role, side) for role, side in zip(roles, case.sides, strict=True)]
 
@@ -69,23 +82,70 @@ class Contest:
         return self.context.settings.folder / path.relative_to(self.case.project) if is_moved else path
 
     def _party(self, role: str, side: CaseSide) -> Party:
-        file, *twins = kept_builds.places(self._results, side.binary)
-        build = self.context.load(Binary(file, layers=twins, graph=side.graph), with_twins=True)
-        if build.shipped.sha256 != side.binary.sha256:
-            raise UsageError(f"{file} is no longer the binary that failed. Run the check again.")
+        packages = self._op_packages(role, side)
+        build = self._load(role, side, packages)
+        extras = Extras(self._config(role, side, build), packages)
         runtime = Sdk.at(self._in_project(side.sdk)) if side.sdk else None
         source = side.source and ModelFile(str(self._in_project(side.source.path)), side.source.dims)
         sdk, why = self._sdk_of(build, runtime), None
         if not (source and build.manifest and build.notes.sources):
             why = "there is no ONNX source"
-        elif not (Path(source.path).is_file() and file_digest(Path(source.path)) == side.source_sha256):
+        elif not self.recorded.is_source(source, side, build.manifest, role):
             why = "the ONNX source is gone or has changed"
         elif sdk is None:
             why = f"this host has no SDK {short_version(build.shipped.info.sdk_build)} to build it with"
-        party = Party(role, build, runtime, source, sdk, why)
+        party = Party(role, build, runtime, source, sdk, why, extras)
         if source and not (why or build.twins):
             build = self.build(party, Path(source.path), True, build.shipped.graph.name, source.dims)
-        return Party(role, build, runtime, source, sdk, why)
+            if build.shipped.sha256 != side.binary.sha256:
+                self.recorded.note(f"the {role} was built again to expose its layers, and has other bytes than it had")
+        return replace(party, build=build)
+
+    def _op_packages(self, role: str, side: CaseSide) -> tuple[OpPackage, ...]:
+        packages = []
+        for each in side.op_packages:
+            packages.append(OpPackage(self._in_project(each.library), each.provider, each.target))
+            self.recorded.require(packages[-1].library, each.sha256, f"an op package of the {role}")
+        return tuple(packages)
+
+    def _load(self, role: str, side: CaseSide, packages: tuple[OpPackage, ...]) -> Build:
+        """The very binary, twins and manifest that the check had."""
+        file, *twins = kept_builds.places(self._results, side.binary)
+        binary = Binary(file, layers=twins, graph=side.graph)
+        if packages:  # only a recipe brings op packages to a run
+            model = Model(file, name=side.binary.model, op_packages=[each.argument(each.library) for each in packages])
+            binary = BuiltBinary(file, Recipe(model, side.binary.p or 0, side.binary.o, True, side.graph), "htp", twins)
+        if self.context.load(binary).shipped.sha256 != side.binary.sha256:
+            raise UsageError(f"{file} is no longer the binary that failed. Run the check again.")
+        manifest, what = manifest_path(file), f"the {role}'s manifest"
+        if side.binary.model_sha256:
+            self.recorded.require(manifest, side.manifest_sha256, what)
+        try:
+            build = self.context.load(binary, with_twins=True)
+        except UsageError as error:
+            raise UsageError(f"The twins of {file} are not as the run left them. {error}") from None
+        if (build.manifest and build.manifest.model_sha256) != side.binary.model_sha256:
+            raise changed(manifest, what)
+        for path, twin, sha256 in zip(twins, build.twins, side.binary.twins, strict=False):
+            if twin.sha256 != sha256:
+                raise changed(path, f"a twin of the {role}")
+        return build
+
+    def _config(self, role: str, side: CaseSide, build: Build) -> HtpConfig:
+        """The user's own, as far as it is known. For a build without one, it is empty."""
+        file, what = config_beside(build), f"the {role}'s HTP config"
+        if side.config_sha256:
+            self.recorded.require(file, side.config_sha256, what)
+        if not (build.manifest and build.manifest.extras_digest):
+            return HtpConfig()
+        if not (side.config_sha256 or is_config_by_manifest(build)):
+            self.recorded.note(f"it is unknown with which HTP config and op packages the {role} was built")
+            if self.case.has_hashes or not file.is_file():
+                return HtpConfig()
+            self.recorded.note_unknown(what)
+        config = read_htp_config(file)
+        wrapper = {key: value for key, value in config.wrapper.items() if key != "backend_extensions"}
+        return replace(config, wrapper=side.wrapper or wrapper)
 
     def _sdk_of(self, build: Build, runtime: Sdk | None) -> Sdk | None:
         settings = self.context.settings
@@ -100,22 +160,32 @@ class Contest:
 
     def build(self, party: Party, onnx: Path, layers: bool, name: str = CUT, dims: Any = None) -> Build:
         """Another model, with the SDK and all the options of one side."""
-        manifest, config = party.build.manifest, None
-        assert manifest
+        assert party.build.manifest
         assert party.sdk
-        original = party.build.binary.path.with_name(HTP_CONFIG)
-        if manifest.extras_digest and original.exists():
-            content = json.loads(original.read_bytes())
-            own = (graph for graph in content["graphs"] if party.build.shipped.graph.name in graph["graph_names"])
-            content["graphs"] = [{**graph, "graph_names": [name]} for graph in own]
-            config = self.context.folders.scratch / f"{party.role}-{name == CUT}.json"
-            config.parent.mkdir(parents=True, exist_ok=True)
-            config.write_text(json.dumps(content), encoding="utf-8")
-        options = manifest.options
-        vtcm_mb = options.vtcm_mb or party.build.shipped.graph.vtcm_mb
-        model = Model(onnx, name=name, vtcm_mb=vtcm_mb, hvx_threads=options.hvx_threads, htp_config=config, dims=dims)
+        options = party.build.manifest.options
+        model = Model(
+            onnx,
+            name=name,
+            vtcm_mb=options.vtcm_mb or party.build.shipped.graph.vtcm_mb,
+            hvx_threads=options.hvx_threads,
+            htp_config=self._write_config(party, name),
+            op_packages=[package.argument(package.library) for package in party.extras.op_packages],
+            dims=dims,
+        )
         backend = self.context.backend(model).with_sdk(party.sdk)
         return backend.load(backend.build(Recipe(model, options.p, options.o, layers)), layers)
+
+    def _write_config(self, party: Party, name: str) -> Path | None:
+        """One side's own HTP config, for a graph of this name. Gives its wrapper."""
+        if not party.extras.config.path:
+            return None
+        config = party.extras.for_graph(party.build.shipped.graph.name, name)
+        file = self.context.folders.scratch / f"{party.role}.json"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(config.content), encoding="utf-8")
+        wrapper = file.with_suffix(".wrapper.json")
+        wrapper.write_text(wrapper_for(EXTENSIONS, file.name, config.wrapper), encoding="utf-8")
+        return wrapper
 
     def run(
         self, builds: list[Build], input_set: InputSet, reference: Path | None, layer: str | None
@@ -143,14 +213,15 @@ class Contest:
         # A check without twins could name only an output. This one has them, and finds where the error enters.
         has_new_twins = build is self.parties[0].build and not self.case.sides[0].binary.twins
         row = failing.get(result.entry or layer, failing[layer]) if has_new_twins else failing[layer]
-        return Showing([build], [row.layer], [f"{result.how_far(row)}; asked for: {result.asked}"])
+        lines = [f"{result.how_far(row)}; asked for: {result.asked}"]
+        return Showing([build], [row.layer], lines, is_in_shipped=row.pair == "outputs")
 
 
 def _showing(builds: list[Build], comparison: Comparison) -> Showing | None:
-    changed = [divergence for divergence in changes_in(comparison) if not divergence.problem]
-    if not changed:
+    differing = [divergence for divergence in changes_in(comparison) if not divergence.problem]
+    if not differing:
         return None
-    lead = next((each for each in changed if each.difference), changed[0])
+    lead = next((each for each in differing if each.difference), differing[0])
     lines = []
     if found := lead.difference:
         lines = [
@@ -158,5 +229,6 @@ def _showing(builds: list[Build], comparison: Comparison) -> Showing | None:
             f"the first is element {list(found.element)}: the baseline gives {found.expected}, and the candidate "
             f"{found.observed}",
         ]
-    origins = [each.layer for each in changed if each.origin] or [changed[0].layer]
-    return Showing(builds, origins, lines, any(each.pair == "outputs" for each in changed))
+    origins = [each.layer for each in differing if each.origin] or [differing[0].layer]
+    is_in_shipped = any(each.pair == "outputs" and each.layer == origins[0] for each in differing)
+    return Showing(builds, origins, lines, is_in_shipped)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ...accuracy.locate import nearest_ancestors
 from ...artifacts.inputs import InputSet
+from ...artifacts.programs import Program
 from ...artifacts.tensors import Array, to_array
 from ...backends.protocol import Build
 from ...errors import BuildError, CheckFailed, UsageError, Verdict
@@ -39,15 +40,23 @@ class Reduction:
     why_whole: str | None = None
     is_unfinished: bool = False
     """Whether there was a source to cut, and no cut showed the difference."""
+    refusal: str | None = None
+    """Why a cut could not be run. It may name the user's files and devices, so it stays out of the ticket."""
     layer_inputs: dict[str, Array] = field(default_factory=dict)
     outputs: dict[str, Array] = field(default_factory=dict)
+    native_output: bytes = b""
+    """The candidate's, as the device gave it."""
+
+
+def _outputs(contest: Contest, party: Party, build: Build, program: Program, input_set: InputSet) -> Tensors:
+    files = contest.context.executor(build, party.runtime).outputs(program, [input_set], pull_everything).files
+    return {spec.name: (spec, files[0, spec.name]) for spec in program.graph.outputs}
 
 
 def _tensors(contest: Contest, party: Party, build: Build, input_set: InputSet) -> Tensors:
     found = {spec.name: (spec, input_set.files[spec.name]) for spec in build.shipped.graph.inputs}
     for program in (build.shipped, *build.twins):
-        files = contest.context.executor(build, party.runtime).outputs(program, [input_set], pull_everything).files
-        found |= {spec.name: (spec, files[0, spec.name]) for spec in program.graph.outputs}
+        found.update(_outputs(contest, party, build, program, input_set))
     return found
 
 
@@ -127,7 +136,7 @@ def _trimmed(contest: Contest, cutters: list[Cutter], found: Reduction) -> Reduc
 
 
 def _search(contest: Contest, whole: Reduction, tensors: Tensors, time_limit_s: float) -> Reduction:
-    context, deadline, tried, refusal = contest.context, time.monotonic() + time_limit_s, 0, ""
+    context, deadline, tried = contest.context, time.monotonic() + time_limit_s, 0
     as_floats = contest.reference is not None  # a float reference has no integers to begin with
     cutters = [Cutter(context, each.build, each.source, tensors, as_floats) for each in contest.parties if each.source]
     ending = "only the whole model shows it"
@@ -143,8 +152,9 @@ def _search(contest: Contest, whole: Reduction, tensors: Tensors, time_limit_s: 
                     break
                 return found
         except (UsageError, BuildError, CheckFailed) as error:
-            refusal = f"; one could not be run: {str(error).rstrip('.')}"
+            whole.refusal = str(error)
         tried += 1
+    refusal = "; one could not be run" if whole.refusal else ""
     attempts = f" ({counted(tried, 'cut')} did not{refusal})" if tried else ""
     whole.why_whole, whole.is_unfinished = ending + attempts, True
     return whole
@@ -153,7 +163,8 @@ def _search(contest: Contest, whole: Reduction, tensors: Tensors, time_limit_s: 
 def _add_outputs(contest: Contest, found: Reduction) -> None:
     layer, builds = found.showing.layers[0], found.showing.builds
     for party, build in zip(contest.parties, builds, strict=True):
-        tensors = _tensors(contest, party, build, found.input_set)
+        tensors = _outputs(contest, party, build, found.showing.program(build), found.input_set)
+        found.native_output = tensors[layer][1].read_bytes()
         found.outputs[party.role] = real_tensor(*tensors[layer]) if contest.reference else _array(tensors, layer)
     if contest.reference:
         path = found.models["reference"][0] if found.models else contest.reference
@@ -167,12 +178,16 @@ def reduce_case(contest: Contest, folder: Path, time_limit_s: float) -> Reductio
     case, first, scratch = contest.case, contest.parties[0], contest.context.folders.scratch
     scratch.mkdir(parents=True, exist_ok=True)
     files = {name: folder / str(number) for number, name in enumerate(case.inputs)}
+    for number, file in enumerate(files.values()):
+        sha256 = case.input_sha256[number] if case.input_sha256 else None
+        contest.recorded.require(file, sha256, "the input that failed")
     input_set = InputSet(case.input, {name: shutil.copyfile(f, scratch / file_digest(f)) for name, f in files.items()})
     showing = contest.run([party.build for party in contest.parties], input_set, contest.reference, case.layer)
     if showing is None:
         raise CheckFailed(
             f"The difference did not show when the whole model ran again on {case.input}, {contest.context.place}. "
-            "It may be rare, or belong to another device or runtime.",
+            "It may be rare, or belong to another device or runtime."
+            + "".join(f" Also, {caveat}." for caveat in contest.recorded.caveats),
             Verdict.INCONCLUSIVE,
         )
     tensors, layer = _tensors(contest, first, first.build, input_set), showing.layers[0]
@@ -184,4 +199,5 @@ def reduce_case(contest: Contest, folder: Path, time_limit_s: float) -> Reductio
         feeding = nearest_ancestors(first.build.notes.ops, tensors).get(layer, ())
         found.layer_inputs = {name: _array(tensors, name) for name in feeding}
     _add_outputs(contest, found)
+    contest.recorded.require_still_the_same()
     return found

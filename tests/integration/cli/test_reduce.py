@@ -1,9 +1,7 @@
 """`qnnval reduce`, and the replay in the folder that it writes."""
 
-import os
 import shlex
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -14,18 +12,10 @@ from pytest_qnnval.checks.reduction.contest import CUT, Contest
 from testbed import models
 from testbed.rigs.boards import table
 from tests.environment import DIGIT_INPUTS, DIGITS, older_sdk
-from tests.standin.sdk import PYTHON_FOLDER, local_phone
+from tests.standin.sdk import local_phone
+from tests.tickets import replay
 
 CONVOLUTION = "/down/down.0/Conv"
-
-
-def replay(folder, **variables):
-    """The status of the replay in a copy of the folder."""
-    copy = shutil.copytree(folder, Path(os.environ["TMPDIR"], "a copy"), dirs_exist_ok=True)
-    environment = {**os.environ, "PATH": f"{PYTHON_FOLDER}:{os.environ['PATH']}", **variables}
-    done = subprocess.run([copy / "replay.sh"], env=environment, capture_output=True, text=True)
-    assert ("FAIL: " in done.stdout) == (done.returncode == 1), done.stdout + done.stderr
-    return done.returncode
 
 
 @pytest.fixture
@@ -47,7 +37,7 @@ def test_the_change_between_two_sdks_is_one_op(qnnval, digits):
     Path(block).unlink()
     shutil.rmtree("qnnval-results")
     assert replay("cut") == 1
-    assert replay("cut", BASELINE_SDK=str(older_sdk("2.50")), BASELINE_RUNTIME="/nowhere") == 2
+    assert replay("cut", f"BASELINE_SDK={older_sdk('2.50')}", "BASELINE_RUNTIME=/nowhere") == 2
 
 
 def test_a_failed_test_names_the_command_that_reduces_it(project, qnnval):
