@@ -120,8 +120,9 @@ def side_of(context: Context, build: Build, sdk: Sdk | None = None) -> CaseSide:
         if (source := _onnx_source(context, build)) and source.path.lower().endswith(".onnx"):
             side.source_sha256, side.source = file_digest(Path(source.path)), source
             side.source_weights = _weight_hashes(context, Path(source.path))
-    with suppress(UsageError):
-        _add_extras(context, build, side)
+    if build.files:
+        with suppress(UsageError):  # the check's verdict stands, and reduce says what is unknown
+            _add_extras(context, build, side)
     return side
 
 

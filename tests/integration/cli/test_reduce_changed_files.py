@@ -1,6 +1,7 @@
 """`qnnval reduce` rests on no file that has changed since the run."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 
 from testbed.rigs.boards import table
 from tests.environment import require_emulator
-from tests.standin.sdk import BUILD_TOOLS, HOST, TOOLS, make_sdk, net_run_keys
+from tests.standin.sdk import BUILD_TOOLS, HOST, PYTHON_FOLDER, TOOLS, make_sdk, net_run_keys
 from tests.tickets import fail_to_compare, save_inputs, three_layers
 
 OLD_CASE_KEYS = {"kind", "sides", "input", "inputs", "project", "layer", "reference", "thresholds"}
@@ -89,9 +90,9 @@ def test_the_compilers_config_and_op_packages(project, qnnval, tmp_path, monkeyp
             qnn.assert_bit_accurate(candidate, baseline=baseline, inputs="x.npy")
     """
     sdk, journal = make_sdk(tmp_path / "sdk", tools=TOOLS | BUILD_TOOLS), tmp_path / "journal"
-    for name in ("libQnnModelDlc.so", "libQnnHtpNetRunExtensions.so", "libQnnHtpProfilingReader.so"):
-        if not (sdk / "lib" / HOST / name).exists():
-            (sdk / "lib" / HOST / name).touch()
+    for name in ("libQnnModelDlc.so", "libQnnHtpProfilingReader.so"):
+        (sdk / "lib" / HOST / name).touch()
+    monkeypatch.setenv("PATH", f"{PYTHON_FOLDER}:{os.environ['PATH']}")
     monkeypatch.setenv("STANDIN_JOURNAL", str(journal))
     device = table("emulator", transport="local", soc=52, **net_run_keys(sdk))
     pytester = project(body, f'sdk = "{sdk}"\ncache_dir = "cache"\n{device}')
