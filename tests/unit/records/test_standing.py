@@ -229,3 +229,9 @@ def test_ops_that_no_check_runs_are_said():
     piece = Piece("", {"ctx": NET.sha256}, SAME, other_ops=2)
     found = standing(accuracy(of=changed(NET, file_hashes=SAME)), pieces=[piece])
     assert (found.objections, found.notes) == ([], ["warning: it has 2 ops outside QNN, which no check runs"])
+
+
+def test_no_warning_is_lost_among_several_files():
+    results = [plain_run(warnings=["warm"]), accuracy(), plain_run(OTHER, warnings=["clipped"]), accuracy(of=OTHER)]
+    found = standing(*results, pieces=[bare(NET), bare(OTHER, "b.bin")])
+    assert (found.objections, found.notes) == ([], ["warning: warm", "warning: clipped"])

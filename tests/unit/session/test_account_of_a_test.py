@@ -69,6 +69,10 @@ def test_a_test_that_asserts_through_no_check_passes_on_its_own_assertions(verdi
     assert account.verdict_of_test(story_of(accuracy(verdict, asserted=False), is_gated=True)) is PASS
 
 
+def test_a_check_that_was_not_judged_is_no_failure_even_if_it_ended_the_test():
+    assert account.failures_of(ended_by(timing(NOT_JUDGED))) == []
+
+
 def test_the_worst_failure_decides():
     story = story_of(accuracy(), trouble(INFRASTRUCTURE))
     account.take_raise(story, account.take_result(story, accuracy(FAIL)))
