@@ -8,7 +8,7 @@ ARM := .deps/rig/arm/.complete .deps/arm-runtime
 # The wheels that hold SDK 2.47 to 2.50. Their x86-64 builds have the compiler and the emulator.
 OLDER_SDKS := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(addprefix .deps/sdks/,2.3.0 2.4.0 2.5.0 2.6.0))
 
-.PHONY: demo resnet minilm quick evidence test lint benchmarks
+.PHONY: demo resnet minilm quick evidence test lint benchmarks mutants
 
 demo: .venv/.runtime
 	$(BIN)/pytest examples/digits -v --qnn-device emulator --qnn-device emulator-timed
@@ -33,6 +33,10 @@ test: .venv/.development $(OLDER_SDKS)
 benchmarks: $(RESNET) $(RIGS)
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# ARGS is the number of workers, 1 by default.
+mutants: .venv/.mutants
+	$(BIN)/python -m tests.mutants $(ARGS)
+
 lint: .venv/.development
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -47,6 +51,10 @@ lint: .venv/.development
 
 .venv/.development: .venv/.runtime
 	$(BIN)/pip install -q -e '.[ai-hub,emulator,labgrid,tflite]' --group test --group lint
+	touch $@
+
+.venv/.mutants: .venv/.runtime
+	$(BIN)/pip install -q --group mutants
 	touch $@
 
 .deps/sdks/%: | .venv/.runtime
