@@ -8,6 +8,7 @@ import msgspec
 from ..artifacts.manifest import Estimate
 from ..artifacts.tensors import TensorSpec
 from ..errors import Verdict
+from ..host.cache import key_of
 from .divergences import Divergence, Pair
 
 Filled = Annotated[str, msgspec.Meta(min_length=1)]
@@ -52,8 +53,11 @@ class BinaryFacts(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
 
     @property
     def file_identity(self) -> str:
-        """What the contexts and graphs of one file have in common."""
-        return next(iter(self.file_hashes.values()), self.sha256)
+        """What the contexts and graphs of one file have in common. It covers the files that a container names."""
+        hashes = list(self.file_hashes.values())
+        if not hashes or hashes[0] == self.sha256:
+            return self.sha256
+        return key_of(sorted(hashes))
 
     @property
     def label(self) -> str:
