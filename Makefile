@@ -23,7 +23,7 @@ quick: .venv/.development
 	$(BIN)/pytest tests/unit -q $(ARGS)
 
 evidence: .venv/.development
-	EVIDENCE_STORIES=20000 EVIDENCE_SEEDS=20 $(BIN)/pytest tests/unit/evidence -q -n 2 --dist worksteal $(ARGS)
+	EVIDENCE_RUNS=20000 EVIDENCE_SEEDS=20 $(BIN)/pytest tests/unit/evidence -q -rP -n 2 --dist worksteal $(ARGS)
 
 # Tests skip, with the reason, where the model or the rigs could not be had. With CI=true they fail instead.
 test: .venv/.development $(OLDER_SDKS)

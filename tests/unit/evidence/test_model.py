@@ -21,7 +21,8 @@ from .playing import Player
 from .promises import breaches
 from .strategies import stories
 
-STORIES = int(os.getenv("EVIDENCE_STORIES", "300"))
+RUNS = int(os.getenv("EVIDENCE_RUNS", "400"))
+"""Of pytest or of a command. A story has one to three, and then its exports and sign-offs."""
 SEEDS = int(os.getenv("EVIDENCE_SEEDS", "2"))
 TO_SHRINK = os.getenv("EVIDENCE_PROMISE")
 """With a promise's name, the search stops at the first breach of it and shrinks the story."""
@@ -60,6 +61,7 @@ def test_no_story_breaks_a_promise(play, seed):
     def check(story):
         found, transcript = play(story)
         tally.update(["stories in all", *found])
+        tally["runs in all"] += len(story.runs)
         for name, lines in found.items():
             report = "\n".join([f"===== {name}", *lines, "", transcript])
             shortest[name] = min(shortest.get(name, report), report, key=len)
@@ -67,12 +69,13 @@ def test_no_story_breaks_a_promise(play, seed):
 
     # Left to itself, Hypothesis makes most stories by changing the last one a little, and so covers much less.
     source = random.Random(seed)
-    while tally["stories in all"] < STORIES / SEEDS:
+    while tally["runs in all"] < RUNS / SEEDS:
         try:
             check.hypothesis.fuzz_one_input(source.randbytes(4096))
         except AssertionError:
             check()  # which takes the story from the database, and shrinks it
             raise
     counts = [f"{count:6} {name}" for name, count in tally.most_common()]
+    print(*counts, sep="\n")
     if shortest:
         pytest.fail("\n".join(["Stories that break each promise:", *counts, *shortest.values()]), pytrace=False)
