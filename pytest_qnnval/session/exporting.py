@@ -104,7 +104,8 @@ class _Export:
             ) from None
         name = folder_name(binaries[0], firsts)
         copy = copy_binary(source, self._folder / SHIP / name)
-        standing = self._sign_off.standing_of(copy)
+        # A file is judged where it lay, beside the manifest of any build whose twin it is. The copy has its hash.
+        standing = self._sign_off.standing_of(source.path if source.path.is_file() else copy)
         if standing.objections:
             shutil.rmtree(self._folder / SHIP / name)
             self._lines.append(f"left out: {source.path.name} ({standing.objections[0]})")

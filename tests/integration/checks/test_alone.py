@@ -73,7 +73,7 @@ def test_a_failure_on_the_edge_of_a_partial_twin_may_start_earlier(emulator, dig
 def test_it_says_nothing_of_the_shipped_binary(qnnval, built):
     done = qnnval("accuracy", "p6.bin", "--reference", DIGITS, "--inputs", DIGIT_INPUTS, "--max-steps", 2, "--alone")
     assert (done.status, "15 of 15 layers, 4 inputs, shipped outputs not judged" in done.out) == (0, True)
-    assert "none of its checks was judged" in qnnval("verify", "p6.bin", "--record", "qnnval-results").out
+    assert "that check does not run it" in qnnval("verify", "p6.bin", "--record", "qnnval-results").out
 
 
 @pytest.mark.parametrize(
