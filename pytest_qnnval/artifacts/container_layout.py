@@ -49,6 +49,8 @@ class Layout(NamedTuple):
     """The type and number of the ops that are in no context."""
     files: tuple[Path, ...] = ()
     """For an EPContext model, its file and then those that it names."""
+    missing: tuple[str, ...] = ()
+    """The files of weights that it names and that are not beside it."""
 
 
 def layout_of(shown: Path, contexts: Iterable[tuple[str, Span]], other_ops: Iterable[str]) -> Layout:

@@ -3,7 +3,6 @@
 import itertools
 import mmap
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -102,8 +101,8 @@ def _nodes(path: Path, shown: Path) -> list[_Node]:
         return [_node(messages, part, number) for number, part in enumerate(parts)]
 
 
-def _weight_files(path: Path, shown: Path) -> list[Path]:
-    """The files in which the ops outside QNN keep their weights. No check runs those ops, so one may be missing."""
+def _weight_locations(path: Path, shown: Path) -> list[str]:
+    """The files in which the ops outside QNN keep their weights, as the model names them."""
     locations = []
     with parsing(path, f"{shown} is not a readable ONNX model") as data:
         messages = _Messages(data)
@@ -113,11 +112,7 @@ def _weight_files(path: Path, shown: Path) -> list[Path]:
                     fields = dict(messages.fields(entry))
                     if messages.text(fields.get(_ENTRY_KEY)) == "location":
                         locations.append(messages.text(fields.get(_ENTRY_VALUE)))
-    files = []
-    for location in dict.fromkeys(locations):
-        with suppress(UsageError):
-            files.append(file_beside(path, location, "weights"))
-    return files
+    return list(dict.fromkeys(locations))
 
 
 def _refuse_multi_soc(nodes: list[_Node], shown: Path) -> None:
@@ -162,5 +157,10 @@ def ep_context_layout(path: Path, shown: Path) -> Layout:
         for node in nodes
         if node.provider not in ours and node.type != "Constant"
     )
-    files = dict.fromkeys([path, *(each.file for _, each in contexts), *_weight_files(path, shown)])
-    return layout_of(shown, contexts, others)._replace(files=tuple(files))
+    files, missing = [path, *(each.file for _, each in contexts)], []
+    for location in _weight_locations(path, shown):
+        try:
+            files.append(file_beside(path, location, "weights"))
+        except UsageError:  # no check runs the ops that need it, so the contexts can be checked all the same
+            missing.append(location)
+    return layout_of(shown, contexts, others)._replace(files=tuple(dict.fromkeys(files)), missing=tuple(missing))

@@ -32,6 +32,8 @@ class Piece:
     hashes: dict[str, str] = field(default_factory=dict)
     """That of the whole file and then of each that it names, by file name."""
     other_ops: int = 0
+    missing: tuple[str, ...] = ()
+    """The files that it names and that are not there."""
     problem: str | None = None
     """Why no context can be read from it."""
     manifest: Manifest | None = None
@@ -137,6 +139,7 @@ def _piece(file: Path, name: str, shown: Path, is_known: Callable[[str], bool]) 
         return Piece(name, problem=str(error)), ()
     piece.contexts = {context: span.digest() for context, span in layout.contexts.items()}
     piece.hashes |= {part.relative_to(file.parent).as_posix(): file_digest(part) for part in layout.files}
+    piece.missing = layout.missing
     piece.other_ops = sum(count for _, count in layout.other_ops)
     return piece, layout.files
 

@@ -1,5 +1,6 @@
 """What a record shows of a given file. `export`, `verify` and the report all go by `standing_of`."""
 
+import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -200,6 +201,17 @@ def _clues(evidence: Evidence, piece: Piece) -> Iterator[str]:
     yield f"what passed: {some(dict.fromkeys(passed), 10) or 'nothing'}"
 
 
+def _was_checked_in(piece: Piece, binary: BinaryFacts) -> bool:
+    """Whether a binary lay in this very container. That may have been renamed, but not the files that it names."""
+    (_, whole), *parts = piece.hashes.items()
+    for name, digest in binary.file_hashes.items():
+        if digest == whole:
+            folder = posixpath.dirname(name)
+            if all(binary.file_hashes.get(posixpath.join(folder, part)) == sha256 for part, sha256 in parts):
+                return True
+    return False
+
+
 def _add_container(standing: Standing, evidence: Evidence, piece: Piece, lead: str) -> None:
     """A container decides what its contexts are fed, and may compute more. So it counts whole."""
     if piece.other_ops:
@@ -207,8 +219,10 @@ def _add_container(standing: Standing, evidence: Evidence, piece: Piece, lead: s
             f"warning: {lead}it has {counted(piece.other_ops, 'op')} outside QNN, which no check runs"
         )
     binaries = [mention.binary for sha256 in piece.contexts.values() for mention in evidence.passes(sha256)]
-    wanted = set(piece.hashes.values())
-    if not binaries or any(wanted <= set(binary.file_hashes.values()) for binary in binaries):
+    if piece.missing:
+        standing.objections.append(f"{lead}it keeps weights in {some(piece.missing)}, which is not beside it")
+        return
+    if not binaries or any(_was_checked_in(piece, binary) for binary in binaries):
         return
     if not evidence.file_hashes:
         standing.notes.append(f"unknown: {lead}whether this is the container that was checked; the record does not say")

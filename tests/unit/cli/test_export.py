@@ -118,6 +118,7 @@ def test_a_container_is_exported_with_every_file_that_it_names(export, verify, g
     [
         ("m.onnx", lambda: onnx_container("Neg"), "this one has changed"),
         ("weights.data", lambda: written("app/weights.data", b"retrained"), "this one has changed"),
+        ("weights.data", lambda: Path("app/weights.data").unlink(), "weights.data, which is not beside it"),
         ("ctx.bin", lambda: written("app/ctx.bin", UNCHECKED), "the record has no binary with these bytes"),
     ],
 )

@@ -211,6 +211,8 @@ UNKNOWN = "unknown: app/m.onnx: whether this is the container that was checked; 
         ([BARE, {"m.onnx": "other"}, SAME], [], []),
         ([{"m.onnx": "other", "weights": "w"}], [CHANGED.format("m.onnx")], []),
         ([{"m.onnx": "whole", "weights": "other"}], [CHANGED.format("m.onnx")], []),
+        ([{"m.onnx": "whole", "weights": "other", "more": "w"}], [CHANGED.format("m.onnx")], []),
+        ([{"m.zip": "archive", "m.zip/m.onnx": "whole", "m.zip/weights": "w"}], [], []),
         ([{"n.onnx": "other"}], [CHANGED.format("n.onnx")], []),
         ([BARE, {"m.onnx": "other"}], [CHANGED.format("m.onnx")], []),
         ([BARE], [], [WAS_BARE]),
