@@ -12,7 +12,7 @@ from ..host.files import file_error
 from .evidence import Evidence, Mention
 from .lookup import Stored, start_of
 from .record import FILE_NAME, Record, read_record, read_record_as
-from .results import Comparison, Problem, Sweep, Upgrade
+from .results import Problem, Upgrade
 
 EXPORTED_NAME = "other-runs.json"
 """An export keeps these findings, since it leaves the results folder behind."""
@@ -153,7 +153,7 @@ def _weigh(failure: Mention, afterwards: Sequence[Mention]) -> tuple[bool, str]:
     if isinstance(result, Problem) and result.fault in ("crash", "mismatch"):
         return True, "no later pass undoes that"
     again = [mention for mention in afterwards if _is_same_check_passing(failure, mention)]
-    if isinstance(result, Sweep) or (isinstance(result, Comparison) and result.divergences):
+    if result.has_mismatch:
         if any(_conditions(mention) != _conditions(failure) for mention in again):
             return False, "it has passed since, with another baseline or runtime"
         return True, "no later pass with the same baseline and runtime undoes that"
@@ -172,7 +172,7 @@ def _is_same_check_passing(failure: Mention, later: Mention) -> bool:
     if failure.is_on_hardware and not later.is_on_hardware:
         return False
     if isinstance(failure.result, Problem):
-        return True
+        return failure.result.fault == "assertion" or later.verdict is Verdict.PASS
     is_as_strong = later.result.ran_binary or not failure.result.ran_binary
     return later.judgement.verdict is Verdict.PASS and later.result.title == failure.result.title and is_as_strong
 

@@ -57,7 +57,7 @@ class BinaryFacts(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
         hashes = list(self.file_hashes.values())
         if not hashes or hashes[0] == self.sha256:
             return self.sha256
-        return key_of(sorted(hashes))
+        return hashes[0] if len(hashes) == 1 else key_of(sorted(hashes))
 
     @property
     def label(self) -> str:
@@ -185,6 +185,11 @@ class Result(msgspec.Struct, kw_only=True, tag_field="kind"):
     @property
     def verdict_on_bytes(self) -> Verdict:
         return Verdict.NOT_JUDGED if self.is_refusal else self.verdict
+
+    @property
+    def has_mismatch(self) -> bool:
+        """Whether what it holds against a binary is that it did not do as its baseline does."""
+        return False
 
     @property
     def ran_binary(self) -> bool:

@@ -12,7 +12,7 @@ from ..errors import QnnvalError, Verdict, is_failure, worst
 from ..records.record import DeviceFacts, Ending, Entry, Record
 from ..records.recorder import valid_text
 from ..records.result import Fault
-from ..records.results import AnyResult, BinaryFacts, Comparison, Problem, Result, Run, Sweep
+from ..records.results import AnyResult, BinaryFacts, Problem, Result, Run
 from ..wording import counted, some
 from . import gate
 from .stories import Outcome, RunStory, Story, Uncollected
@@ -118,7 +118,7 @@ def _reminders_of(result: Result) -> list[Problem]:
 def _fault_of(result: Result) -> Fault | None:
     if isinstance(result, Problem):
         return result.fault
-    return "mismatch" if isinstance(result, Comparison | Sweep) else "check"
+    return "mismatch" if result.has_mismatch else "check"
 
 
 # What a test comes to

@@ -91,6 +91,10 @@ class Comparison(Hashed, kw_only=True, tag="bit_accuracy"):
         return judgements
 
     @property
+    def has_mismatch(self) -> bool:
+        return bool(self.divergences)
+
+    @property
     def baselines(self) -> list[BinaryFacts]:
         return [self.baseline] if self.baseline else []
 

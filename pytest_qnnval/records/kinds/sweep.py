@@ -107,6 +107,10 @@ class Sweep(Result, kw_only=True, tag="sweep"):
         return next((point for point in self.points if self.best and point.p == self.best), None)
 
     @property
+    def has_mismatch(self) -> bool:
+        return True  # it fails a point for nothing else
+
+    @property
     def ran_binary(self) -> bool:
         return True  # it judges only the points that it has run
 

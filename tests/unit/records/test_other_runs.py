@@ -89,6 +89,8 @@ PASSED_OTHERWISE = (False, "it has passed since, with another baseline or runtim
         (failed(estimate(FAIL)), entry(estimate()), PASSED),
         (failed(trouble(binary=NET, fault="assertion")), entry(plain_run()), PASSED),
         (failed(trouble(binary=NET, fault="assertion")), entry(plain_run(), test="test_b"), NOT_YET),
+        (failed(trouble(binary=NET, fault="check")), entry(plain_run()), NOT_YET),
+        (failed(trouble(binary=NET, fault="check")), entry(timing()), PASSED),
         (failed(upgrade(FAIL)), entry(timing()), (False, "that is a change between SDKs, and no fault of the binary")),
     ],
 )

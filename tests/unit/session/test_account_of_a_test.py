@@ -18,6 +18,7 @@ from tests.entries import (
     accuracy,
     crash,
     entry,
+    mismatch,
     plain_run,
     sweep,
     timing,
@@ -201,8 +202,8 @@ def run_again(earlier):
 @pytest.mark.parametrize(
     ("failure", "culprits", "fault"),
     [
-        (accuracy(FAIL), [NET], "mismatch"),
-        (accuracy(FAIL, of=None), [None], "mismatch"),
+        (mismatch(), [NET], "mismatch"),
+        (accuracy(FAIL, of=None), [None], "check"),
         (sweep("bit-accurate", "differs", verdict=FAIL), [OTHER], "mismatch"),
         (sweep("differs", "differs", verdict=FAIL), [NET, OTHER], "mismatch"),
         (timing(FAIL), [NET], "check"),
@@ -223,7 +224,7 @@ def test_running_again_undoes_a_fault_of_the_lab_or_of_the_tests_own_code(result
     assert run_again(ended_by(result)) == (PASS, [])
 
 
-@pytest.mark.parametrize("earlier", [story_of(accuracy(FAIL)), ended_by(sweep("differs", verdict=INCONCLUSIVE))])
+@pytest.mark.parametrize("earlier", [story_of(mismatch()), ended_by(sweep("differs", verdict=INCONCLUSIVE))])
 def test_a_failure_that_did_not_fail_an_earlier_attempt_still_stands_against_its_binary(earlier):
     verdict, reminders = run_again(earlier)
     assert (verdict, blame(reminders)) == (PASS, [(FAIL, NET, "mismatch", False)])
