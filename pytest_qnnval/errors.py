@@ -49,6 +49,10 @@ class LinkError(InfrastructureError):
     """The connection dropped or froze: the only kind of error that is ever retried."""
 
 
+class DamagedFile(InfrastructureError):
+    """A file on the target was not as it was sent, so whatever was worked out from it is void."""
+
+
 class LaunchError(InfrastructureError):
     """A binary crashed or hung on the target. It becomes the model's failure once its baseline is seen to run."""
 

@@ -17,7 +17,7 @@ from ..runners.handle import DeviceHandle
 from ..runners.net_run import TOOL
 from ..runners.shell_device import ShellDevice
 from ..targets.deployment import extra_bundle, sdk_bundles
-from ..targets.store import free_bytes
+from ..targets.room import free_bytes
 from ..targets.target import Target
 from ..wording import some
 from .context import Context

@@ -3,6 +3,7 @@
 import re
 import secrets
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -16,7 +17,7 @@ import msgspec
 from ..artifacts.inputs import InputSet
 from ..artifacts.programs import Program
 from ..config.sdk import Runtime, release_of
-from ..errors import InfrastructureError, LinkError, QnnvalError
+from ..errors import DamagedFile, InfrastructureError, LaunchError, LinkError, QnnvalError
 from ..host.cache import key_of
 from ..host.child import error_lines
 from ..host.digests import file_digest
@@ -24,9 +25,10 @@ from ..host.parallel import cores
 from ..targets.deployment import extra_bundle, sdk_bundles
 from ..targets.files import RemoteFile, hash_algorithm, pull
 from ..targets.preflight import check_program
-from ..targets.store import free_bytes
+from ..targets.room import free_bytes
 from ..targets.target import Target
 from ..targets.thermal import read_thermal
+from ..transports.shell import quote
 from ..wording import counted, some
 from .background import BackgroundLoad
 from .executor import Chooser, Key, Outputs, Queue, pull_nothing
@@ -39,6 +41,13 @@ _SPARE_BYTES = 1 << 20  # for a launch's scripts, log and profile
 _SMALL_BYTES = 1 << 20  # results that may stay on the target until the next launch
 _SECRET = re.compile(r"password|passphrase|secret|token", re.IGNORECASE)
 _REMOTE_EMULATOR_RUNS = 4  # OpenSSH allows ten channels on a connection
+
+
+def _room_for(job: Job) -> int:
+    """The bytes that a launch may write."""
+    if not job.keep_outputs:
+        return _SPARE_BYTES
+    return _SPARE_BYTES + len(job.inputs) * sum(spec.nbytes for spec in job.program.graph.outputs)
 
 
 class ShellExecutor:
@@ -111,9 +120,9 @@ class ShellExecutor:
 
     def require_intact_files(self) -> None:
         if damaged := self.target.retrying(self.target.store.remove_damaged):
-            raise InfrastructureError(
+            raise DamagedFile(
                 f"The stored copy of {damaged[0]} on device {self.device.name!r} was damaged, so the result is void. "
-                "It has been removed: run the test again."
+                "It will be sent anew: run the test again."
             )
 
     def check(self, program: Program) -> None:
@@ -169,12 +178,25 @@ class ShellExecutor:
             except LinkError:
                 raise
             except InfrastructureError as error:
-                raise self._full_disk(job, error) or error from error.__cause__
+                full_disk = self._full_disk(job, error)
+                if full_disk is None:
+                    raise
+                if not self.target.store.make_room(_room_for(job)):
+                    raise full_disk from error.__cause__
+            self.target.note(f"{self.device.name}: the disk was full, so old files were removed from the store")
+            self.target.shell.run(f"rm -rf {quote(folder)}", self.device.timeout)
+            return attempt()
 
         self.check(job.program)
         if self._load and not job.seconds:  # a load may take the time of a soak to get going
             self._load.look()
-        launch = self.target.retrying(attempt)
+        try:
+            launch = self.target.retrying(attempt)
+        except QnnvalError:
+            # A damaged library or binary can cause any error, and would cause it in every later run too.
+            if self.target.is_held:
+                self.require_intact_files()
+            raise
         if launch.runtime_build:
             if self.runtime.sdk and release_of(launch.runtime_build) != release_of(self.runtime.build_id):
                 raise InfrastructureError(
@@ -185,13 +207,20 @@ class ShellExecutor:
         return launch
 
     def _call_runner(self, job: Job, where: str) -> Launch:
+        started = time.monotonic()
         try:
             launch = self.runner.launch(job)
+        except LaunchError:
+            self.target.confirm_lease()
+            self.target.require_awake_since(started)
+            raise
         except QnnvalError:
             raise
         except (Exception, SystemExit) as error:
             raise InfrastructureError(f"The runner {self.runner_name!r} of {where} raised {error!r}.") from error
         self.target.confirm_lease()
+        if not job.keep_outputs:  # outputs are the same however long they took
+            self.target.require_awake_since(started)
         try:
             return verified(launch, job, self._algorithm)
         except BadReturn as problem:
@@ -200,7 +229,7 @@ class ShellExecutor:
     def _full_disk(self, job: Job, error: InfrastructureError) -> InfrastructureError | None:
         """A runner without room may crash, or say nothing. This asks before its files are removed, which frees it."""
         target = self.target
-        needed = len(job.inputs) * sum(spec.nbytes for spec in job.program.graph.outputs) if job.keep_outputs else 0
+        needed = _room_for(job) - _SPARE_BYTES
         free = free_bytes(target.shell, target.facts.root)
         if free is None or free >= needed + _SPARE_BYTES:
             return None

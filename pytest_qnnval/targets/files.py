@@ -13,6 +13,9 @@ from .probe import Facts
 
 _NAMES_PER_COMMAND = 100
 _LISTING_END = "end"
+_UNFETCHED = ".unfetched"
+"""A run's folder has this file once its results are listed, and so may be about to be pulled."""
+_UNFETCHED_MINUTES = 60
 _HASH_LINE = re.compile(r"(\\?)([0-9a-f]{32,64}) [ *](?:\./)?(.*)")
 
 
@@ -50,8 +53,29 @@ def listing_script(facts: Facts, folder: str) -> str:
         f"cd {quote(folder)} 2>/dev/null || {{ echo {_LISTING_END}; exit 0; }}\n"
         f"listing={quote(facts.root)}/runs/listing-$$\n"
         f'{{ find . -type f -exec {sizes} {{}} + && find . -type f {hashes} && echo {_LISTING_END}; }} >"$listing"\n'
-        'status=$?; cat "$listing" || status=$?; rm -f "$listing"; exit $status'
+        f"status=$?; {_marking(facts, folder)}\n"
+        'cat "$listing" || status=$?; rm -f "$listing"; exit $status'
     )
+
+
+def _marking(facts: Facts, folder: str) -> str:
+    runs = f"{facts.root}/runs/"
+    if not folder.startswith(runs):
+        return ""
+    run = folder.removeprefix(runs).partition("/")[0]
+    return f"true 2>/dev/null >{quote(f'{runs}{run}/{_UNFETCHED}')}"
+
+
+def removal_of_runs(facts: Facts, age: str) -> str:
+    """A script that removes the folders of runs whose age, as `find` takes it, is `age`."""
+    return f"find {quote(facts.root)}/runs -mindepth 1 -maxdepth 1 {age} -exec rm -rf {{}} + 2>/dev/null"
+
+
+def removal_of_abandoned_runs(facts: Facts) -> str:
+    """A script for a new holder. It spares fresh results, whose owner may have lost its link and be about to return."""
+    unfinished = f'[ ! -e "$run" ] || {{ [ -e "$run/{_UNFETCHED}" ] && spared=1; }} || rm -rf "$run"'
+    old = f"{removal_of_runs(facts, f'-mmin +{_UNFETCHED_MINUTES}')} || {removal_of_runs(facts, '-mtime +0')}"
+    return f'spared=; for run in {quote(facts.root)}/runs/*; do {unfinished}; done; [ -z "$spared" ] || {old}'
 
 
 def read_listing(shell: Shell, facts: Facts, folder: str, reply: Reply) -> list[RemoteFile]:

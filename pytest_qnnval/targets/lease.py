@@ -6,6 +6,7 @@ Only plain files are used: QNX's /tmp may have no folders.
 """
 
 import getpass
+import math
 import os
 import queue
 import re
@@ -23,6 +24,7 @@ from ..transports.shell import Shell, quote
 HEARTBEAT_SECONDS = 2.0
 STALE_SECONDS = 30.0
 STALE_SECONDS_WITHOUT_KEEPER = 5.0
+_SILENT_SECONDS = 2.0  # a device that takes longer to answer a heartbeat was not awake
 POLL_SECONDS = 0.2
 _TICKET_SECONDS = 5  # a ticket that its waiter has not renewed for so long is passed over
 
@@ -106,15 +108,22 @@ class _Keeper:
         self._lines: list[str] = []
         self._unfinished = b""
         self.sent = self.answered = 0
+        self._pace = min(HEARTBEAT_SECONDS, shell.timeout / 8)
+        self._longest_delay = min(_SILENT_SECONDS, shell.timeout / 4)
+        self._sent_at: dict[int, float] = {}
+        self._held_at = math.inf
+        self.woke_at = -math.inf
+        """When a heartbeat was last answered so late that the device, or the link, must have stood still."""
         self.command = shell.start(script, self._input(), self._output)
 
     def _input(self) -> Iterator[bytes]:
         while True:
             try:
-                if not self._beats.get(timeout=HEARTBEAT_SECONDS):
+                if not self._beats.get(timeout=self._pace):
                     return
             except queue.Empty:
                 pass
+            self._sent_at[self.sent + 1] = time.monotonic()
             self.sent += 1
             yield b"%d\n" % self.sent
 
@@ -122,9 +131,18 @@ class _Keeper:
         *lines, self._unfinished = (self._unfinished + data).split(b"\n")
         for line in (line.decode(errors="replace") for line in lines):
             if line.startswith("beat "):
-                self.answered = int(line[5:])
+                self._take_answer(int(line[5:]))
             else:
                 self._lines.append(line)
+                self._held_at = time.monotonic()
+
+    def _take_answer(self, beat: int) -> None:
+        now = time.monotonic()
+        # One that was sent while a stale lease was being taken over has only waited for that.
+        waited = now - max(self._sent_at.pop(beat, now), self._held_at)
+        if waited > self._longest_delay:
+            self.woke_at = now
+        self.answered = beat
 
     def said(self, word: str) -> str | None:
         return next((line for line in self._lines if line.split(" ")[0] == word), None)
@@ -200,6 +218,11 @@ class Lease:
         with self._lock:
             if not (self._keeper and self._keeper.still_holds()):
                 raise LinkError("the lease was lost, so what ran since it was last confirmed is discarded")
+
+    def was_silent_since(self, moment: float) -> bool:
+        """Whether the device has stood still since then, as far as the latest `confirm` shows."""
+        keeper = self._keeper
+        return keeper is None or keeper.woke_at >= moment
 
     def release(self, link_is_up: bool = True) -> None:
         keeper, self._keeper = self._keeper, None

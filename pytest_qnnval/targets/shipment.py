@@ -1,17 +1,21 @@
 """Files on their way into a target's store: sent to a folder of their own, verified there, and only then renamed."""
 
 import secrets
+import signal
 import tarfile
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
 from ..errors import InfrastructureError, UsageError
+from ..host.child import describe_exit
 from ..host.digests import file_digest
 from ..transports.shell import Reply, Shell, quote, words
 from .dialogue import Dialogue
 from .probe import Facts, Hasher
+from .room import LEDGER, Usage
 
 # Inputs and small files are hashed with each use. Hashing a large binary each time would cost more than the rest of a
 # repeated check, so it is sealed instead: a note of the device's boot and of the file's inode and dates when it was
@@ -39,6 +43,8 @@ class StoredFile:
     source: Path
     sha256: str
     size: int
+    digest: str
+    """By the hash that the target checks it with. It outlives the source, which may be deleted once it has run."""
 
     @property
     def path(self) -> str:
@@ -55,6 +61,16 @@ class StoredFile:
     def require_unchanged(self) -> None:
         if file_digest(self.source) != self.sha256:
             raise UsageError(f"{self.source} changed while it was being used.")
+
+
+def require_usable_name(name: str, source: Path) -> None:
+    """Hash tools do not agree on how to print such a name, so the file could never be shown to be whole."""
+    has_control_character = any(unicodedata.category(character) in ("Cc", "Cs") for character in name)
+    if has_control_character or name == ".seals":
+        raise UsageError(
+            f"The file {str(source)!r} cannot be sent to a device under the name {name!r}. A name must be UTF-8, with "
+            "no line break or other control character, and not '.seals'. Rename the file."
+        )
 
 
 def chunks(path: Path) -> Iterator[bytes]:
@@ -83,11 +99,26 @@ def _joined(pieces: Iterator[bytes]) -> Iterator[bytes]:
     yield held
 
 
+def _cause_of(reply: Reply) -> str:
+    """Why a shipment was not stored. A shell may or may not say on stderr that a signal ended a program."""
+    if reply.status - 128 in (signal.SIGKILL, signal.SIGTERM):
+        return (
+            f"tar, or a tool after it, was killed on the device by {signal.Signals(reply.status - 128).name}. "
+            "Most often the kernel does that for want of memory"
+        )
+    if reply.status > 128:
+        return f"tar, or a tool after it, {describe_exit(reply.status)}"
+    return reply.complaint if reply.stderr.strip() else _CUT_SHORT
+
+
 class Shipment:
     """The files travel under numbers, so that their names need mean nothing to tar or to a hash tool."""
 
-    def __init__(self, shell: Shell, facts: Facts, files: Sequence[StoredFile], evicted: Sequence[str]) -> None:
-        """`evicted` are the keys that are removed from the store to make room."""
+    def __init__(
+        self, shell: Shell, facts: Facts, files: Sequence[StoredFile], evicted: Sequence[str], usage: Usage
+    ) -> None:
+        """`evicted` are the keys that are removed from the store to make room, and `usage` what it will then hold."""
+        self._usage = usage
         self._shell = shell
         self._files = {f"{number:06}": file for number, file in enumerate(files)}
         self._evicted = " ".join(evicted)
@@ -105,9 +136,7 @@ class Shipment:
 
         The script that checks and renames the files comes last, so a stream that is cut renames none.
         """
-        expected = (
-            f"expect {file_digest(file.source, hasher.algorithm)} {number}\n" for number, file in self._files.items()
-        )
+        expected = (f"expect {file.digest} {number}\n" for number, file in self._files.items())
         accept = f"{{\n{_EXPECT}\n{''.join(expected)}{self._renaming()}\n}}\n".encode(errors="surrogateescape")
 
         def feed() -> Iterator[bytes]:
@@ -150,6 +179,7 @@ class Shipment:
                 f"from=$PWD; cd {quote(self._store)} && mkdir -p {words({file.key for file in files})} || exit{SEALS}",
                 *(f'mv -f "$from"/{number} {quote(file.path)} || exit' for number, file in self._files.items()),
                 *(f"seal {file.seal_arguments}" for file in files if not file.is_always_hashed),
+                f"echo {self._usage.ledger_line} 2>/dev/null >{LEDGER}",
                 "echo stored",
             ]
         )
@@ -159,7 +189,7 @@ class Shipment:
             file.require_unchanged()
         if reply.status or reply.text != "stored\n":
             damaged = self._files.get(reply.text.removeprefix("damaged ").strip())
-            cause = "it arrived damaged" if damaged else reply.complaint if reply.stderr.strip() else _CUT_SHORT
+            cause = "it arrived damaged" if damaged else _cause_of(reply)
             raise self._failure(damaged or max(self._files.values(), key=lambda file: file.size), cause)
 
     def _failure(self, file: StoredFile, cause: str) -> InfrastructureError:

@@ -1,7 +1,6 @@
 """The target's store of pushed files: by content hash, verified before use, and bounded in size."""
 
 import hashlib
-import re
 import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,64 +11,57 @@ from ..errors import InfrastructureError
 from ..host.cache import key_of
 from ..host.digests import file_digest
 from ..transports.shell import Shell, quote, words
+from . import room
 from .dialogue import Dialogue
 from .files import parse_hash_line
 from .probe import Facts
-from .shipment import SEALS, TAKE_SHIPMENT, Shipment, StoredFile
+from .room import Room, Usage
+from .shipment import SEALS, TAKE_SHIPMENT, Shipment, StoredFile, require_usable_name
 
 Bundle = Mapping[str, Path]
 """Files that have to share a folder, by the names that they get there."""
 
-# What a push needs to know: the store's entries from the oldest, their sizes, the disk's room, and if there is a tar.
-_SURVEY = "{ ls -tr; du -sk *; df -Pk .; command -v tar >/dev/null && echo has tar; }"
 _HAS = """lacks= number=0; [ -z "$boot" ] || echo boot
 has() { [ -f "$1" ] || { echo absent $number; lacks=1; }; number=$((number + 1)); }
 has_sealed() { is_sealed "$@" && echo sealed $number; has "$1/$2"; }"""
 _NAMES_PER_LINE = 500
 _LARGEST_STREAMED = 32 << 20  # beyond this, a plain upload saves more than its further round trips cost
-MOST_ENTRIES = 4096  # every push lists the store, and a data set would add an entry for each input
 
 
 def _digests_in(text: str) -> dict[str, str]:
     return {path: digest for digest, path in filter(None, map(parse_hash_line, text.split("\n")))}
 
 
-def _free_in(df_output: str) -> int | None:
-    match = re.search(r"(\d+)\s+\d+%", df_output)
-    return int(match[1]) * 1024 if match else None
-
-
-def free_bytes(shell: Shell, folder: str) -> int | None:
-    return _free_in(shell.run(f"df -Pk {quote(folder)}").text)
-
-
 class Store:
+    """The files that one process has put on a target. It remembers which a test has used, across dropped links."""
+
     def __init__(self, shell: Shell, facts: Facts, limit_bytes: float) -> None:
         self._shell = shell
         self._facts = facts
         self._folder = f"{facts.root}/store"
         self._limit = limit_bytes
+        # The quickest hash, since it guards against accidents. With no hash tool, a file is read back.
+        self._hasher = facts.hashers[-1] if facts.hashers else None
         self._lock = threading.Lock()
         self._in_use: Counter[str] = Counter()
+        self._latest_keys: set[str] = set()
         self._hashed: set[str] = set()
         self._used: dict[str, StoredFile] = {}
+        """What the test has used since it was last hashed whatever its seal said."""
+        self._damaged: list[str] = []
+        """The names of the files that were found damaged during the test, and replaced or removed."""
         self.pushed_bytes = 0
 
     @contextmanager
     def holding(self, bundles: Sequence[Bundle]) -> Iterator[list[dict[str, str]]]:
         """The bundles' paths on the target, where they stay until the block ends."""
-        stored = []
-        for bundle in bundles:
-            digests = {name: file_digest(source) for name, source in bundle.items()}
-            key = key_of(digests)
-            stored.append(
-                [StoredFile(key, name, src, digests[name], src.stat().st_size) for name, src in bundle.items()]
-            )
+        stored = [self._stored_files(bundle) for bundle in bundles]
         files = list({file.path: file for bundle in stored for file in bundle}.values())
         keys = Counter({file.key for file in files})
         try:
             with self._lock:
                 self._in_use += keys
+                self._latest_keys = set(keys)
                 if files:
                     self._provide(files)
                 self._used.update({file.path: file for file in files})
@@ -78,34 +70,63 @@ class Store:
             with self._lock:
                 self._in_use -= keys
 
-    def forget(self) -> None:
+    def _stored_files(self, bundle: Bundle) -> list[StoredFile]:
+        for name, source in bundle.items():
+            require_usable_name(name, source)
+        digests = {name: file_digest(source) for name, source in bundle.items()}
+        key = key_of(digests)
+        algorithm = self._hasher.algorithm if self._hasher else "sha256"
+        files = []
+        for name, source in bundle.items():
+            size = source.stat().st_size
+            files.append(StoredFile(key, name, source, digests[name], size, file_digest(source, algorithm)))
+        return files
+
+    def forget_hashing(self) -> None:
         """Someone else may have had the device since."""
         self._hashed.clear()
+
+    def forget_test(self) -> None:
         self._used.clear()
+        self._damaged.clear()
 
     def remove_damaged(self) -> list[str]:
-        """Hash again what was used since the last call, whatever its seal says."""
+        """Hash again what the test has used, whatever its seal says. Gives all that the test has met damaged."""
         with self._lock:
-            # The host has deleted the inputs of a stream that have already run.
-            damaged = self._damaged([file for file in self._used.values() if file.source.exists()])
-            if damaged:
-                self._shell.run(f"cd {quote(self._folder)} && rm -f {words(file.path for file in damaged)}")
-                self._hashed.clear()
-            self._used.clear()
-        return [file.source.name for file in damaged]
+            self._hash_again(list(self._used.values()))
+            damaged, self._damaged = self._damaged, []
+        return damaged
 
-    def _damaged(self, files: list[StoredFile]) -> list[StoredFile]:
-        if not (files and self._facts.hashers):
-            return [file for file in files if not self._verify(file, f"{self._folder}/{file.path}")]
-        hasher = self._facts.hashers[-1]
+    def _hash_again(self, files: list[StoredFile]) -> None:
+        if self._hasher:
+            digests = self._digests_of(files)
+            damaged = [file for file in files if digests.get(file.path) != file.digest]
+        else:
+            damaged = [file for file in files if not self._verify(file, f"{self._folder}/{file.path}")]
+        self._remove(damaged)
+        for file in files:
+            self._used.pop(file.path, None)
+
+    def _digests_of(self, files: list[StoredFile]) -> dict[str, str]:
+        if not (files and self._hasher):
+            return {}
         script = [f"cd {quote(self._folder)} || exit"]
         for start in range(0, len(files), _NAMES_PER_LINE):
-            script.append(f"{hasher.command} {words(file.path for file in files[start : start + _NAMES_PER_LINE])}")
+            paths = words(file.path for file in files[start : start + _NAMES_PER_LINE])
+            script.append(f"{self._hasher.command} {paths}")
         reply = self._shell.run("\n".join(script), self._shell.transfer_timeout(sum(file.size for file in files)))
-        digests = _digests_in(reply.text)
-        for file in files:
-            file.require_unchanged()
-        return [file for file in files if digests.get(file.path) != file_digest(file.source, hasher.algorithm)]
+        return _digests_in(reply.text)
+
+    def _remove(self, damaged: list[StoredFile]) -> None:
+        """The damage is noted first, so that a link which drops now cannot make it forgotten."""
+        if not damaged:
+            return
+        for file in damaged:
+            if file.source.exists():  # the host deletes the inputs of a stream that have run
+                file.require_unchanged()
+        self._damaged += [file.source.name for file in damaged]
+        self._hashed.clear()
+        self._shell.run(f"cd {quote(self._folder)} && rm -f {words(file.path for file in damaged)}")
 
     def _provide(self, files: list[StoredFile]) -> None:
         """One command checks the files and takes those that are absent. Damage or a lost seal takes more."""
@@ -114,21 +135,24 @@ class Store:
         dialogue = Dialogue(self._shell, self._checking(files))
         try:
             ended = dialogue.listen("\nwaiting\n", self._shell.transfer_timeout(size))
-            answers, was_checked, survey = f"\n{dialogue.take_text()}".partition("\nchecked\n")
+            answers, was_checked, glance = f"\n{dialogue.take_text()}".partition("\nchecked\n")
             if ended and not was_checked:
                 raise InfrastructureError(f"Could not use the store {self._folder}: {ended.complaint}.")
             absent, damaged = self._lacking(files, answers)
+            # What was there a moment ago may have been damaged before it went.
+            self._damaged += [file.source.name for file in absent if file.path in self._used]
+            self._remove(damaged)
             if damaged:
-                removal = f"cd {quote(self._folder)} || exit; rm -f {words(file.path for file in damaged)}; {_SURVEY}"
-                survey = self._shell.run(removal, self._shell.timeout).text
-            if absent or damaged:
-                self._push(absent + damaged, survey, None if ended else dialogue)
+                self._push(absent + damaged, self._survey(), None if ended else dialogue)
+            elif absent:
+                self._push(absent, Room.read(glance), None if ended else dialogue)
         finally:
             dialogue.close()
 
     def _checking(self, files: list[StoredFile]) -> str:
         """Each path is given once, since a script that fits in the command itself saves a round trip."""
-        keys, hashed = " ".join({file.key for file in files}), [file.path for file in files if file.is_always_hashed]
+        keys = " ".join({file.key for file in files})
+        hashed = [file.path for file in files if file.is_always_hashed]
         script = [
             f'store={quote(self._folder)}; [ -d "$store" ] || mkdir -p "$store"; cd "$store" || exit',
             f"touch -c {keys}{SEALS}{_HAS}",
@@ -136,79 +160,100 @@ class Store:
         ]
         if hashed:
             script.append(f'set -- {words(hashed)}; for file in "$@"; do has "$file"; done')
-        if hashed and self._facts.hashers:
-            script.append(f'{self._facts.hashers[-1].command} "$@" 2>/dev/null')
-        script.append(f'echo checked; [ -z "$lacks" ] || {{ {_SURVEY} 2>/dev/null; echo waiting; {TAKE_SHIPMENT}; }}')
+        if hashed and self._hasher:
+            script.append(f'{self._hasher.command} "$@" 2>/dev/null')
+        script.append(f'echo checked; [ -z "$lacks" ] || {{ {room.GLANCE}; echo waiting; {TAKE_SHIPMENT}; }}')
         return "\n".join(script)
 
     def _lacking(self, files: list[StoredFile], answers: str) -> tuple[list[StoredFile], list[StoredFile]]:
         """The files that are absent, and those that are damaged."""
-        hasher = self._facts.hashers[-1] if self._facts.hashers else None
         said = set(answers.split("\n"))
         digests = _digests_in(answers)
         can_seal = "boot" in said and "stat" in self._facts.tools
+        absent, damaged = [], []
+        for number, file in enumerate(files):
+            if f"absent {number}" in said:
+                absent.append(file)
+            elif self._hasher and file.is_always_hashed:
+                if digests.get(file.path) != file.digest:
+                    damaged.append(file)
+            elif f"sealed {number}" not in said and not self._is_intact_unsealed(file, can_seal):
+                damaged.append(file)
+        return absent, damaged
 
-        def is_intact(number: int, file: StoredFile) -> bool:
-            if hasher and file.is_always_hashed:
-                return file.path in digests and digests[file.path] == file_digest(file.source, hasher.algorithm)
-            if f"sealed {number}" in said or (not can_seal and not file.is_always_hashed and file.path in self._hashed):
-                return True
-            is_good = self._verify(file, f"{self._folder}/{file.path}")
-            if is_good and can_seal and not file.is_always_hashed:
-                self._shell.run(self._sealing(file))
-            return is_good
-
-        present = {number: file for number, file in enumerate(files) if f"absent {number}" not in said}
-        absent = [file for number, file in enumerate(files) if number not in present]
-        return absent, [file for number, file in present.items() if not is_intact(number, file)]
-
-    def _sealing(self, file: StoredFile) -> str:
-        """A script that cannot fail: a file without a seal is only hashed again."""
-        return f"{SEALS}cd {quote(self._folder)} && seal {file.seal_arguments}; true"
+    def _is_intact_unsealed(self, file: StoredFile, can_seal: bool) -> bool:
+        if not can_seal and not file.is_always_hashed and file.path in self._hashed:
+            return True
+        is_intact = self._verify(file, f"{self._folder}/{file.path}")
+        if is_intact and can_seal and not file.is_always_hashed:
+            # This cannot fail: a file without a seal is only hashed again.
+            self._shell.run(f"{SEALS}cd {quote(self._folder)} && seal {file.seal_arguments}; true")
+        return is_intact
 
     def _verify(self, file: StoredFile, path: str) -> bool:
-        """By the quickest hash, since this guards against accidents; or, with no hash tool, by reading it back."""
-        hasher = self._facts.hashers[-1] if self._facts.hashers else None
+        """One file by itself, through the hash tool's input, where its name plays no part."""
         read_back = hashlib.sha256()
-        script = f"{hasher.command if hasher else 'cat'} <{quote(path)}"
-        command = self._shell.start(script, sink=None if hasher else read_back.update)
-        expected = file_digest(file.source, hasher.algorithm if hasher else "sha256")
+        if self._hasher:
+            command = self._shell.start(f"{self._hasher.command} <{quote(path)}")
+        else:
+            command = self._shell.start(f"cat <{quote(path)}", sink=read_back.update)
         reply = command.wait(self._shell.transfer_timeout(file.size))
-        file.require_unchanged()
-        is_good = not reply.status and (reply.text if hasher else read_back.hexdigest()).startswith(expected)
-        if is_good:
+        digest = reply.text if self._hasher else read_back.hexdigest()
+        is_intact = not reply.status and digest.startswith(file.digest)
+        if is_intact:
             self._hashed.add(file.path)
-        return is_good
+        elif file.source.exists():
+            file.require_unchanged()
+        return is_intact
 
-    def _to_evict(self, needed: int, survey: str) -> list[str]:
-        sizes = {key: int(size) * 1024 for size, key in re.findall(r"(?m)^(\d+)\s+([0-9a-f]{32})$", survey)}
-        free = _free_in(survey)
-        excess = max(sum(sizes.values()) + needed - self._limit, 0 if free is None else needed - free)
-        evicted: list[str] = []
-        freed = 0
-        keys = re.findall(r"(?m)^[0-9a-f]{32}$", survey)
-        for key in keys:
-            if (freed < excess or len(keys) - len(evicted) > MOST_ENTRIES) and not self._in_use[key]:
-                evicted.append(key)
-                freed += sizes.get(key, 0)
-        if free is not None and needed > free + freed:
-            raise InfrastructureError(
-                f"There is no space on the device: {needed / 1e6:,.1f} MB must be pushed, and {self._folder} has "
-                f"{(free + freed) / 1e6:,.1f} MB free. Free some space, or set another workdir."
-            )
-        return evicted
+    def _survey(self) -> Room:
+        return Room.read(self._shell.run(f"cd {quote(self._folder)} || exit; {room.SURVEY}", self._shell.timeout).text)
 
-    def _push(self, files: list[StoredFile], survey: str, waiting: Dialogue | None) -> None:
+    def _let_go_of(self, evicted: Sequence[str]) -> None:
+        """Files that the test has used are hashed before they go, since that cannot be done later."""
+        if not evicted:
+            return
+        keys = set(evicted)
+        self._hash_again([file for file in self._used.values() if file.key in keys])
+        self._hashed.intersection_update(self._used)
+
+    def make_room(self, needed: int) -> bool:
+        """Remove old entries, but none that the latest run needs, to get `needed` free bytes. False if none went."""
+        with self._lock:
+            evicted = self._survey().to_evict(needed, self._limit, self._is_needed)
+            if evicted:
+                self._let_go_of(evicted)
+                removal = f"cd {quote(self._folder)} && rm -rf {room.LEDGER} {' '.join(evicted)}"
+                self._shell.check(removal, "make room", self._shell.timeout)
+        return bool(evicted)
+
+    def _is_needed(self, key: str) -> bool:
+        return self._in_use[key] > 0 or key in self._latest_keys
+
+    def _push(self, files: list[StoredFile], found: Room, waiting: Dialogue | None) -> None:
         size = sum(file.size for file in files)
-        if evicted := self._to_evict(size, survey):
-            self._used = {path: file for path, file in self._used.items() if file.key not in evicted}
-            self._hashed.intersection_update(self._used)
+        evicted: list[str] = []
+        if not found.fits(size, self._limit):
+            found = self._survey() if found.sizes is None else found
+            evicted = found.to_evict(size, self._limit, self._is_needed)
+        left = found.without(evicted)
+        free = None if found.free is None else found.free + found.held.size - left.size
+        if free is not None and size > free:
+            raise InfrastructureError(
+                f"There is no space on the device: {size / 1e6:,.1f} MB must be pushed, and {self._folder} has "
+                f"{free / 1e6:,.1f} MB free. Free some space, or set another workdir."
+            )
+        self._let_go_of(evicted)
         self._hashed.difference_update(file.path for file in files)
-        can_stream = self._facts.hashers and "has tar" in survey.split("\n")
-        if streamed := [file for file in files if can_stream and file.size <= _LARGEST_STREAMED]:
-            Shipment(self._shell, self._facts, streamed, evicted).stream(self._facts.hashers[-1], waiting)
-        if others := [file for file in files if not can_stream or file.size > _LARGEST_STREAMED]:
-            Shipment(self._shell, self._facts, others, [] if streamed else evicted).send_singly(self._verify)
+        usage = left + Usage.of_new_files([file.size for file in files], len({file.key for file in files}))
+        can_stream = self._hasher is not None and found.has_tar
+        streamed = [file for file in files if can_stream and file.size <= _LARGEST_STREAMED]
+        others = [file for file in files if not can_stream or file.size > _LARGEST_STREAMED]
+        if streamed:
+            assert self._hasher
+            Shipment(self._shell, self._facts, streamed, evicted, usage).stream(self._hasher, waiting)
+        if others:
+            Shipment(self._shell, self._facts, others, [] if streamed else evicted, usage).send_singly(self._verify)
         self._hashed.update(file.path for file in files)
         self.pushed_bytes += size
 
@@ -219,3 +264,6 @@ class LocalStore(Store):
     @contextmanager
     def holding(self, bundles: Sequence[Bundle]) -> Iterator[list[dict[str, str]]]:
         yield [{name: str(source) for name, source in bundle.items()} for bundle in bundles]
+
+    def make_room(self, needed: int) -> bool:
+        return False

@@ -16,6 +16,7 @@ from ..host import interrupts
 from ..host.files import write_atomically
 from ..transports.shell import Shell, quote, words
 from .connection import Connection
+from .files import removal_of_abandoned_runs, removal_of_runs
 from .guard import Guarded
 from .lease import POLL_SECONDS, Lease
 from .probe import Facts
@@ -77,6 +78,10 @@ class Target:
             self._store = kind(self.shell, self.facts, self.config.store_limit_mb * 1e6)
         return self._store
 
+    @property
+    def is_held(self) -> bool:
+        return bool(self._leases)
+
     def try_hold(self, purpose: str) -> str | None:
         """None once the device is ours, or else who has it."""
         self._purpose = purpose
@@ -106,12 +111,15 @@ class Target:
         ours = (
             "true" if self.config.workdir else f'[ -O {root} ] || {{ echo "it belongs to another user" >&2; exit 1; }}'
         )
-        tidy = "true" if self._folders_in_use else f"rm -rf {root}/runs"  # results not yet pulled survive a fault
         if self._leases[0].is_shared:  # the newer folders may be other holders'
-            tidy = f"find {root}/runs -mindepth 1 -maxdepth 1 -mtime +0 -exec rm -rf {{}} + 2>/dev/null"
+            tidy = removal_of_runs(self.facts, "-mtime +0")
+        elif self._folders_in_use:  # our own results, not yet pulled, survive a fault
+            tidy = "true"
+        else:
+            tidy = removal_of_abandoned_runs(self.facts)
         script = f"mkdir -p {root} || exit; {ours}; {tidy}; mkdir -p {root}/store {root}/runs"
         self.shell.check(script, f"use the work folder {self.facts.root} on {self.config.name}", self.shell.timeout)
-        self.store.forget()
+        self.store.forget_hashing()
         return None
 
     def retrying(self, step: Callable[[], T]) -> T:
@@ -180,6 +188,11 @@ class Target:
         for lease in list(self._leases):
             lease.confirm()
 
+    def require_awake_since(self, moment: float) -> None:
+        """Call it just after `confirm_lease`. What ran while the device stood still shows nothing, and runs again."""
+        if any(lease.was_silent_since(moment) for lease in list(self._leases)):
+            raise LinkError("the device stopped answering during the run, as when it is suspended")
+
     def _let_go(self, link_is_up: bool) -> None:
         for running in list(self._running):
             running.stop()
@@ -200,6 +213,8 @@ class Target:
 
     def release(self) -> None:
         self._purpose = None
+        if self._store:
+            self._store.forget_test()
         try:
             self.step_aside()
         finally:
@@ -241,9 +256,12 @@ class Target:
         return spent
 
     def _remove(self, folders: list[str], timeout: float) -> None:
-        if (folders := [*folders, *self._take_spent()]) and self._leases:
-            with suppress(LinkError):  # the next holder removes what is left
+        folders = [*folders, *self._take_spent()]
+        if folders and self._leases:
+            with suppress(LinkError):
                 self.shell.run(f"rm -rf {words(folders)}", timeout)
+                return
+        self._spent.extend(folders)  # for our next launch, or else for a later holder
 
     def start(
         self,

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from pytest_qnnval.errors import InfrastructureError
-from pytest_qnnval.targets import shipment, store
+from pytest_qnnval.targets import room, shipment
 from pytest_qnnval.targets.files import list_files
 from pytest_qnnval.targets.store import Store
 from testbed.bench import target_of
@@ -124,7 +124,7 @@ def test_a_full_disk_is_known_before_the_push(board, connect):
 
 
 def test_a_disk_that_fills_during_the_push(connect, monkeypatch):
-    monkeypatch.setattr("pytest_qnnval.targets.store._free_in", lambda df_output: None)
+    monkeypatch.setattr("pytest_qnnval.targets.room._free_in", lambda df_output: None)
     target = connect(workdir="/small")
     with pytest.raises(InfrastructureError, match="No space left"):
         push(target, file_of(4_000_000))
@@ -163,7 +163,7 @@ def test_nothing_is_stored_of_a_push_that_arrives_damaged(boards, bench, monkeyp
     board = boards("adbd")
     target = target_of(bench(board.table(workdir=f"/tmp/{secrets.token_hex(4)}")))
     if not has_tar:
-        monkeypatch.setattr(store, "_SURVEY", store._SURVEY.replace("-v tar", "-v no-tar"))
+        monkeypatch.setattr(room, "GLANCE", room.GLANCE.replace("-v tar", "-v no-tar"))
     paths, chunks = [file_of(size) for size in (0, 700, 512)], shipment.chunks
     bundles = [{"input.raw": path} for path in paths]
     with monkeypatch.context() as patch:
@@ -185,7 +185,7 @@ def test_many_files_are_mended_pushed_and_checked_again_together(boards, bench, 
         copies = [board.path(each["file"]) for each in stored]
     assert [copy.read_bytes() for copy in copies] == [path.read_bytes() for path in paths]
     rot(copies[7])
-    assert (target.store.remove_damaged(), copies[7].exists()) == ([paths[7].name], False)
+    assert (target.store.remove_damaged(), copies[7].exists()) == ([paths[3].name, paths[7].name], False)
 
 
 def test_two_gigabytes_take_little_memory(boards, tmp_path):
@@ -223,7 +223,7 @@ def test_a_failed_stream_names_its_cause(boards, bench, tar, cause):
 
 
 def test_a_stream_of_inputs_leaves_the_store_bounded_and_verifiable(boards, bench, digits, monkeypatch):
-    monkeypatch.setattr(store, "MOST_ENTRIES", 20)
+    monkeypatch.setattr(room, "MOST_ENTRIES", 20)
     board = boards("adbd")
     qnn = bench(board.table(workdir=f"/tmp/{secrets.token_hex(4)}"))
     qnn.run(qnn.build(digits), inputs=iter(np.random.default_rng(0).random((100, 8, 8))))

@@ -1,0 +1,103 @@
+"""How full a target's store is, and which of its entries go to make room.
+
+A ledger beside the store holds its size and its number of entries, so that a push need not list it. The store is
+surveyed only when entries have to go, or when something else has changed it since the ledger was written.
+"""
+
+import math
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from ..transports.shell import Shell, quote
+
+MOST_ENTRIES = 4096  # a survey lists them all, and a data set adds one for each input
+# More goes than has to, so that the pushes which follow need no survey.
+_KEPT_SHARE_OF_BYTES, _KEPT_SHARE_OF_ENTRIES = 0.9, 0.75
+_BLOCK = 4096
+
+LEDGER = "../usage"
+"""From the store's folder, like the two scripts that follow."""
+_DISK = "df -Pk .; command -v tar >/dev/null && echo has tar"
+_ENTRIES = "du -sk $(ls -tr) || ls -tr"
+SURVEY = f"{{ {_ENTRIES}; {_DISK}; }} 2>/dev/null"
+GLANCE = f"{{ [ ! . -nt {LEDGER} ] && read -r held <{LEDGER} && echo holds $held || {_ENTRIES}; {_DISK}; }} 2>/dev/null"
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What some entries take."""
+
+    size: int
+    entries: int
+
+    @classmethod
+    def of_new_files(cls, sizes: Collection[int], entries: int) -> "Usage":
+        """Each file takes whole blocks, and each entry's folder one more."""
+        blocks = sum(math.ceil(size / _BLOCK) for size in sizes) + entries
+        return cls(blocks * _BLOCK, entries)
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(self.size + other.size, self.entries + other.entries)
+
+    @property
+    def ledger_line(self) -> str:
+        return f"{self.size} {self.entries} end"  # the last word shows that a full disk has not cut it short
+
+
+@dataclass(frozen=True)
+class Room:
+    """What `GLANCE` or `SURVEY` has shown."""
+
+    held: Usage
+    sizes: dict[str, int] | None
+    """Each entry's size, from the one that was used longest ago. None if only the ledger was read."""
+    free: int | None
+    has_tar: bool
+
+    @classmethod
+    def read(cls, text: str) -> "Room":
+        free, has_tar = _free_in(text), "has tar" in text.split("\n")
+        ledger = re.search(r"(?m)^holds (\d+) (\d+) end$", text)
+        if ledger:
+            return cls(Usage(int(ledger[1]), int(ledger[2])), None, free, has_tar)
+        sizes: dict[str, int] = {}
+        for kilobytes, key in re.findall(r"(?m)^(?:(\d+)\s+)?([0-9a-f]{32})$", text):
+            sizes.setdefault(key, int(kilobytes or 0) * 1024)
+        return cls(Usage(sum(sizes.values()), len(sizes)), sizes, free, has_tar)
+
+    def fits(self, needed: int, limit: float) -> bool:
+        is_within_limits = self.held.size + needed <= limit and self.held.entries <= MOST_ENTRIES
+        return is_within_limits and (self.free is None or needed <= self.free)
+
+    def to_evict(self, needed: int, limit: float, is_kept: Callable[[str], bool]) -> list[str]:
+        """The oldest entries, as many as give room for `needed` more bytes. It takes a survey."""
+        assert self.sizes is not None
+        if self.fits(needed, limit):
+            return []
+        excess = 0.0
+        if self.held.size + needed > limit:
+            excess = self.held.size + needed - limit * _KEPT_SHARE_OF_BYTES
+        if self.free is not None and needed > self.free:
+            excess = max(excess, needed - self.free + self.held.size * (1 - _KEPT_SHARE_OF_BYTES))
+        most_entries = MOST_ENTRIES * _KEPT_SHARE_OF_ENTRIES if self.held.entries > MOST_ENTRIES else MOST_ENTRIES
+        evicted: list[str] = []
+        for key, size in self.sizes.items():
+            is_too_full = excess > 0 or self.held.entries - len(evicted) > most_entries
+            if is_too_full and not is_kept(key):
+                evicted.append(key)
+                excess -= size
+        return evicted
+
+    def without(self, evicted: Collection[str]) -> Usage:
+        freed = sum(self.sizes[key] for key in evicted) if self.sizes else 0
+        return Usage(self.held.size - freed, self.held.entries - len(evicted))
+
+
+def _free_in(df_output: str) -> int | None:
+    match = re.search(r"(\d+)\s+\d+%", df_output)
+    return int(match[1]) * 1024 if match else None
+
+
+def free_bytes(shell: Shell, folder: str) -> int | None:
+    return _free_in(shell.run(f"df -Pk {quote(folder)}").text)
