@@ -1,17 +1,18 @@
-"""Whose fault a crash or hang is: the model's only if its baseline runs and the device's files are whole.
+"""The step before blame. A build is at fault only if its files were whole, the device awake, and its baseline runs.
 
-A full disk and a kill from outside never get here: the executor reports them as faults of the lab.
+The executor vouches that the device was awake: it runs again what was timed, crashed or hung while the device stood
+still. A full disk and a kill from outside never get here either, since it reports them as faults of the lab.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
 from ..artifacts.programs import Program
 from ..backends.protocol import Build
-from ..errors import CheckFailed, InfrastructureError, LaunchError, QnnvalError
+from ..errors import CheckFailed, InfrastructureError, LaunchError, QnnvalError, is_failure
 from ..records.recorder import as_recorded, valid_text
-from ..records.results import BinaryFacts, Problem
+from ..records.results import BinaryFacts, Problem, Result
 from ..runners.executor import Executor
 from .context import Context
 from .provenance import facts_of
@@ -21,6 +22,18 @@ T = TypeVar("T")
 
 class BuildCrashed(CheckFailed):
     """A build crashed or hung in a job that its baseline survived."""
+
+
+def may_blame(result: Result) -> bool:
+    """Whether a result could be held against a binary that ran."""
+    has_failed = is_failure(result.verdict) or any(is_failure(each.verdict) for each in result.judgements)
+    return result.ran_binary and (has_failed or bool(result.hollow))
+
+
+def require_whole_files(executors: Iterable[Executor]) -> None:
+    """Raise `DamagedFile` unless all that the test has used on these devices is still as it was sent."""
+    for executor in executors:
+        executor.require_intact_files()
 
 
 @contextmanager

@@ -90,6 +90,11 @@ class Cache:
         self._note_growth()
         return folder, value
 
+    def forget(self, shelf: str) -> None:
+        """Have every entry of a shelf made anew. One that is being made meanwhile is not disturbed."""
+        for marker in (self.root / shelf).glob(f"*/{MARKER}"):
+            marker.unlink(missing_ok=True)
+
     def _note_use(self, folder: Path) -> None:
         """An entry is about to be read or made, under its lock."""
 

@@ -90,6 +90,9 @@ class Reporter:
             report.longrepr = f"{outcome.result}\n\n{innermost_test_line(self._item, error)}"
         elif _stems_from_a_check(error.value):
             outcome = self._story.add(account.problem(verdict, words))
+        elif verdict is Verdict.FAIL and not self.test_run.is_lab_sound():
+            verdict = Verdict.INFRASTRUCTURE
+            outcome = self._story.add(account.problem(verdict, words))
         else:
             outcome = account.take_own_error(self._story, verdict, words)
         account.take_raise(self._story, outcome, expectation)
@@ -100,7 +103,11 @@ class Reporter:
     def _entry(self, is_final: bool) -> Entry:
         entry = self.test_run.entry(account.verdict_of_test(self._story))
         if self._differ:
-            self._differ.apply(entry, is_final)
+            changes = self._differ.apply(entry, is_final)
+            is_changed = any(change.verdict is Verdict.FAIL for change in changes)
+            if is_changed and not self.test_run.is_lab_sound():
+                entry = self.test_run.entry(account.verdict_of_test(self._story))
+                self._differ.apply(entry, is_final)
         return entry
 
     def _warn(self, entry: Entry) -> bool:

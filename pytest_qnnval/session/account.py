@@ -93,6 +93,12 @@ def take_skip(story: Story, words: str, is_subtest: bool = False, ending: Ending
         story.ending = ending
 
 
+def void_results(story: Story, since: int) -> None:
+    """The lab was at fault. What ran from the outcome at `since` on shows nothing, not even a change from a record."""
+    kept = [outcome for outcome in story.outcomes[since:] if not outcome.result.ran_binary]
+    story.outcomes[since:] = kept
+
+
 def take_earlier_attempt(story: Story, earlier: Story) -> None:
     """The test is being run again. That undoes a fault of the lab or of the test's own code, but no failed check."""
     failures = failures_of(earlier)

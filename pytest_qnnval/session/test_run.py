@@ -9,12 +9,13 @@ from weakref import WeakKeyDictionary
 
 from ..artifacts.tensors import file_name
 from ..backends.protocol import Backend, BuildSite
-from ..checks.blame import problem_of
+from ..checks.accuracy.pairs import forget_baselines
+from ..checks.blame import may_blame, problem_of, require_whole_files
 from ..checks.context import Context, Folders
 from ..config.device import DeviceConfig
 from ..config.sdk import Sdk
 from ..config.settings import DeviceGroup
-from ..errors import CheckFailed, InfrastructureError, QnnvalError, Verdict, is_failure
+from ..errors import CheckFailed, DamagedFile, InfrastructureError, QnnvalError, Verdict, is_failure
 from ..records import kept_builds
 from ..records.record import DeviceFacts, Entry, case_to_reduce
 from ..records.recorder import as_recorded, valid_text
@@ -56,6 +57,9 @@ class TestRun:
         self._executors: dict[tuple[str, Runner | None, Sdk | None], Executor] = {}
         self._events: list[str] = []
         self._noted: WeakKeyDictionary[QnnvalError, Outcome] = WeakKeyDictionary()
+        self._is_closed = False
+        self._sound_outcomes = 0
+        """How many of the test's outcomes are known to rest on whole files."""
 
     @property
     def results(self) -> list[Result]:
@@ -124,8 +128,29 @@ class TestRun:
             except OSError as error:
                 raise InfrastructureError(f"A file operation on this host failed: {error}.") from error
         except QnnvalError as error:
+            if isinstance(error, InfrastructureError):
+                forget_baselines(scratch_of(self.session.run_folder))
+            if isinstance(error, DamagedFile):
+                account.void_results(self.story, since=self._sound_outcomes)
             self.note_error(error)
             raise
+
+    def _before_blame(self) -> None:
+        """The step that every failure goes through before it counts against a build."""
+        if self.handle and not self._is_closed:
+            device = self.handle.config.name
+            require_whole_files(executor for key, executor in self._executors.items() if key[0] == device)
+
+    def is_lab_sound(self) -> bool:
+        """The same step for a failure that no check has made: the test's own assertion, or a change since a record."""
+        try:
+            with self.noting_errors():
+                self._before_blame()
+        except QnnvalError:
+            account.void_results(self.story, since=self._sound_outcomes)
+            return False
+        self._sound_outcomes = len(self.story.outcomes)
+        return True
 
     def note_error(self, error: QnnvalError) -> Outcome:
         """The outcome that stands for an error, however often that is raised."""
@@ -136,7 +161,7 @@ class TestRun:
     def record(self, check: Callable[[], R], asserted: bool = True) -> R:
         """Make a check and keep a copy of its result, so that nothing done to the result changes the record."""
         with self.noting_errors():
-            result = check()
+            result = self._make(check)
             result.asserted &= asserted
             result.warnings += self._take_warnings()
             self._keep_builds(result)
@@ -149,6 +174,17 @@ class TestRun:
             result.verdict = kept.verdict
             result.is_refusal = True
             result.summary = kept.summary
+        return result
+
+    def _make(self, check: Callable[[], R]) -> R:
+        try:
+            result = check()
+        except CheckFailed:
+            self._before_blame()
+            raise
+        if may_blame(result):
+            self._before_blame()
+            self._sound_outcomes = len(self.story.outcomes) + 1
         return result
 
     def _keep_builds(self, result: Result) -> None:
@@ -170,10 +206,10 @@ class TestRun:
 
     def record_aside(self, check: Callable[[], Result]) -> None:
         """Make a check that the test did not ask for. It fails the test only at its end, after the test's own."""
-        before = len(self.story.outcomes)
+        earlier = set(self.story.outcomes)
         with suppress(QnnvalError):
             self.record(check)
-        for outcome in self.story.outcomes[before:]:
+        for outcome in set(self.story.outcomes) - earlier:
             outcome.is_aside = True
             outcome.is_binding = True
 
@@ -204,6 +240,7 @@ class TestRun:
         return entry
 
     def close(self) -> None:
+        self._is_closed = True
         if self.handle:
             self.handle.release()
         self._events += self.session.take_events()

@@ -17,6 +17,7 @@ from ...runners.executor import Executor, Hashes, Key, Outputs, pull_everything
 from ..blame import as_yardstick, blame
 
 EVIDENCE_BYTES = 256 << 20
+_SHELF = "baselines"
 _SMALL_OUTPUT_BYTES = 64 << 10
 _ALL_SMALL_OUTPUTS_BYTES = 1 << 20
 
@@ -34,10 +35,18 @@ def baseline_hashes(placed: Placement, input_sets: Sequence[InputSet], scratch: 
     executor, program = placed.executor, placed.program
     where = (executor.device.name, executor.runner_name, executor.runtime.build_id)
     key = key_of(where, program.identity, digest_of(input_sets))
+
+    def run(folder: Path) -> list[Hashes]:
+        return executor.outputs(program, input_sets).hashes
+
     with as_yardstick(executor, "baseline"):
-        return Cache(scratch).entry(
-            "baselines", key, list[Hashes], lambda _: executor.outputs(program, input_sets).hashes
-        )[1]
+        _, hashes = Cache(scratch).entry(_SHELF, key, list[Hashes], run)
+    return hashes
+
+
+def forget_baselines(scratch: Path) -> None:
+    """After a fault of the lab, which may have gone unnoticed for a while, no baseline's hashes are trusted."""
+    Cache(scratch).forget(_SHELF)
 
 
 @dataclass

@@ -70,6 +70,7 @@ def from_device(context: Context, name: str, build: Build, input_sets: Sequence[
                 outputs = executor.outputs(program, input_sets, pull_everything)
             for (number, layer), file in outputs.files.items():
                 tensors[number, layer, program is theirs.shipped] = (specs[layer], file)
+        executor.require_intact_files()  # now, since the other device is no longer held when the verdict is known
         label = f"{theirs.shipped.label} {other.place}"
 
     def values(number: int, layer: str, is_shipped: bool) -> Array:

@@ -10,7 +10,7 @@ import msgspec
 from filelock import FileLock
 
 from ...backends.protocol import Build
-from ...errors import InfrastructureError
+from ...errors import DamagedFile, InfrastructureError
 from ...host.cache import key_of
 from ...host.files import write_atomically
 from ...records.results import Comparison, Point
@@ -74,7 +74,7 @@ def _expired(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def open_journal(folder: Path, identity: str) -> Iterator[Journal]:
-    """The journal outlives the block only after Ctrl-C, a kill or a failure of the lab.
+    """The journal outlives the block only after Ctrl-C, a kill or a failure of the lab other than a damaged file.
 
     It is locked meanwhile, so that a twin of this sweep that runs at the same time neither reads nor writes it.
     """
@@ -90,7 +90,8 @@ def open_journal(folder: Path, identity: str) -> Iterator[Journal]:
         _remove(list(_expired(folder)))
         yield Journal(folder / identity)
     except BaseException as error:
-        is_interrupted = isinstance(error, InfrastructureError) or not isinstance(error, Exception)
+        is_lab_fault = isinstance(error, InfrastructureError) and not isinstance(error, DamagedFile)
+        is_interrupted = is_lab_fault or not isinstance(error, Exception)
         raise
     finally:
         if not is_interrupted:
