@@ -96,6 +96,10 @@ class Board:
     def path(self, on_target):
         return self.root / on_target.lstrip("/")
 
+    def mounted_path(self, on_target):
+        """A path on one of the board's own disks, which are mounted only within the rig."""
+        return Path(f"/proc/{self.rig.pid}/root{self.path(on_target)}")
+
     @property
     def lease_files(self):
         return [

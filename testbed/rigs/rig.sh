@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage: rig.sh PREFIX FOLDER PYTHON COMMAND...
 # Runs COMMAND beside real daemons, in network, mount and pid namespaces that end when it does. Needs no root.
-# Each target is a root file system under FOLDER, with uid 2000 and a 1 MB disk at /small.
+# Each target is a root file system under FOLDER, with uid 2000, a 1 MB disk at /small and 256 MB at /disk.
 #
 #   15037  adb server for 127.0.0.1:15555, adbd   toybox, mksh
 #   2222   OpenSSH (2224: with only SHA-1 ssh-rsa) toybox, mksh
@@ -28,7 +28,7 @@ unpacked() { if [ -e "$prefix/usr/bin/$1" ]; then echo "/opt/rig/usr/bin/$1"; el
 
 make_root() {
   local root=$folder/$1 box shell name names
-  mkdir -p "$root"/{bin,etc,dev/pts,proc,tmp,small,opt/{rig,python,tools},usr/lib/$arch,data/local/tmp,home/board/.ssh}
+  mkdir -p "$root"/{bin,etc,dev/pts,proc,tmp,small,disk,opt/{rig,python,tools},usr/lib/$arch,data/local/tmp,home/board/.ssh}
   ln -s usr/lib "$root/lib"; ln -s ../bin "$root/usr/bin"; ln -s "usr/lib/$arch" "$root/lib64"
   for name in /usr/lib/ld-linux*; do [ ! -e "$name" ] || ln -s "$arch/${name##*/}" "$root$name"; done
   mount --bind -o ro "/usr/lib/$arch" "$root/usr/lib/$arch"
@@ -36,6 +36,7 @@ make_root() {
   mount --rbind -o ro "$python_home" "$root/opt/python"
   mount --rbind /proc "$root/proc"
   mount -t tmpfs -o size=1m small "$root/small"
+  mount -t tmpfs -o size=256m disk "$root/disk"
   for name in null zero urandom tty; do touch "$root/dev/$name"; mount --bind "/dev/$name" "$root/dev/$name"; done
   mount -t devpts -o newinstance,ptmxmode=666 pts "$root/dev/pts"; ln -s pts/ptmx "$root/dev/ptmx"
   printf '%s\n' /opt/rig/{,usr/}lib/$arch{,/android} "/usr/lib/$arch" >"$root/etc/ld.so.conf"
