@@ -17,11 +17,12 @@ _KEPT_SHARE_OF_BYTES, _KEPT_SHARE_OF_ENTRIES = 0.9, 0.75
 _BLOCK = 4096
 
 LEDGER = "../usage"
-"""From the store's folder, like the two scripts that follow."""
+"""From the store's folder, like the scripts that follow."""
 _DISK = "df -Pk .; command -v tar >/dev/null && echo has tar"
 _ENTRIES = "du -sk $(ls -tr) || ls -tr"
 SURVEY = f"{{ {_ENTRIES}; {_DISK}; }} 2>/dev/null"
-GLANCE = f"{{ [ ! . -nt {LEDGER} ] && read -r held <{LEDGER} && echo holds $held || {_ENTRIES}; {_DISK}; }} 2>/dev/null"
+_WHOLE_LEDGER = f'[ ! . -nt {LEDGER} ] && read -r size count last <{LEDGER} && [ "$last" = end ]'
+GLANCE = f"{{ {_WHOLE_LEDGER} && echo holds $size $count end || {_ENTRIES}; {_DISK}; }} 2>/dev/null"
 
 
 @dataclass(frozen=True)
