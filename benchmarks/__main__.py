@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-SPEED = ("startup", "folders", "scaling", "memory", "transfer", "tunnel", "sweep", "alone", "commands")
+SPEED = ("startup", "folders", "scaling", "memory", "transfer", "tunnel", "store", "sweep", "alone", "commands")
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or SPEED:
