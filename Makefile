@@ -8,7 +8,7 @@ ARM := .deps/rig/arm/.complete .deps/arm-runtime
 # The wheels that hold SDK 2.47 to 2.50. Their x86-64 builds have the compiler and the emulator.
 OLDER_SDKS := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(addprefix .deps/sdks/,2.3.0 2.4.0 2.5.0 2.6.0))
 
-.PHONY: demo resnet minilm quick evidence test lint benchmarks mutants
+.PHONY: demo resnet minilm quick evidence faults test lint benchmarks mutants
 
 demo: .venv/.runtime
 	$(BIN)/pytest examples/digits -v --qnn-device emulator --qnn-device emulator-timed
@@ -24,6 +24,11 @@ quick: .venv/.development
 
 evidence: .venv/.development
 	EVIDENCE_RUNS=20000 EVIDENCE_SEEDS=20 $(BIN)/pytest tests/unit/evidence -q -rP -n 2 --dist worksteal $(ARGS)
+
+# FAULTS is the share of the sweep that runs, such as 0.1.
+FAULTS ?= all
+faults: .venv/.development $(RIGS)
+	QNNVAL_FAULTS=$(FAULTS) $(BIN)/pytest tests/integration/faults -q -n 2 --dist worksteal $(ARGS)
 
 # Tests skip, with the reason, where the model or the rigs could not be had. With CI=true they fail instead.
 test: .venv/.development $(OLDER_SDKS)
