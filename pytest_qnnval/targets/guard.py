@@ -11,17 +11,21 @@ from .dialogue import Dialogue
 
 LOG_LIMIT = 200_000
 
-# The program is a background job, so it is never a group leader and setsid does not fork.
-# The guard says why it ends the program before it does so. It says it on its output, which needs no room on the disk.
-_GUARD = r"""
+# Android 11's setsid always forks, and its -w misreports signals. So the program's parent is a shell of ours that leads
+# the new session, and tells the guard the pids and then the status through a pipe. It outlives a program's `kill 0`.
+_PARENT = """trap '' TERM; (trap - TERM; exec sh "$0" >"$0.log" 2>&1) & echo $$ $!; wait $!; echo $?"""
+_START = rf"""
 trap '' HUP PIPE
 true >"$SCRIPT.log" || exit
 exec 3<&0
 true >"$L.$T.run$$"
-$SETSID sh "$SCRIPT" </dev/null >"$SCRIPT.log" 2>&1 3<&- &
-job=$!
+$SETSID sh -c {quote(_PARENT)} "$SCRIPT" </dev/null 3<&-"""
+# The guard says why it ends the program before it does so. It says it on its output, which needs no room on the disk.
+# toybox's pkill takes a -9 for a pattern.
+_GUARD = r"""
+read -r group job || { rm -f "$L.$T.run$$"; exit 1; }
 echo begun
-end() { if [ -n "$SETSID" ]; then kill -9 -$job; else pkill -9 -P $job; fi; [ -n "$1" ] || kill -9 $job; }
+end() { if [ -n "$SETSID" ]; then kill -9 -$group; else kill -9 $(pgrep -P $job); fi; [ -n "$1" ] || kill -9 $job; }
 (read -r line <&3; echo input-ended; end >/dev/null) 2>/dev/null &
 on_close=$!
 (trap 'kill -9 $nap; exit' TERM
@@ -31,7 +35,7 @@ on_close=$!
  done
  echo lease-lost; end >/dev/null) </dev/null 2>/dev/null 3<&- &
 on_loss=$!
-wait $job; status=$?
+read -r status || { echo parent-lost; status=137; end 2>/dev/null; }
 { kill -9 $on_close; kill $on_loss; [ -z "$SETSID" ] || end children; } 2>/dev/null
 rm -f "$L.$T.run$$"
 [ $status = 0 ] || { echo room >"$SCRIPT.room"; [ -s "$SCRIPT.room" ]; } 2>/dev/null || echo unwritable
@@ -73,13 +77,14 @@ class Guarded:
         self._was_given_up = False
         self._follow_ups = len(follow_ups)
         self._mark = mark = f"part-{secrets.token_hex(8)}"
-        script = f"{setup}\nSCRIPT={quote(f'{folder}/{name}')} SETSID={'setsid' if has_setsid else ''}{_GUARD}{_LOG}"
+        variables = f"SCRIPT={quote(f'{folder}/{name}')} SETSID={'setsid' if has_setsid else ''}"
+        guard = _GUARD + _LOG
         for follow_up in follow_ups:
-            script += (
+            guard += (
                 f"printf {mark}; printf {mark} >&2\n(cd {quote(folder)} || exit\n{follow_up}\n) </dev/null 3<&-\n"
                 f"printf {mark}%s $?\n"
             )
-        self._command = Dialogue(shell, f"{script}exit 0")
+        self._command = Dialogue(shell, f"{setup}\n{variables}{_START} | {{{guard}exit 0\n}}")
 
     def stop(self) -> None:
         """End the program because the device is let go. Whoever waits for it gets a `LinkError`."""
@@ -119,6 +124,8 @@ class Guarded:
             if not self._was_given_up:
                 raise LinkError("the runner was ended, because its link to this host closed")
             return Exit(reply.status, log, stopped=True)
+        if "parent-lost" in said:
+            raise LinkError("the shell that started the runner was killed")
         if "unwritable" in said:
             raise InfrastructureError(
                 f"The runner failed, and the device's work folder is full or read-only: nothing can be written in "

@@ -14,7 +14,7 @@ _HASHERS = {"sha256sum": "sha256", "openssl dgst -sha256 -r": "sha256", "sha1sum
 _PREBUILT_FOR = ("android_aarch64", "linux_aarch64", "linux_x86-64")
 _TOOLS = " ".join(
     [
-        "setsid python3 getprop logcat dmesg slog2info dumpsys pkill qnn-net-run qnn-profile-viewer benchmark_model",
+        "setsid python3 getprop logcat dmesg slog2info dumpsys qnn-net-run qnn-profile-viewer benchmark_model",
         *(f"{system}_benchmark_model{kind}" for system in _PREBUILT_FOR for kind in ("", "_plus_flex")),
     ]
 )

@@ -35,7 +35,9 @@ def cpu_seconds_of_family(listing: str, root: int) -> dict[int, float]:
     """
     processes = _parse(listing)
     family: dict[int, float] = {}
-    generation = [process for process in processes if root in (process.pid, process.session)]
+    # The shell that the guard starts it from leads its session. Any other session also holds strangers.
+    leaders = {root, *(each.session for each in processes if each.pid == root and each.session == each.parent)}
+    generation = [process for process in processes if process.pid == root or process.session in leaders]
     while generation:
         family.update({process.pid: process.cpu_s for process in generation})
         generation = [process for process in processes if process.parent in family and process.pid not in family]

@@ -68,7 +68,7 @@ keygen() { "$prefix/usr/bin/ssh-keygen" -q -N '' "$@"; }
 keygen -t ed25519 -f "$folder/id"
 password_hash=$(openssl passwd -6 "${PASSWORD:-$RANDOM$RANDOM$RANDOM}")
 make_root adbd toybox; make_root openssh toybox; make_root dropbear busybox; make_root qnx toybox
-rm -f "$folder"/qnx/bin/{sha256sum,stat,flock,setsid,pkill}
+rm -f "$folder"/qnx/bin/{sha256sum,stat,flock,setsid,pgrep,pkill}
 
 keygen -t ed25519 -f "$folder/openssh/etc/key"; cp "$folder/openssh/etc/key.pub" "$folder/openssh.pub"
 cp "$folder/openssh.pub" "$folder/strict.pub"

@@ -24,6 +24,12 @@ def test_a_family_has_its_orphans_and_those_who_left_its_session():
     assert cpu_seconds_of_family(listing, 7) == {5: 1.0, 7: 1.0, 8: 1.0, 9: 1.0}
 
 
+@pytest.mark.parametrize(("session", "family"), [(6, {6, 7, 8}), (2, {7})], ids=["setsid", "no setsid"])
+def test_a_session_counts_only_if_it_was_made_for_the_command(session, family):
+    listing = stat(2, 1, 2) + stat(6, 2, session) + stat(7, 6, session) + stat(8, 1, session)
+    assert cpu_seconds_of_family(listing, 7).keys() == family
+
+
 def test_a_waiter_on_another_host_is_no_process_of_the_device():
     tickets = "1 a@board (pid 7, since 10:00:00 UTC) for x\n1 a@lab (pid 8, since 10:00:00 UTC) for y\n"
     assert waiting_pids(f"board\n{tickets}") == {7}
