@@ -13,7 +13,8 @@ LOG_LIMIT = 200_000
 
 # Android 11's setsid always forks, and its -w misreports signals. So the program's parent is a shell of ours that leads
 # the new session, and tells the guard the pids and then the status through a pipe. It outlives a program's `kill 0`.
-_PARENT = """trap '' TERM; (trap - TERM; exec sh "$0" >"$0.log" 2>&1) & echo $$ $!; wait $!; echo $?"""
+# If the guard is no longer there to hear the status, this shell ends the program's children in its place.
+_PARENT = """trap '' TERM; (trap - TERM; exec sh "$0" >"$0.log" 2>&1) & echo $$ $!; wait $!; echo $? || kill -9 -$$"""
 _START = rf"""
 trap '' HUP PIPE
 true >"$SCRIPT.log" || exit
@@ -21,11 +22,11 @@ exec 3<&0
 true >"$L.$T.run$$"
 $SETSID sh -c {quote(_PARENT)} "$SCRIPT" </dev/null 3<&-"""
 # The guard says why it ends the program before it does so. It says it on its output, which needs no room on the disk.
-# toybox's pkill takes a -9 for a pattern.
+# The group is ended last, once the parent has seen the program go. (toybox's pkill would take a -9 for a pattern.)
 _GUARD = r"""
 read -r group job || { rm -f "$L.$T.run$$"; exit 1; }
 echo begun
-end() { if [ -n "$SETSID" ]; then kill -9 -$group; else kill -9 $(pgrep -P $job); fi; [ -n "$1" ] || kill -9 $job; }
+end() { [ -n "$SETSID" ] || kill -9 $(pgrep -P $job); kill -9 $job; }
 (read -r line <&3; echo input-ended; end >/dev/null) 2>/dev/null &
 on_close=$!
 (trap 'kill -9 $nap; exit' TERM
@@ -36,7 +37,7 @@ on_close=$!
  echo lease-lost; end >/dev/null) </dev/null 2>/dev/null 3<&- &
 on_loss=$!
 read -r status || { echo parent-lost; status=137; end 2>/dev/null; }
-{ kill -9 $on_close; kill $on_loss; [ -z "$SETSID" ] || end children; } 2>/dev/null
+{ kill -9 $on_close; kill $on_loss; [ -z "$SETSID" ] || kill -9 -$group; } 2>/dev/null
 rm -f "$L.$T.run$$"
 [ $status = 0 ] || { echo room >"$SCRIPT.room"; [ -s "$SCRIPT.room" ]; } 2>/dev/null || echo unwritable
 echo log:

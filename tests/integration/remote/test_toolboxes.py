@@ -66,6 +66,17 @@ def running_pid(board, command):
     return eventually(lambda: [pid for pid, line in board.processes().items() if line == f"{command} "])[0]
 
 
+def parent_of(pid):
+    return int(re.search(r"PPid:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+
+
+def guard_on(board):
+    """It is a subshell of the command, and has two of its own, which watch its input and the lease."""
+    shells = [pid for pid, line in board.processes().items() if "input-ended" in line or line == "sh -s "]
+    parents = [parent_of(pid) for pid in shells]
+    return next((pid for pid in shells if parents.count(pid) >= 2 and parent_of(pid) in shells), None)
+
+
 def test_the_probe_finds_the_tools(connect):
     target = connect(workdir=None)
     facts = target.facts
@@ -183,10 +194,17 @@ def test_the_guard_ends_a_program_with_its_children(board, connect, has_setsid):
 def test_an_end_that_the_lab_caused_is_no_crash(board, connect):
     target = connect()
     running = target.start(target.new_folder(), "exec /bin/sleep 303")
-    status = Path(f"/proc/{running_pid(board, '/bin/sleep 303')}/status").read_text()
-    os.kill(int(re.search(r"PPid:\s+(\d+)", status)[1]), signal.SIGKILL)
+    os.kill(parent_of(running_pid(board, "/bin/sleep 303")), signal.SIGKILL)
     with pytest.raises(LinkError, match="shell that started the runner was killed"):
         running.wait(30)
+
+    running = target.start(target.new_folder(), "/bin/sleep 304 & exec /bin/sleep 305")
+    running_pid(board, "/bin/sleep 304")
+    running.wait_for_start()
+    os.kill(eventually(lambda: guard_on(board)), signal.SIGKILL)
+    with pytest.raises(LinkError, match="shell that guards the runner was killed"):
+        running.wait(0)
+    eventually(lambda: not any(line.startswith("/bin/sleep") for line in board.leftovers()))
 
     lease = board.path(f"{target.facts.lease_folder}/npu")
     lease.write_text("thief\n")
