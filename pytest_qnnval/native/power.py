@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from ctypes import Structure, addressof, byref, c_uint32, c_void_p
 
 from . import abi
@@ -26,11 +27,27 @@ _VOTES = {
 _NO_VOTE = ("default", "system_settings")
 
 
-def power_configs(profile: str, client: int) -> list[Structure]:
+def clock_config(profile: str, client: int) -> Structure:
     corner, scales, mode, wake_us = _VOTES[profile]
     corners = abi.Corners(True, corner, corner, corner)
-    dcvs = abi.DcvsConfig(abi.DCVS_V3, client, True, scales, mode, True, wake_us, bus=corners, core=corners)
-    return [dcvs, abi.PollingConfig(abi.RPC_POLLING_TIME, _BURST_POLLING_US)] if profile == "burst" else [dcvs]
+    return abi.DcvsConfig(abi.DCVS_V3, client, True, scales, mode, True, wake_us, bus=corners, core=corners)
+
+
+def polling_config() -> Structure:
+    return abi.PollingConfig(abi.RPC_POLLING_TIME, _BURST_POLLING_US)
+
+
+def _set(power: FunctionTable, client: c_uint32, config: Structure) -> None:
+    power.call("setPowerConfig", client, (c_void_p * 2)(addressof(config), None))
+
+
+def _ask_for_polling(power: FunctionTable, client: c_uint32) -> None:
+    """Not every board can poll, and one that cannot refuses the whole call. The line printed becomes a warning."""
+    try:
+        _set(power, client, polling_config())
+    except NativeError as error:
+        effect = "The clocks are those of burst, but each call may take longer"
+        print(f"[ ERROR ] RPC polling was refused ({error}). {effect}.", file=sys.stderr, flush=True)
 
 
 def _power_functions(backend: Backend) -> FunctionTable:
@@ -51,7 +68,8 @@ def cast_vote(backend: Backend, profile: str | None) -> None:
         power, client = _power_functions(backend), c_uint32()
         power.call("createPowerConfigId", 0, 0, byref(client))  # the first device and its first core
         backend.stack.callback(power.function("destroyPowerConfigId"), client)
-        configs = power_configs(profile, client.value)
-        power.call("setPowerConfig", client, (c_void_p * (len(configs) + 1))(*map(addressof, configs)))
+        _set(power, client, clock_config(profile, client.value))
     except NativeError as error:
         raise NativeError(f"the power vote for {profile} was rejected: {error}", error.step) from None
+    if profile == "burst":
+        _ask_for_polling(power, client)

@@ -40,6 +40,7 @@ def test_the_emulator_accepts_every_profile(tmp_path, release):
     subprocess.run([sys.executable, "-c", VOTE_FOR_EACH, folder / "libQnnHtp.so", *PERF_PROFILES], check=True)
     vote = ["deviceGetInfrastructure", "createPowerConfigId", "setPowerConfig"]
     expected = {profile: [] if profile in ("default", "system_settings") else vote for profile in PERF_PROFILES}
+    expected["burst"] = [*vote, "setPowerConfig"]
     assert json.loads((tmp_path / "calls.json").read_text()) == expected
 
 
@@ -58,6 +59,15 @@ def test_a_vote_changes_no_output_and_a_rejected_one_blames_no_build(bench, digi
         fast.run(binary)
     assert failure.type is InfrastructureError
     assert "setPowerConfig failed with status 13002" in Path(str(failure.value).partition("The log is ")[2]).read_text()
+
+
+def test_a_board_that_refuses_polling_keeps_its_vote(bench, digits, monkeypatch):
+    unknown = "import sys; sys.path.insert(0, sys.argv[1]); import native.abi; native.abi.RPC_POLLING_TIME = 99\n"
+    monkeypatch.setattr(builtin, "BOOTSTRAP", unknown + builtin.BOOTSTRAP)
+    qnn = bench(table("fast", transport="local", soc=52, perf_profile="burst", latency="measured"))
+    result = qnn.measure(qnn.build(digits, layers=False), plan={"launches": 6, "samples": 4})
+    assert result.median_ms > 0
+    assert sum("RPC polling was refused" in warning for warning in result.warnings) == 1
 
 
 def test_the_cpu_backend_takes_no_vote(bench):

@@ -4,7 +4,7 @@ import struct
 
 import pytest
 
-from pytest_qnnval.native.power import power_configs
+from pytest_qnnval.native.power import clock_config, polling_config
 
 
 @pytest.mark.parametrize(
@@ -22,6 +22,9 @@ from pytest_qnnval.native.power import power_configs
     ],
 )
 def test_the_words_of_a_vote(profile, dcvs, mode, wake_us, corner):
-    clocks, *polling = (struct.unpack("17I", bytes(config)) for config in power_configs(profile, 7))
+    clocks = struct.unpack("17I", bytes(clock_config(profile, 7)))
     assert clocks == (1, 7, 1, dcvs, mode, 1, wake_us, 0, 0, *[1, corner, corner, corner] * 2)
-    assert [words[:2] for words in polling] == ([(3, 9999)] if profile == "burst" else [])
+
+
+def test_the_words_of_polling():
+    assert struct.unpack("17I", bytes(polling_config()))[:2] == (3, 9999)
