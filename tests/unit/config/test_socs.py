@@ -49,3 +49,9 @@ def test_a_pool_compares_all_facts(tmp_path):
     assert len(settings_with(tmp_path, '"SM7675"', described(4), more='pool = "p"').select()) == 1
     with pytest.raises(UsageError, match=r"soc differs.*2 MB"):
         settings_with(tmp_path, '"SM7675"', described(2), more='pool = "p"').select()
+
+
+@pytest.mark.parametrize(("name", "other"), [("QCS7790", "SM7750"), ("QCS8750", "SM8750"), ("SC8340XP", "SC8380XP")])
+def test_a_chip_may_report_itself_by_another_name(name, other):
+    assert find_soc(name).has_model(find_soc(other).model)
+    assert find_soc(find_soc(name).model).name == other
