@@ -110,7 +110,7 @@ def execute(request: dict[str, Any]) -> dict[str, Any]:
         return _execute(request)
     # The CPU backend's Dequantize writes its result in a graph's first inference only, so each input gets a new graph.
     replies = [_execute({**request, "inputs": [each], "count": 1}, n) for n, each in enumerate(request["inputs"])]
-    return {**replies[0], "call_us": [reply["call_us"][0] for reply in replies]}
+    return {**replies[0], "completed": len(replies), "call_us": [reply["call_us"][0] for reply in replies]}
 
 
 def _execute(request: dict[str, Any], first_result: int = 0) -> dict[str, Any]:
@@ -129,24 +129,28 @@ def _execute(request: dict[str, Any], first_result: int = 0) -> dict[str, Any]:
         accelerator_us: list[int] = []
         op_cycles: dict[str, int] = {}
         end = time.monotonic() + request["seconds"]
-        while len(call_us) < request["count"] or time.monotonic() < end:
-            number = len(call_us)
+        number = 0
+        while number < request["count"] or time.monotonic() < end:
             if number == 0 or len(samples) > 1:
                 inputs.read(samples[number % len(samples)])
             with ExitStack() as profiling:
                 profile = backend.new_profile(profiling, level) if level else None
                 arguments = (inputs.tensors, len(inputs.tensors), outputs.tensors, len(outputs.tensors))
-                call_us.append(round(1e6 * backend.call("graphExecute", graph, *arguments, profile, None), 1))
+                elapsed = backend.call("graphExecute", graph, *arguments, profile, None)
                 events = backend.events(profile) if profile else []
-            accelerator_us += [value for kind, value, _ in events if kind == _ACCELERATOR_TIME][:1]
+            if number < request["count"]:  # the rest of a soak is only counted, so that its memory does not grow
+                call_us.append(round(1e6 * elapsed, 1))
+                accelerator_us += [value for kind, value, _ in events if kind == _ACCELERATOR_TIME][:1]
             op_cycles = {name: value for kind, value, name in events if kind == _OP}
             if request["outputs"] and number < len(samples):
                 outputs.write(os.path.join("out", str(first_result + number)), request["outputs"])
+            number += 1
         seconds = {**system.seconds, **backend.seconds}
         loading = ("contextCreateFromBinary", "dlcComposeGraphs", "graphFinalize")
         return {
             "sdk_build": backend.build_id(),
             "load_us": 1e6 * sum(seconds.get(name, 0.0) for name in loading),
+            "completed": number,
             "call_us": call_us,
             "accelerator_us": accelerator_us,
             "op_cycles": op_cycles,

@@ -22,6 +22,7 @@ _ARCHIVE = "native.zip"
 class _Reply(msgspec.Struct):
     sdk_build: str
     load_us: float
+    completed: int
     call_us: list[float]
     accelerator_us: list[float]
     op_cycles: dict[str, int]
@@ -107,7 +108,7 @@ class BuiltinRunner:
             left = run_and_collect(job, there, command, texts, read=["reply.json"], listed=listed)
         reply = _read_reply(job, left.contents.get("reply.json"))
         return Launch(
-            completed=len(reply.call_us),
+            completed=reply.completed,
             outputs=_outputs(job, names, left.listing) if job.keep_outputs else [],
             execute_us=reply.call_us,
             accelerator_us=reply.accelerator_us,

@@ -148,7 +148,7 @@ def net_run():
                 folder = f"{options.output_dir}/{graph['name']}" if len(graphs) > 1 else options.output_dir
                 samples = read_list(path, graph)
                 reply = run_graph(options, {**libraries, "binary": binary}, graph, samples, scratch)
-                done = len(reply["call_us"]) - (fault == "stops early")
+                done = reply["completed"] - (fault == "stops early")
                 kept = done if options.keep_num_outputs is None else min(done, options.keep_num_outputs)
                 for number in range(kept - (fault == "missing")):
                     write_result(graph, Path(scratch, f"out/{number % len(samples)}"), folder, number, fault)
