@@ -14,7 +14,7 @@ from ..artifacts.manifest import HTP_CONFIG, Manifest, Op, Twin, manifest_path, 
 from ..artifacts.tensors import file_name
 from ..config.sdk import Sdk, short_version
 from ..config.settings import Settings
-from ..config.socs import Soc, soc_by_model
+from ..config.socs import Soc
 from ..errors import BuildError, InfrastructureError, UsageError
 from ..host.cache import key_of
 from ..host.child import ChildError, ChildTimeout
@@ -151,9 +151,9 @@ class Builder:
                     raise UsageError(f"{request.sources[0].path} is not a readable DLC: {error.with_log()}.") from None
                 if error.step == "load":
                     raise InfrastructureError(f"The SDK at {self.sdk.root} does not work here: {error}.") from None
-                if error.step == "deviceCreate" and soc_by_model(self.soc.model) is None:
+                if error.step == "deviceCreate":
                     raise UsageError(
-                        f"SDK {release} does not know {self.soc.name}: {error}. Check the number, or use a newer SDK."
+                        f"SDK {release} does not know {self.soc.name}: {error}. Check the soc, or use a newer SDK."
                     ) from None
                 self._require_readable(request, error, release)
                 hint = " To allow more time, raise build_timeout." if isinstance(error, ChildTimeout) else ""

@@ -1,6 +1,7 @@
 """Which of an SDK's files a target needs, and the variables under which it finds them."""
 
 import posixpath
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -70,11 +71,24 @@ def target_folder(sdk: Sdk, device: DeviceConfig, facts: Facts) -> str:
     )
 
 
+def _require_new_enough(sdk: Sdk, device: DeviceConfig) -> None:
+    """An SDK has a stub for each HTP that it knows."""
+    stubs = sdk.root.glob("libQnnHtpV*Stub.so" if sdk.flat else "lib*/*/libQnnHtpV*Stub.so")
+    served = sorted({int(number) for stub in stubs for number in re.findall(r"V(\d+)", stub.name)})
+    if served and device.chip.arch > served[-1]:
+        raise UsageError(
+            f"The SoC of device {device.name!r}, {device.chip.name}, is newer than the runtime at {sdk.root}, which "
+            f"has no {_stub_name(device)}. It serves HTP {', '.join(f'v{arch}' for arch in served)}. "
+            "Set the device's runtime to a newer SDK."
+        )
+
+
 def sdk_bundles(sdk: Sdk, device: DeviceConfig, facts: Facts, names: Sequence[str]) -> list[Bundle]:
     """The first name is the backend, which shares a folder with the libraries that it loads itself."""
     folder, arch = target_folder(sdk, device, facts), device.chip.arch
     core = {name: sdk.require(name, folder) for name in (names[0], "libQnnSystem.so")}
     if names[0] == "libQnnHtp.so" and not facts.emulated:
+        _require_new_enough(sdk, device)
         stub, skel = _stub_name(device), skel_name(device)
         if not sdk.find(stub, folder) and (others := sorted(p.parent.name for p in sdk.root.glob(f"lib*/*/{stub}"))):
             raise UsageError(

@@ -37,6 +37,11 @@ def test_a_stub_for_another_system_is_named_and_not_taken(sdk):
         sdk_bundles(sdk, board("SM8450"), UBUNTU, ["libQnnHtp.so"])
 
 
+def test_a_soc_that_is_newer_than_the_runtime(sdk):
+    with pytest.raises(UsageError, match=r"SM8975, is newer than the runtime.*serves HTP v68, v69, v73\."):
+        sdk_bundles(sdk, board("SM8975"), UBUNTU, ["libQnnHtp.so"])
+
+
 def test_a_skel_in_extra_files_need_not_be_in_the_sdk(sdk, tmp_path):
     (signed := tmp_path / "libQnnHtpV73Skel.so").touch()
     (core,) = sdk_bundles(sdk, board("QCS9100", extra_files=(str(signed),)), UBUNTU, ["libQnnHtp.so"])
