@@ -3,10 +3,9 @@
 import secrets
 import signal
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
+from ..config.sdk import short_version
 from ..errors import InfrastructureError, LaunchError, LinkError, QnnvalError
 from ..host.child import describe_exit, error_lines
 from ..host.files import write_atomically
@@ -14,11 +13,11 @@ from ..targets.deployment import Deployment, skel_name
 from ..targets.diagnosis import diagnose
 from ..targets.files import RemoteFile, listing_script, read_listing
 from ..targets.guard import Exit
-from ..targets.target import Target
+from ..targets.noexec import explain_noexec
+from ..targets.system_log import SystemLog, noting_pid, read_system_log
 from ..transports.shell import quote, words
 from .protocol import Job
 
-_SYSTEM_LOGS = {"logcat": "logcat -d -t 500", "slog2info": "slog2info | tail -n 500", "dmesg": "dmesg | tail -n 200"}
 _CANNOT_START = (126, 127)
 _FROM_OUTSIDE = "Something else on the device ended it"
 # Signals that a faulty program does not bring on itself, with their cause and its fix.
@@ -73,11 +72,11 @@ def run_and_collect(
     folder = f"{job.folder}/{listed}"
     follow_ups = [*(f"exec >&2\n{script}" for script in then.values()), *(f"cat <{quote(path)}" for path in read)]
     follow_ups += [listing_script(target.facts, folder)] if listed else []
-    script = f"{deployment.exports}\nexec {words(command)}"
+    script = f"{noting_pid(target)}{deployment.exports}\nexec {words(command)}"
     ended = target.start(job.folder, script, files, "run", follow_ups).wait(timeout)
     if ended.status or ended.stopped or "Unknown Key" in ended.log or "SSR detected" in ended.log:
         target.confirm_lease()  # a runner that was ended because the lease went has not crashed
-        raise _explain(target, ended, timeout, job.program.label, job.logs)
+        raise _explain(job, ended, timeout)
     for doing, reply in zip(then, ended.replies, strict=False):
         if reply.status:
             raise InfrastructureError(f"Could not {doing}: {reply.complaint}.")
@@ -89,31 +88,39 @@ def run_and_collect(
     )
 
 
-def _system_log(target: Target) -> tuple[str, str]:
-    tool = next((tool for tool in _SYSTEM_LOGS if tool in target.facts.tools), None)
-    if tool and target.config.transport != "local":
-        with suppress(LinkError):
-            return tool, target.shell.run(_SYSTEM_LOGS[tool]).text
-    return "", ""
-
-
-def _explain(target: Target, ended: Exit, timeout: float, what: str, logs: Path) -> QnnvalError:
-    tool, system_log = _system_log(target)
-    file = logs / f"run-{secrets.token_hex(3)}.log"
-    write_atomically(file, (ended.log + (f"\n--- {tool} ---\n{system_log}" if tool else "")).encode())
-    own = None if ended.stopped else diagnose(ended.log)
-    # On Android the details go to logcat, but so do those of earlier runs: they may refine a cause, never move blame.
-    refined = diagnose(ended.log, system_log) if own else None
-    how = f"hung, and was ended after {timeout:g} s" if ended.stopped else describe_exit(ended.status)
-    see_log = f"The log{f', with {tool},' if tool else ''} is {file}"
+def _explain(job: Job, ended: Exit, timeout: float) -> QnnvalError:
+    target = job.target
+    running = f"Running {job.program.label} on {target.config.name!r}"
+    system, noexec, lost_link = SystemLog(), None, None
+    try:
+        system = read_system_log(target, job.folder)
+        noexec = explain_noexec(target, job.folder, ended.status, "\n".join([ended.log, *system.errors]))
+    except LinkError as error:  # not raised, since a second launch could make a crash go away
+        lost_link = error
+    file = job.logs / f"run-{secrets.token_hex(3)}.log"
+    write_atomically(file, (ended.log + (f"\n--- {system.tool} ---\n{system.text}" if system.tool else "")).encode())
+    see_log = f"The log{f', with {system.tool},' if system.tool else ''} is {file}"
     if not ended.stopped and (sent := next((each for each in _NOT_A_CRASH if ended.status == 128 + each), None)):
-        return InfrastructureError(
-            f"Running {what} on {target.config.name!r} was ended by {sent.name}. {_NOT_A_CRASH[sent]}. {see_log}"
-        )
-    message = f"Running {what} on {target.config.name!r} {how}"
-    if errors := error_lines(ended.log) or [line for line in ended.log.splitlines()[-1:] if ended.status < 128]:
-        message += f" ({errors[0].strip()[:300]})"
-    if refined:
-        message += f": {refined.cause}. {refined.fix}".format(skel=skel_name(target.config))
-    kind = own.error if own else InfrastructureError if ended.status in _CANNOT_START else LaunchError
+        return InfrastructureError(f"{running} was ended by {sent.name}. {_NOT_A_CRASH[sent]}. {see_log}")
+
+    how = f"hung, and was ended after {timeout:g} s" if ended.stopped else describe_exit(ended.status)
+    message = f"{running} {how}{_first_error(ended, system)}"
+    if noexec:
+        return InfrastructureError(f"{message}: {noexec}. {see_log}")
+    found = None if ended.stopped else diagnose("\n".join([ended.log, *system.errors]), "\n".join(system.hints))
+    kind: type[QnnvalError] = InfrastructureError if ended.status in _CANNOT_START else LaunchError
+    if found:
+        kind = found.error
+        runtime = short_version(job.runtime.build_id) if job.runtime.build_id else "the board's own"
+        message += f": {found.cause}. {found.fix}".format(skel=skel_name(target.config), runtime=runtime)
+    if lost_link and kind is LaunchError and "logcat" in target.facts.tools:
+        return InfrastructureError(f"{message}. Its cause is in logcat, which was not read: {lost_link}. {see_log}")
     return kind(f"{message}. {see_log}")
+
+
+def _first_error(ended: Exit, system: SystemLog) -> str:
+    """In brackets, or nothing. A program that crashed had no last words, so its last line is not one."""
+    errors = error_lines(ended.log) or error_lines("\n".join(system.errors))
+    if not errors and ended.status < 128:
+        errors = ended.log.splitlines()[-1:]
+    return f" ({errors[0].strip()[:300]})" if errors else ""

@@ -14,6 +14,9 @@ class Diagnosis:
     fix: str
 
 
+UNMAPPED_LIBRARY = r"failed to map segment|couldn't map \"|Error loading shared library .*(not permitted|denied)"
+"""As glibc, Android and musl say it."""
+
 _KNOWN = (
     Diagnosis(
         r"No space left on device|Read-only file system|Disk quota exceeded",
@@ -52,10 +55,16 @@ _KNOWN = (
         'Put the signed {skel} in extra_files, or set pd_session = "unsigned"',
     ),
     Diagnosis(
-        r"No Snapdragon SOC detected",
+        r"No Snapdragon SOC detected|SoC model \(SnapdragonModel\) is unknown",
         InfrastructureError,
-        "the runtime does not recognise this device's chip",
-        "If it is a Snapdragon, it may be newer than the runtime, so try a newer runtime",
+        "the runtime does not recognise this device's chip, so the SoC is probably newer than the runtime",
+        "Set the device's runtime to an SDK that is newer than {runtime}",
+    ),
+    Diagnosis(
+        UNMAPPED_LIBRARY,
+        InfrastructureError,
+        "a library could not be mapped into memory",
+        "Move it if its folder is on a noexec mount, or else free some memory",
     ),
     Diagnosis(
         r"version .(GLIBC|GLIBCXX|CXXABI)_[\d.]+' not found",
@@ -142,5 +151,10 @@ _KNOWN = (
 )
 
 
-def diagnose(log: str, system_log: str = "") -> Diagnosis | None:
-    return next((known for known in _KNOWN if re.search(known.pattern, f"{log}\n{system_log}")), None)
+def diagnose(log: str, hints: str = "") -> Diagnosis | None:
+    """`hints` are lines that good runs may log too. They can sharpen the cause in `log`, but not change its kind."""
+    found = next((known for known in _KNOWN if re.search(known.pattern, log)), None)
+    if found is None:
+        return None
+    alike = (known for known in _KNOWN if known.error is found.error)
+    return next(known for known in alike if known is found or re.search(known.pattern, hints))

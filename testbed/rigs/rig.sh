@@ -37,6 +37,7 @@ make_root() {
   mount --rbind /proc "$root/proc"
   mount -t tmpfs -o size=1m small "$root/small"
   mount -t tmpfs -o size=256m disk "$root/disk"
+  mkdir "$root/noexec"; mount -t tmpfs -o noexec,size=256m noexec "$root/noexec"
   for name in null zero urandom tty; do touch "$root/dev/$name"; mount --bind "/dev/$name" "$root/dev/$name"; done
   mount -t devpts -o newinstance,ptmxmode=666 pts "$root/dev/pts"; ln -s pts/ptmx "$root/dev/ptmx"
   printf '%s\n' /opt/rig/{,usr/}lib/$arch{,/android} "/usr/lib/$arch" >"$root/etc/ld.so.conf"

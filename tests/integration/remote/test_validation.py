@@ -152,7 +152,8 @@ def test_what_cannot_run_is_stopped_before_the_push(boards, bench, built, keys, 
 
 def test_a_failure_is_translated_and_logcat_is_attached(boards, bench, digits, tmp_path):
     board = boards("adbd")
-    disguise(board.path("/tmp/phone"), logcat="echo 'QnnDsp <E> qnn_open failed, 0x80000406'")
+    line = '"12-29 13:54:11.252 $pid $pid E QnnDsp  : <E> qnn_open failed, 0x80000406"'
+    disguise(board.path("/tmp/phone"), logcat=f"read -r pid <runner.pid; echo {line}")
     env = {"PATH": "/tmp/phone:/opt/tools", "STANDIN_FAULT": "say:Device Creation failure"}
     qnn = bench(board.table(env=env, **net_run_keys(make_sdk(tmp_path / "sdk", ["aarch64-android"]))))
     with pytest.raises(InfrastructureError, match=r"could not load libQnnHtpV73Skel\.so.*with logcat") as failure:

@@ -14,6 +14,7 @@ LOAD = "[ ERROR ] Unable to load backend library /q/libQnnSystem.so: "
         ("No Snapdragon SOC detected\nInitialization failure", "does not recognise this device's chip"),
         (f"{LOAD}/lib/libc.so.6: version `GLIBC_2.34' not found (required by /q/libQnnSystem.so)", "is older than"),
         (f"{LOAD}/lib/libstdc++.so.6: version `CXXABI_1.3.13' not found", "is older than"),
+        (f'{LOAD}dlopen failed: couldn\'t map "/q/libQnnSystem.so" segment 1: Operation not permitted', "be mapped"),
         (f"{LOAD}wrong ELF class: ELFCLASS64", "does not load on this device"),
         ('dlopen failed: library "libcdsprpc.so" not found\nFailed to load skel, error: 4000', "FastRPC"),
         ("logCreate failed with status 4000", "does not load on this device"),
