@@ -33,7 +33,7 @@ def board(boards):
 
 
 def as_on_the_page(board, **env):
-    keys = tomllib.loads(blocks(PAGE, "toml")[0])["devices"]["board"]
+    keys = tomllib.loads(blocks(PAGE, "toml")[1])["devices"]["board"]
     del keys["host"], keys["user"]
     return board.table(**keys, env={"PATH": f"{ARM_ON_BOARD}/bin", **env})
 
