@@ -26,6 +26,9 @@ BOARDS = {
     "SA8295P ADP": ["chipset:qualcomm-sa8295p"],
 }
 
+MISHAPS = ("dropped after", "504 after", "cut in headers", "cut in body", "stall")
+"""Each comes after the request has had its effect."""
+
 
 class Hub:
     """Its attributes are what a test can look at, and the faults that it can set."""
@@ -34,10 +37,18 @@ class Hub:
         self.folder, self.blobs, self.jobs, self.requests, self.uploads = folder, {}, {}, [], []
         self.refuse = lambda method, path: None
         """Gives the HTTP status with which a request is refused."""
+        self.retry_after = None
+        """The seconds of pause that a refusal asks for."""
+        self.mishap = lambda method, path: None
+        """Gives one of MISHAPS, which befalls a request that is not refused."""
+        self.thaw = threading.Event()
+        """Ends the stalls."""
         self.state = lambda job: None
         """Gives the state that a job stays in, in place of running."""
         self.alter = lambda job, outputs: outputs
         self.most_iterations = 10_000
+        self.inference_seconds = 0
+        """What an inference counts for against `--max_profiler_time`."""
         self.runtimes = ("2.47", "2.51")
         self._numbers, self._results, self._board = itertools.count(1), {}, ThreadPoolExecutor(2)
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -45,6 +56,7 @@ class Hub:
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def close(self):
+        self.thaw.set()
         self._server.shutdown()
         self._server.server_close()
         self._board.shutdown(cancel_futures=True)
@@ -110,6 +122,7 @@ class Hub:
         parser = argparse.ArgumentParser(exit_on_error=False)
         for option in ("--qairt_version", "--qnn_options", "--max_profiler_iterations"):
             parser.add_argument(option)
+        parser.add_argument("--max_profiler_time", type=int, default=600)
         options = parser.parse_args(job.options.split())
         assert options.qairt_version in self.runtimes
         graph = dict(each.split("=") for each in options.qnn_options.split(";")).get("context_enable_graphs")
@@ -123,6 +136,8 @@ class Hub:
             build = (context := qnn.test_run.context).load(binary)
             if job.is_profiling_on:
                 count = min(int(options.max_profiler_iterations), self.most_iterations)
+                if self.inference_seconds:
+                    count = min(count, int(options.max_profiler_time / self.inference_seconds))
                 launch = context.executor(build).timings(build.shipped, read_inputs(context, inputs, build), count)
                 times = {"all_execution_times": map(round, launch.execute_us), "cold_load_time": round(launch.load_us)}
                 result.detail.CopyFrom(pb.ProfileDetail(major_version=1, minor_version=2, **times))
@@ -140,17 +155,32 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def _send(self, status, body=b"", kind="text/plain"):
+        hub = self.server.hub
+        if self._mishap == "stall":
+            hub.thaw.wait()
+        if self._mishap in ("stall", "dropped after"):
+            return
+        if self._mishap == "504 after":
+            status, body, kind = 504, b"", "text/plain"
         self.send_response(status)
-        for header, value in {"Content-Type": kind, "Content-Length": len(body), "ETag": "1"}.items():
-            self.send_header(header, value)
+        self.send_header("Content-Type", kind)
+        if self._mishap == "cut in headers":
+            self.flush_headers()
+            return
+        self.send_header("Content-Length", len(body))
+        self.send_header("ETag", "1")
+        if status >= 400 and hub.retry_after:
+            self.send_header("Retry-After", hub.retry_after)
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(body[: len(body) // 2] if self._mishap == "cut in body" else body)
 
     def _serve(self):
         hub, url = self.server.hub, urlsplit(self.path)
         path, body = url.path.strip("/").split("/"), self.rfile.read(int(self.headers.get("Content-Length", 0)))
         hub.requests.append((self.command, url.path))
-        if status := hub.refuse(self.command, url.path):
+        status = hub.refuse(self.command, url.path)
+        self._mishap = None if status else hub.mishap(self.command, url.path)
+        if status:
             self._send(status, f"refused, for {self.headers['Authorization']}".encode())
         elif path[0] == "blobs":
             if self.command == "POST":

@@ -10,7 +10,7 @@ from typing import Any
 from ...config.device import DeviceConfig
 from ...config.sdk import Sdk
 from ...config.settings import Settings
-from ...config.socs import describe_soc_model, socs_named_in
+from ...config.socs import Soc, describe_soc_model, socs_named_in
 from ...errors import UsageError
 from ...wording import did_you_mean, some
 from ..handle import System
@@ -24,14 +24,29 @@ def _values(board: Any, key: str) -> list[str]:
 
 
 def _is_proxy(board: Any) -> bool:
-    """Whether it is another chip that stands in for the one in its name."""
-    chipsets = _values(board, "chipset")
-    return "proxy" in board.name.lower() or (bool(chipsets) and all(each.endswith("-proxy") for each in chipsets))
+    """Whether it is another chip that stands in for the one it is listed as. A name can only rule a board out."""
+    return "proxy" in " ".join([board.name, *_values(board, "chipset")]).lower()
+
+
+def _chipsets(board: Any) -> list[Soc]:
+    return socs_named_in(" ".join(_values(board, "chipset")))
 
 
 def _soc_models(board: Any) -> list[int]:
     stated = [int(each) for each in _values(board, "soc-model") if each.isdecimal()]
-    return stated or [soc.model for soc in socs_named_in(" ".join(_values(board, "chipset")))]
+    return stated or [soc.model for soc in _chipsets(board)]
+
+
+def _has_chip(board: Any, chip: Soc) -> bool:
+    """Whether its attributes state this SoC, and no other SoC or HTP."""
+    models = _soc_models(board)
+    has_arch = all(each.lower() == f"v{chip.arch}" for each in _values(board, "hexagon"))
+    return bool(models) and all(map(chip.has_model, models)) and has_arch
+
+
+def _stated_chip(board: Any) -> str:
+    socs = " and ".join(map(describe_soc_model, dict.fromkeys(_soc_models(board)))) or "a SoC that it does not state"
+    return " with HTP ".join([socs, *_values(board, "hexagon")])
 
 
 def _numbers(version: str) -> list[int]:
@@ -43,8 +58,8 @@ class HubDevice:
 
     def __init__(self, config: DeviceConfig, settings: Settings, progress: Callable[[str], None]) -> None:
         self.config = config
-        self.events: list[str] = []
         self.service = Service(config, settings.cache, progress)
+        self.events = self.service.events
         self._settings = settings
 
     @cached_property
@@ -58,14 +73,14 @@ class HubDevice:
             fitting = [each for each in boards if each.name.casefold() == name.casefold()]
             missing = f"no device for QNN called {name!r}. {did_you_mean(name, (each.name for each in boards))}"
         else:
-            named = [each for each in boards if chip in socs_named_in(each.name)]
-            fitting = [each for each in (*named, *boards) if any(map(chip.has_model, _soc_models(each)))] or named
-            hosted = {
-                describe_soc_model(model) for each in boards if not _is_proxy(each) for model in _soc_models(each)
-            }
+            # A proxy is listed as the chip that it stands in for, and is kept so that it is refused as a proxy.
+            fitting = [each for each in boards if _has_chip(each, chip)]
+            fitting += [each for each in boards if _is_proxy(each) and chip in _chipsets(each)]
+            hosted = {_stated_chip(each) for each in boards if _soc_models(each) and not _is_proxy(each)}
             missing = f"no {chip.name}. It has {some(sorted(hosted), 30) or 'no device for QNN'}."
         if not fitting:
             raise UsageError(f"{where}: AI Hub hosts {missing}")
+        fitting.sort(key=lambda each: (not _has_chip(each, chip), chip not in _chipsets(each)))
         if (real := next((each for each in fitting if not _is_proxy(each)), None)) is None:
             raise UsageError(
                 f"{where}: {fitting[0].name!r} on AI Hub is a proxy, which is another chip, so its results would say "
@@ -108,14 +123,14 @@ class HubDevice:
         return None
 
     def require_configured_soc(self) -> None:
-        if not any(map(self.config.chip.has_model, models := _soc_models(self.board))):
+        if not _has_chip(self.board, self.config.chip):
             raise UsageError(
                 f"Device {self.config.name!r} is configured as {self.config.chip.name}, but {self.board.name!r} on "
-                f"AI Hub has {describe_soc_model(models[0]) if models else 'a SoC that it does not state'}."
+                f"AI Hub has {_stated_chip(self.board)}."
             )
 
     def executor(self, runner: Runner | None, sdk: Sdk | None, scratch: Path, logs: Path) -> HubExecutor:
-        return HubExecutor(self.config, self.service, self.board, self.release_for(sdk), scratch, self.events)
+        return HubExecutor(self.config, self.service, self.board, self.release_for(sdk), scratch)
 
     def set_aside(self) -> AbstractContextManager[None]:
         return nullcontext()

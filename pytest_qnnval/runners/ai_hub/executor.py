@@ -1,12 +1,12 @@
 """Running programs as jobs on a hosted board, and believing only complete and exact results."""
 
 import hashlib
+import math
 import re
 import secrets
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,10 +21,12 @@ from ...targets.preflight import check_program
 from ...wording import counted
 from ..executor import Chooser, Outputs, Queue, pull_nothing
 from ..protocol import Launch
-from .service import Service
+from .service import Job, Service
 from .tensors import Unrecoverable, as_input, is_supported, matched, recovered
 
 BATCH_INPUTS, BATCH_BYTES = 256, 256 << 20
+_TIMED_JOB_SHARE = 1.25
+"""The profiler may use the whole timeout, so a timed job has some more in which to load and to report."""
 
 
 @dataclass(frozen=True)
@@ -44,17 +46,16 @@ class HubExecutor:
     interruptions = 0
     queue: Queue | None = Queue(launches=10, samples=100, at_once=5)
 
-    def __init__(
-        self, device: DeviceConfig, service: Service, board: Any, release: Release, scratch: Path, events: list[str]
-    ) -> None:
+    def __init__(self, device: DeviceConfig, service: Service, board: Any, release: Release, scratch: Path) -> None:
         self.device, self.runtime = device, Runtime(None, release.build_id)
         self.runtime_build: str | None = release.build_id
         self.warnings: list[str] = []
         self._service, self._board, self._release = service, board, release
-        self._scratch, self._events = scratch, events
+        self._scratch = scratch
 
     def environment(self) -> str:
-        return key_of(self._service.url, self._board.name, self._board.os, self._release, self.device.perf_profile)
+        board = (self._board.name, self._board.os, sorted(self._board.attributes))
+        return key_of(self._service.url, board, self._release, self.device.perf_profile)
 
     def check(self, program: Program) -> None:
         where, graph = f"{program.label} cannot run on AI Hub", program.graph
@@ -74,7 +75,7 @@ class HubExecutor:
         settings = ";".join(f"{key}={value}" for key, value in chosen.items() if value)
         return ["--qairt_version", self._release.option, "--qnn_options", settings]
 
-    def _job(self, program: Program, inputs: Sequence[InputSet], iterations: int | None) -> Any:
+    def _job(self, program: Program, inputs: Sequence[InputSet], iterations: int | None) -> Job:
         """A job that has succeeded. A failure may be the service's own, so it counts only if it repeats."""
         self.check(program)
         service, specs, label = self._service, program.graph.inputs, program.label
@@ -85,23 +86,16 @@ class HubExecutor:
             }
 
         key = [(spec.name, spec.dtype, spec.shape, [each.files[spec.name].name for each in inputs]) for spec in specs]
-        submit = partial(
-            service.client.submit_inference_job,
-            service.model(program.path, program.sha256, label, self._scratch),
-            self._board,
-            service.dataset(key, arrays, len(inputs) * sum(spec.nbytes for spec in specs)),
-            name=f"qnnval: {label}",
-            options=" ".join(
-                self._options(program) + ["--max_profiler_iterations", str(iterations)] * bool(iterations)
-            ),
-            profile=bool(iterations),
-            retry=False,  # which would wait out a rate limit with no deadline of ours
-        )
+        model = service.model(program.path, program.sha256, label, self._scratch)
+        dataset = service.dataset(key, arrays, len(inputs) * sum(spec.nbytes for spec in specs))
+        options, seconds = self._options(program), self.device.timeout
+        if iterations:
+            options += ["--max_profiler_iterations", str(iterations), "--max_profiler_time", str(math.ceil(seconds))]
+            seconds *= _TIMED_JOB_SHARE
         failures: list[str] = []
         while len(failures) < 2:
-            job = service.call(f"submit {label}", submit)
-            self._events.append(f"job for {label}: {job.url}")
-            if (reason := service.failure_of(job, label)) is None:
+            job = service.submit(label, model, self._board, dataset, " ".join(options), is_timed=bool(iterations))
+            if (reason := service.failure_of(job, seconds)) is None:
                 break
             failures.append(f"{reason} ({job.url})")
         if len(failures) == 2:
@@ -132,7 +126,7 @@ class HubExecutor:
     def _batch(self, program: Program, inputs: Sequence[InputSet], per_input: int) -> list[dict[str, bytes]]:
         job, specs = self._job(program, inputs, None), program.graph.outputs
         what = f"download the outputs of {program.label}"
-        given = self._service.call(what, job.download_output_data, len(inputs) * per_input) or {}
+        given = self._service.call(what, job.outputs, len(inputs) * per_input) or {}
         try:
             names = matched(specs, given)
             if counts := {len(arrays) for arrays in given.values()} - {len(inputs)}:
@@ -150,11 +144,17 @@ class HubExecutor:
     ) -> Launch:
         """On the first input alone, since the service divides its iterations among the inputs."""
         job = self._job(program, inputs[:1], count)
-        found = self._service.call(f"download the times of {program.label}", job.download_profile)
+        found = self._service.call(f"download the times of {program.label}", job.profile)
         summary, layers = found.get("execution_summary", {}), found.get("execution_detail", ())
         times = list(map(float, summary.get("all_inference_times", ())))
-        if len(times) < min(count, FEWEST_SAMPLES) or min(times) <= 0:
+        if not times or min(times) <= 0:
             raise InfrastructureError(f"The job for {program.label} gave no usable time for each inference: {job.url}")
+        if len(times) < min(count, FEWEST_SAMPLES):
+            raise InfrastructureError(
+                f"The job for {program.label} timed only {counted(len(times), 'inference')} of {count}. If the model "
+                f"is too slow for {self.device.timeout:g} s, raise the timeout of device {self.device.name!r}. "
+                f"See {job.url}"
+            )
         cycles = {each["name"]: each["execution_cycles"] for each in layers if "execution_cycles" in each}
         return Launch(len(times), execute_us=times, load_us=summary.get("first_load_time") or None, op_cycles=cycles)
 

@@ -1,10 +1,12 @@
 """The service as its client gives it: calls with deadlines, uploads by content, and errors that name their cause."""
 
+import math
 import os
 import re
 import secrets
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,10 +17,12 @@ from ...host import interrupts
 from ...host.cache import Cache, key_of
 from ...host.command_log import CommandLog
 from ...host.files import link_or_copy
+from ...wording import counted
+from .exchange import Exchange, GaveUp, take_over
 
 T = TypeVar("T")
 CALL_SECONDS = 300
-"""For one request, which the client itself tries again for about a minute."""
+"""The most that a call may take with its retries, apart from the bytes that it moves and from rate limits."""
 _SLOWEST_BYTES_A_SECOND = 1e5
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.2, 10
 _QUEUED = ("CREATED", "PROVISIONING_DEVICE")
@@ -26,6 +30,32 @@ _QUEUED = ("CREATED", "PROVISIONING_DEVICE")
 
 class _Refused(UsageError):
     """The service will not do this, or has no such thing."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A job that has been submitted. The client's own object is kept out of sight: printing it asks the service."""
+
+    url: str
+    label: str
+    queued_at: float
+    _handle: Any = field(repr=False)
+
+    def outputs(self) -> Any:
+        return self._handle.download_output_data()
+
+    def profile(self) -> Any:
+        return self._handle.download_profile()
+
+    def status(self) -> Any:
+        return self._handle.get_status()
+
+
+@dataclass(frozen=True)
+class _Status:
+    code: str
+    is_finished: bool
+    failure: str | None
 
 
 def _import_client() -> Any:
@@ -37,26 +67,28 @@ def _import_client() -> Any:
 
 
 def client_config(device: DeviceConfig) -> Any:
-    """The device's own keys, and for those that it lacks, the client's file."""
+    """The device's own keys, and for those that it lacks, the client's file.
+
+    No variable holds the bare token, because pytest can print the variables of a failure.
+    """
     hub = _import_client()
-    token, url, stored = device.options.get("token"), device.options.get("api_url"), None
-    file = hub.api_utils.get_config_path()
-    if not token or (not url and os.path.exists(file)):
+
+    class Config(hub.client.ClientConfig):  # type: ignore[misc,name-defined]
+        def __repr__(self) -> str:
+            return f"<AI Hub at {self.api_url}>"  # the client's own shows the token
+
+    config, url, file = Config(""), device.options.get("api_url"), hub.api_utils.get_config_path()
+    if not device.options.get("token") or (not url and os.path.exists(file)):
         try:
-            stored = hub.api_utils.load_default_api_config()
+            config = Config(**vars(hub.api_utils.load_default_api_config()))
         except Exception:  # its errors may quote the file, and so the token
             problem = "cannot be read" if os.path.exists(file) else "does not exist"
             raise UsageError(
                 f"Device {device.name!r} needs a token and api_url, and the client's file {file} {problem}. "
                 'Run qai-hub configure, or set token = "${VARIABLE}".'
             ) from None
-
-    class Config(hub.client.ClientConfig):  # type: ignore[misc,name-defined]
-        def __repr__(self) -> str:
-            return f"<AI Hub at {self.api_url}>"  # the client's own shows the token
-
-    config = Config(**{**vars(stored or Config("")), "verbose": False})
-    config.api_token = (token or config.api_token).strip()
+    config.verbose = False
+    config.api_token = (device.options.get("token") or config.api_token).strip()
     if url:
         config.api_url = config.web_url = url
     if not re.fullmatch(r"[!-~]+", config.api_token):
@@ -74,37 +106,57 @@ class Service:
         self._token: str = config.api_token
         self._log = CommandLog(device.name, [self._token])
         self._uploaded: dict[str, Any] = {}
+        self.events: list[str] = []
+        take_over(self.hub.util.session)
 
     def plain(self, text: object) -> str:
         """The service's words on one line, without the client's frame around them."""
         return " ".join(re.sub(r"[┌┐└┘─|]", " ", str(text).replace(self._token, "***")).split())[:500].rstrip(".")
 
-    def call(self, what: str, request: Callable[[], T], size: int = 0) -> T:
-        """`what` completes "Could not". `size` is how many bytes it moves."""
+    def call(self, what: str, request: Callable[[], T], size: int = 0, within: float = math.inf) -> T:
+        """`what` completes "Could not". `size` is how many bytes it moves. `within` is what a job has left, if any.
+
+        A rate limit is a queue of another kind, so it is otherwise given as long as the queue.
+        """
         answers: list[T] = []
-        errors: list[Exception] = []
+        errors: list[QnnvalError] = []
+        exchange = Exchange(
+            self.hub.util.session,
+            seconds=min(CALL_SECONDS, self._device.timeout, within) + size / _SLOWEST_BYTES_A_SECOND,
+            patience=self._device.lease_timeout if within == math.inf else within,
+            on_wait=partial(self._progress, f"waiting out AI Hub's rate limit, to {what}"),
+        )
 
         def ask() -> None:
-            try:
-                answers.append(request())
-            except Exception as error:
-                errors.append(error)
+            while not (answers or errors):
+                try:
+                    answers.append(request())
+                except GaveUp as error:
+                    errors.append(self._translated(what, error))
+                except Exception as error:  # it may hold the token, so it stays in this thread
+                    if not exchange.take_rate_limit():
+                        errors.append(self._translated(what, error))
 
-        begun, limit = self._log.begin(what), CALL_SECONDS + size / _SLOWEST_BYTES_A_SECOND
-        in_time = interrupts.finishes(ask, limit)
-        self._log.end(begun, "done" if answers else "failed")
+        begun = self._log.begin(what)
+        try:
+            in_time = exchange.run(ask)
+        finally:
+            self._log.end(begun, "done" if answers else "failed")
+            if exchange.unanswered_jobs:
+                self.events.append(
+                    f"AI Hub gave no clear answer to {counted(exchange.unanswered_jobs, 'request')} to {what}, "
+                    "and may run a job for each that is not followed"
+                )
         if not in_time:
-            raise InfrastructureError(f"Could not {what}: AI Hub at {self.url} did not answer within {limit:.0f} s.")
+            raise self._translated(what, exchange.lateness())
         if errors:
-            raise self._translated(what, errors.pop())
+            raise errors[0]
         return answers[0]
 
     def _translated(self, what: str, error: Exception) -> QnnvalError:
         lead, said = f"Could not {what}: AI Hub at {self.url}", self.plain(error)
-        if isinstance(error, self.hub.client.RateLimitedError) or "too many 429" in str(error.__cause__):
-            return InfrastructureError(
-                f"{lead} is limiting the rate of requests (429). Try later, or run fewer at once."
-            )
+        if isinstance(error, GaveUp):
+            return InfrastructureError(f"{lead} {said}.")
         if not isinstance(error, self.hub.UserError):
             return InfrastructureError(f"{lead} failed: {said or type(error).__name__}.")
         if said.startswith("Failed to authenticate"):
@@ -153,20 +205,44 @@ class Service:
 
         return self._once(("dataset", key), upload, find)
 
-    def failure_of(self, job: Any, label: str) -> str | None:
-        """Wait for a job to end. The client's own wait has no deadline for the queue, and shows no progress."""
-        device, pause, since, was_queued = self._device, _FIRST_POLL_SECONDS, time.monotonic(), True
-        while not (status := self.call(f"follow the job {job.url}", job.get_status)).finished:
+    def submit(self, label: str, model: Any, board: Any, dataset: Any, options: str, is_timed: bool) -> Job:
+        """Time that is lost to a rate limit counts as time in the queue."""
+        queued_at = time.monotonic()
+
+        def send() -> Job:
+            handle = self.client.submit_inference_job(
+                model, board, dataset, name=f"qnnval: {label}", options=options, profile=is_timed, retry=False
+            )
+            return Job(handle.url, label, queued_at, handle)
+
+        job = self.call(f"submit {label}", send)
+        self.events.append(f"job for {label}: {job.url}")
+        return job
+
+    def _status(self, job: Job) -> _Status:
+        status = job.status()
+        failure = self.plain(status.message) or "no reason is given"
+        return _Status(status.code, status.finished, failure if status.failure else None)
+
+    def failure_of(self, job: Job, seconds: float) -> str | None:
+        """Wait for a job that may run for `seconds`. The client's own wait has no deadline for the queue."""
+        pause, since = _FIRST_POLL_SECONDS, job.queued_at
+        limit, key = self._device.lease_timeout, "lease_timeout"
+        was_queued = True
+        while True:
+            left = since + limit - time.monotonic()
+            status = self.call(f"follow the job {job.url}", partial(self._status, job), within=left)
+            if status.is_finished:
+                return status.failure
             state = status.code.lower().replace("_", " ")
             if was_queued and status.code not in _QUEUED:
                 since, was_queued = time.monotonic(), False
-            limit, key = (device.lease_timeout, "lease_timeout") if was_queued else (device.timeout, "timeout")
+                limit, key = seconds, "timeout"
             if (left := since + limit - time.monotonic()) <= 0:
                 raise InfrastructureError(
-                    f"The job for {label} is still in the state '{state}' after {limit:g} s ({key}), so nothing is "
+                    f"The job for {job.label} is still in the state '{state}' after {limit:g} s ({key}), so nothing is "
                     f"known of the model. It may still run: {job.url}"
                 )
-            self._progress(f"{label} on AI Hub: {state}, {job.url}")
+            self._progress(f"{job.label} on AI Hub: {state}, {job.url}")
             interrupts.sleep(min(pause, left))
             pause = min(1.5 * pause, _LONGEST_POLL_SECONDS)
-        return None if status.success else self.plain(status.message) or "no reason is given"

@@ -1,49 +1,21 @@
-"""The real `qai-hub` client against a server on loopback. Nothing here can reach another address."""
+"""Checks as jobs on a hosted board, and what is refused."""
 
-import logging
 import os
 import re
-import socket
 from pathlib import Path
 
 import numpy as np
 import pytest
 from qai_hub import public_api_pb2 as pb
-from qai_hub.util import session
 
 from pytest_qnnval import CheckFailed, InfrastructureError, Model, UsageError, Verdict
 from testbed import models
 from testbed.rigs.boards import table
-from tests.environment import DIGITS, ROOT, require_emulator
+from tests.environment import DIGITS, ROOT
 from tests.harness import last_record
-from tests.standin.ai_hub import TOKEN, Hub
+from tests.standin.ai_hub import BOARDS, TOKEN
 
 QUICK = {"launches": 6, "samples": 20}
-
-
-@pytest.fixture
-def hub(tmp_path_factory, monkeypatch, caplog):
-    """Whatever a test does, it connects only to this server, and the token reaches no log."""
-    require_emulator()
-    server, connect = Hub(tmp_path_factory.mktemp("hub")), socket.socket.connect
-
-    def only_to_the_server(self, address):
-        assert self.family == socket.AF_UNIX or f"http://{address[0]}:{address[1]}" == server.url
-        return connect(self, address)
-
-    monkeypatch.setattr(socket.socket, "connect", only_to_the_server)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(session, "BACKOFF_FACTOR", 0)  # the client's retries, without their pauses
-    for name in ("pytest_qnnval", "urllib3", "LogRetry", "backoff"):
-        caplog.set_level(logging.DEBUG, name)
-    yield server
-    server.close()
-    assert not any(TOKEN in record.getMessage() for record in caplog.get_records("call"))
-
-
-@pytest.fixture
-def qnn(hub, bench):
-    return bench(hub.table(), "hub")
 
 
 def test_the_readmes_bit_accuracy_test_passes_and_uploads_each_file_once(hub, project):
@@ -113,8 +85,6 @@ def test_builds_are_not_timed_against_each_other(hub, qnn, digits):
         (401, "GET /api", UsageError, r"refused the token of device 'hub' \(401\)"),
         (401, "GET /api/v1/jobs", UsageError, "refused the token"),
         (403, "POST /api/v1/models", UsageError, r"refused, for token \*\*\*"),
-        (429, "GET /api", InfrastructureError, "limiting the rate"),
-        (429, "POST /api/v1/jobs", InfrastructureError, "Could not submit digits.*limiting the rate"),
         (503, "GET /api", InfrastructureError, "unavailable right now"),
         (503, "POST /api/v1/jobs", InfrastructureError, "unavailable right now"),
     ],
@@ -208,6 +178,48 @@ def test_an_unfit_board_or_runtime_is_refused_before_any_upload(hub, bench, digi
     with pytest.raises(UsageError, match=words):
         qnn.run(qnn.build(digits))
     assert hub.uploads == []
+
+
+@pytest.mark.parametrize(
+    ("name", "attributes", "is_chosen"),
+    [
+        ("A board", ["chipset:qualcomm-sa8650p"], True),
+        ("A board", ["soc-model:52", "hexagon:v73"], True),
+        ("SA8650 ADP", [], False),
+        ("SA8650 ADP", ["chipset:qualcomm-sa8295p"], False),
+        ("SA8650 ADP", ["chipset:qualcomm-sa8650p", "soc-model:43"], False),
+        ("SA8650 ADP", ["chipset:qualcomm-sa8650p", "hexagon:v68"], False),
+        ("SA8650 ADP", ["chipset:qualcomm-sa8650p", "chipset:sm8550"], False),
+        ("SA8650 ADP", ["chipset:qualcomm-sa8650p-proxy", "chipset:sa8650p", "soc-model:52"], False),
+    ],
+)
+def test_a_board_is_chosen_by_its_attributes(hub, bench, monkeypatch, name, attributes, is_chosen):
+    monkeypatch.setitem(BOARDS, name, attributes)
+    monkeypatch.delitem(BOARDS, "SA8775P ADP")
+    for keys in ({}, {"hub_device": name}):
+        qnn = bench(hub.table(**keys), "hub")
+        if is_chosen:
+            assert qnn.device
+            assert qnn.test_run.handle.board.name == name
+        else:
+            with pytest.raises(UsageError, match=r"proxy|configured as SA8650"):
+                _ = qnn.device
+
+
+def test_the_very_chip_is_preferred_to_its_sibling_whatever_their_names(hub, qnn, monkeypatch):
+    monkeypatch.setitem(BOARDS, "SA8650 ADP", ["chipset:qualcomm-sa8255p", "soc-model:52"])
+    monkeypatch.setitem(BOARDS, "Zed", ["chipset:qualcomm-sa8650p", "soc-model:52"])
+    assert qnn.device
+    assert qnn.test_run.handle.board.name == "Zed"
+
+
+def test_a_slow_model_gets_its_samples_from_a_longer_timeout(hub, bench, digits):
+    hub.inference_seconds = 200
+    qnn = bench(hub.table(), "hub")
+    binary, plan = qnn.build(digits, layers=False), {"launches": 6, "samples": 8}
+    with pytest.raises(InfrastructureError, match=r"only 3 inferences of 8\. .* raise the timeout"):
+        qnn.measure(binary, plan=plan)
+    assert bench(hub.table(timeout=1600), "hub").assert_latency(binary, median_ms=5000, plan=plan)
 
 
 def test_it_is_contacted_only_when_it_is_named(hub, bench, qnnval, digits):
