@@ -6,6 +6,7 @@ import re
 import secrets
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -106,6 +107,7 @@ class Service:
         self._token: str = config.api_token
         self._log = CommandLog(device.name, [self._token])
         self._uploaded: dict[str, Any] = {}
+        self._upload_failures: dict[str, InfrastructureError] = {}
         self.events: list[str] = []
         take_over(self.hub.util.session)
 
@@ -166,18 +168,39 @@ class Service:
     def _once(self, key: object, upload: Callable[[], str], find: Callable[[str], Any]) -> Any:
         """What was uploaded under a key by any process of this host, if the service still has it, or else a new one."""
         name = key_of(self.url, self._token, key)
+        earlier_failure = self._upload_failures.get(name)
 
-        def is_there(_: Path, identifier: str) -> bool:
+        def in_turn(step: Callable[[], T]) -> T:
+            """Jobs that waited for this upload share its failure, or each would wait out a deadline of its own."""
+            failure = self._upload_failures.get(name)
+            if failure and failure is not earlier_failure:
+                raise InfrastructureError(str(failure))
             try:
-                self._uploaded[name] = self.call("look for an earlier upload", partial(find, identifier))
-            except _Refused:
-                return False
-            return self._uploaded[name] is not None
+                return step()
+            except InfrastructureError as error:
+                self._upload_failures[name] = error
+                raise
+
+        def is_there(identifier: str) -> bool:
+            if self._uploaded.get(name) is None:
+                with suppress(_Refused):
+                    self._uploaded[name] = self.call("look for an earlier upload", partial(find, identifier))
+            return self._uploaded.get(name) is not None
+
+        def upload_and_find() -> str:
+            identifier = upload()
+            if not is_there(identifier):
+                raise InfrastructureError(f"AI Hub at {self.url} does not have {identifier}, which it has just taken.")
+            return identifier
 
         if self._uploaded.get(name) is None:
-            identifier = self._cache.entry("uploads", name, str, lambda _: upload(), is_there)[1]
-            if self._uploaded.get(name) is None and not is_there(Path(), identifier):
-                raise InfrastructureError(f"AI Hub at {self.url} does not have {identifier}, which it has just taken.")
+            self._cache.entry(
+                "uploads",
+                name,
+                str,
+                produce=lambda _: in_turn(upload_and_find),
+                is_intact=lambda _, identifier: in_turn(partial(is_there, identifier)),
+            )
         return self._uploaded[name]
 
     def model(self, path: Path, sha256: str, label: str, scratch: Path) -> Any:

@@ -75,6 +75,14 @@ def test_a_stall_ends_at_the_jobs_deadline_and_printing_it_asks_nothing(hub, ben
     assert hub.requests == earlier
 
 
+def test_jobs_that_wait_for_one_upload_share_its_deadline(hub, bench, digits, hasty):
+    hub.mishap = lambda method, path: "/models/" in path and "stall"
+    qnn = bench(hub.table(timeout=0.5), "hub")
+    with pytest.raises(InfrastructureError, match=r"Could not upload .* did not answer"):
+        qnn.measure(qnn.build(digits, layers=False))
+    assert sum("/models/" in path for _, path in hub.requests) == 1
+
+
 @pytest.mark.parametrize("in_file", [False, True])
 def test_a_token_that_is_refused_for_its_spelling_is_not_printed(hub, bench, in_file):
     text = f"[api]\napi_token = {TOKEN} x\napi_url = {hub.url}\nweb_url = {hub.url}\n"
