@@ -22,7 +22,7 @@ from ..host.digests import file_digest
 from ..host.files import link_or_copy
 from ..host.parallel import cores, in_parallel
 from ..wording import Waiting, did_you_mean, some
-from .compiler import GENERATOR, BuiltinCompiler, Compiled, Compiler, Request, outline
+from .compiler import GENERATOR, BuiltinCompiler, Compiled, Compiler, Request
 from .conversion import converter_digest, fitted_digest
 from .generator import Generator
 from .options import confirm_arch, confirm_options, reduced_options
@@ -76,7 +76,7 @@ class Builder:
     def build(self, recipe: Recipe, workers: int | None = None) -> BuiltBinary:
         model, cache = recipe.model, self.settings.cache
         request = request_for(recipe, self.soc, self.settings, self.folders)
-        compiler = self._compiler()
+        compiler = self._compiler(request)
         if keys := request.config.run_time_keys():
             self.progress(Waiting(_RUN_TIME.format(keys=some(keys, 9), path=request.config.path)))  # never held back
         conversions = [source.conversion for source in request.sources]
@@ -124,15 +124,21 @@ class Builder:
         digests = [fitted_digest(path, model.dims, self.settings.cache) for path in model_files(model, self.folders)]
         return digests[0] if len(digests) == 1 else key_of(digests, [source.name for source in request.sources])
 
-    def _compiler(self) -> Compiler:
-        """The one that devices.toml names, or else the generator if the SDK has it."""
+    def _compiler(self, request: Request) -> Compiler:
+        """The one that devices.toml names, or else the generator if the SDK has it and it can read the model."""
         chosen, has_generator = self.settings.compiler, self.sdk.find_for_host(GENERATOR)
         if chosen == "generator" and not has_generator:
             raise UsageError(
                 f'{self.settings.path} has compiler = "generator", but the SDK at {self.sdk.root} has no {GENERATOR} '
                 "for this host. Build with a full SDK, or remove that key."
             )
-        is_generator = has_generator and chosen != "builtin"
+        why_no_dlc = request.why_no_dlc()
+        if chosen == "generator" and why_no_dlc:
+            raise UsageError(
+                f'{self.settings.path} has compiler = "generator", but {GENERATOR} needs a DLC, and {why_no_dlc}. '
+                "Remove that key, and the built-in compiler builds such models with the same SDK."
+            )
+        is_generator = has_generator and chosen != "builtin" and not why_no_dlc
         return Generator(self.sdk, self.settings.cache) if is_generator else BuiltinCompiler(self.sdk)
 
     def _compile(
@@ -155,7 +161,6 @@ class Builder:
                     raise UsageError(
                         f"SDK {release} does not know {self.soc.name}: {error}. Check the soc, or use a newer SDK."
                     ) from None
-                self._require_readable(request, error, release)
                 hint = " To allow more time, raise build_timeout." if isinstance(error, ChildTimeout) else ""
                 raise BuildError(
                     f"Compiling {what} with SDK {release} failed: {error.with_log()}.{hint} "
@@ -171,24 +176,6 @@ class Builder:
 
         folder, entry = cache.entry("compiled", key, _Entry, produce, lambda f, e: _holds(f / "context.bin", e.sha256))
         return folder / "context.bin", entry
-
-    def _require_readable(self, request: Request, error: ChildError, release: str) -> None:
-        """A failure with block-quantized weights is not the build's if merely reading their DLC crashes too."""
-        for source in () if isinstance(error, ChildTimeout) else request.sources:
-            if not (source.conversion and source.conversion.block_quantized):
-                continue
-            try:
-                outline(self.sdk, "libQnnHtp.so", (source,), False, request.timeout)
-            except ChildError as reading:
-                if reading.step or isinstance(reading, ChildTimeout):
-                    continue
-                ops = some(f"{kind} ({name})" for name, kind in source.conversion.block_quantized)
-                raise UsageError(
-                    f"{source.name} cannot be built at any P: it has block-quantized weights, in {ops}, and SDK "
-                    f"{release} cannot read the DLC that the converter writes for them (its reader {reading}). "
-                    "Quantize these weights per channel, or compile the model with ONNX Runtime, which has no "
-                    "P points, and check its EPContext model as a Binary."
-                ) from None
 
     def _assemble(self, manifest: Manifest, config: object, name: Path, files: list[Path]) -> Path:
         """The binary, its twin, the manifest and the HTP config side by side."""

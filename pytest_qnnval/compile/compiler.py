@@ -15,6 +15,7 @@ from ..config.socs import Soc
 from ..errors import UsageError
 from ..host import child
 from ..host.cache import Cache
+from ..native import recording
 from ..wording import some
 from .conversion import Conversion
 from .htp_config import HtpConfig
@@ -25,10 +26,17 @@ GENERATOR = "qnn-context-binary-generator"
 @dataclass(frozen=True)
 class Source:
     path: Path
-    """A DLC or a model library."""
+    """A DLC, a recording or a model library."""
     conversion: Conversion | None = None
     name: str | None = None
     """What to call the graph of a converted model, whose own name is a hash."""
+
+    def why_no_dlc(self) -> str | None:
+        """For a recording, which the SDK's tools cannot read."""
+        if not (self.conversion and self.path.suffix == recording.SUFFIX):
+            return None
+        ops = some(f"{kind} ({name})" for name, kind in self.conversion.recorded_for) or "some ops"
+        return f"the SDK cannot read back the DLC that the converter writes for {ops} in {self.name}"
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,9 @@ class Request:
     op_packages: tuple[OpPackage, ...]
     timeout: float
     expose: bool | tuple[str, ...] = False
+
+    def why_no_dlc(self) -> str | None:
+        return next(filter(None, map(Source.why_no_dlc, self.sources)), None)
 
     def conversion_of(self, graph: str) -> Conversion | None:
         named = (source for source in self.sources if len(self.sources) == 1 or source.name == graph)
@@ -99,6 +110,12 @@ class BuiltinCompiler:
                 if getattr(request.options, key) is None and len(config.graph_values(key, None)) > 1
             ),
         ]
+        why_no_dlc = request.why_no_dlc()
+        if beyond and why_no_dlc:
+            raise UsageError(
+                f"The built-in compiler cannot honour {some(beyond)}. {GENERATOR} needs a DLC, and {why_no_dlc}. "
+                "Do without those settings, or convert the model with the SDK's own converter and build its DLC."
+            )
         if beyond:
             way_out = (
                 f'Remove compiler = "builtin" to build with {GENERATOR}'

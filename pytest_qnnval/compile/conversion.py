@@ -1,4 +1,4 @@
-"""ONNX to DLC, through the QNN provider of ONNX Runtime."""
+"""ONNX to a DLC or a recording, through the QNN provider of ONNX Runtime."""
 
 import functools
 import importlib.metadata
@@ -16,6 +16,7 @@ from ..host import child
 from ..host.cache import Cache, key_of
 from ..host.digests import file_digest
 from ..host.faults import require_room
+from ..native import recording
 from ..wording import counted, some
 from .refusals import refusal_lines
 from .source_graph import SourceGraph
@@ -40,13 +41,15 @@ class Conversion(msgspec.Struct, frozen=True):
     op_sources: dict[str, list[str]]
     """The converter's trace: the nodes that went into each QNN op."""
     dlcs: dict[str, str] = {}
+    """The hash of each island's DLC or recording, by file name."""
     reasons: dict[str, str] = {}
     """Why the nodes `on_cpu` were refused, by name."""
     loads: bool = True
     """False if a refused op cannot stay on the CPU either. There are no islands then, and `on_cpu` is that op."""
     knows_soc: bool = True
     """False if the converter is older than the SoC, and so took no op."""
-    block_quantized: list[tuple[str, str]] = []
+    recorded_for: list[tuple[str, str]] = []
+    """The nodes that a DLC would lose, for whose sake the islands are recordings."""
 
     def refusals(self) -> list[str]:
         lines = refusal_lines(self.on_cpu, self.reasons)[:10]
@@ -83,7 +86,8 @@ def convert(path: Path, fitting: Fitting, cache: Cache, timeout: float) -> tuple
         require_room(folder)  # the converter need not notice that its DLC was cut short
         if model_digest(path, cache) != digest:
             raise UsageError(f"{path} changed while it was being converted.")
-        return msgspec.convert({**reply, "dlcs": {f.name: file_digest(f) for f in folder.glob("*.dlc")}}, Conversion)
+        files = {file.name: file_digest(file) for file in folder.iterdir() if file.suffix in (".dlc", recording.SUFFIX)}
+        return msgspec.convert({**reply, "dlcs": files}, Conversion)
 
     def is_intact(folder: Path, conversion: Conversion) -> bool:
         return all((folder / f).exists() and file_digest(folder / f) == kept for f, kept in conversion.dlcs.items())

@@ -1,12 +1,14 @@
-"""The worker's conversion of an ONNX model, which the QNN provider writes out as a DLC."""
+"""The worker's conversion of an ONNX model, which the QNN provider writes out as a DLC or a recording."""
 
+import itertools
 import json
 import os
 import re
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterable
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import onnxruntime
@@ -15,6 +17,7 @@ from ..artifacts.onnx_files import load_onnx
 from ..native.library import NativeError
 from .onnx_session import open_session
 from .open_axes import fix_axes
+from .recorder import Recorder
 from .refusals import reasons_in, source_node
 from .source_graph import describe_graph
 
@@ -23,8 +26,21 @@ _VERBOSE, _ERRORS = 0, 3
 _STRANDED = re.compile(r"Node '(.*)' OpType:(\w+) with domain:com\.ms\.internal\.nhwc was inserted")
 
 
-def _is_block_quantized(node: Any) -> bool:
-    return any(attribute.name == "block_size" and attribute.i for attribute in node.attribute)
+class _Written(NamedTuple):
+    islands: list[_Nodes]
+    on_cpu: _Nodes
+    lost_in_dlc: list[str]
+
+
+def _may_be_lost_in_dlc(nodes: Iterable[Any]) -> bool:
+    """Whether any node is recurrent or has weights in blocks."""
+    for node in nodes:
+        if node.op_type in ("LSTM", "GRU", "MatMulNBits", "GatherBlockQuantized"):
+            return True
+        for attribute in node.attribute:
+            if (attribute.name == "block_size" and attribute.i) or _may_be_lost_in_dlc(attribute.g.node):
+                return True
+    return False
 
 
 def _name_nodes(graph: Any) -> None:
@@ -36,17 +52,23 @@ def _name_nodes(graph: Any) -> None:
         taken.add(node.name)
 
 
-def _session_options(soc_model: int | None, folder: Path) -> Any:
+def _dlc_writer() -> Path:
+    import onnxruntime_qnn as qnn
+
+    backend = Path(qnn.get_qnn_htp_path())
+    return backend.with_name(backend.name.replace("Htp", "Ir"))
+
+
+def _session_options(soc_model: int | None, folder: Path, writer: Path) -> Any:
     import onnxruntime_qnn as qnn
 
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    backend = Path(qnn.get_qnn_htp_path())
     options.add_provider_for_devices(
         [device for device in onnxruntime.get_ep_devices() if device.ep_name == qnn.get_ep_name()],
         {
-            "backend_path": str(backend),
-            "qnn_ir_backend_path": str(backend.with_name(backend.name.replace("Htp", "Ir"))),
+            "backend_path": qnn.get_qnn_htp_path(),
+            "qnn_ir_backend_path": str(writer),
             **({"soc_model": str(soc_model)} if soc_model else {}),
             "dump_qnn_ir_dlc": "1",
             "dump_qnn_ir_dlc_dir": str(folder),
@@ -66,7 +88,8 @@ def _verbose_log(model: Any, path: Path, soc_model: int | None) -> str:
         onnxruntime.set_default_logger_severity(_VERBOSE)
         try:
             with suppress(Exception):  # the first conversion has met the same error
-                open_session(model, path, _session_options(soc_model, Path(folder)), _VERBOSE, enable_fallback=False)
+                options = _session_options(soc_model, Path(folder), _dlc_writer())
+                open_session(model, path, options, _VERBOSE, enable_fallback=False)
         finally:
             onnxruntime.set_default_logger_severity(_ERRORS)
             os.dup2(standard_error, 2)
@@ -85,6 +108,25 @@ def _partition(model: Any, path: Path, options: Any, provider: str) -> tuple[lis
         else:
             on_cpu += nodes
     return islands, on_cpu
+
+
+def _write(model: Any, path: Path, soc_model: int | None, folder: Path) -> _Written:
+    """Write each island as a DLC, or as a recording if any has an op that a DLC would lose."""
+    import onnxruntime_qnn as qnn
+
+    if any(_may_be_lost_in_dlc(part.node) for part in (model.graph, *model.functions)):
+        with closing(Recorder(_dlc_writer(), folder)) as recorder:
+            parts = _partition(model, path, _session_options(soc_model, folder, recorder.library), qnn.get_ep_name())
+        if recorder.lost_in_dlc:
+            return _Written(*parts, recorder.lost_in_dlc)
+    return _Written(*_partition(model, path, _session_options(soc_model, folder, _dlc_writer()), qnn.get_ep_name()), [])
+
+
+def _sources(ops: list[str], op_sources: dict[str, list[str]], islands: list[_Nodes]) -> _Nodes:
+    """The nodes that QNN ops were made of."""
+    names = {name for op in ops for name in op_sources.get(op, ())}
+    nodes = itertools.chain.from_iterable(islands)
+    return [(name, kind) for name, kind in nodes if name in names and not kind.endswith("uantizeLinear")]
 
 
 def _reasons(log: str, trace: dict[str, Any], nodes: _Nodes) -> dict[str, str]:
@@ -112,7 +154,7 @@ def convert(request: dict[str, Any]) -> dict[str, Any]:
     onnxruntime.set_default_logger_severity(_ERRORS)
     loads = True
     try:
-        islands, on_cpu = _partition(model, path, _session_options(soc_model, folder), qnn.get_ep_name())
+        islands, on_cpu, lost_in_dlc = _write(model, path, soc_model, folder)
     except Exception as error:  # ONNX Runtime's errors share no base class
         # An op that is refused only after it was made NHWC cannot go back to the CPU.
         nodes = {node.name: node.op_type for node in graph.node}
@@ -120,10 +162,15 @@ def convert(request: dict[str, Any]) -> dict[str, Any]:
         if not stranded:
             raise
         name = source_node(stranded[1], nodes) or stranded[1]
-        islands, on_cpu, loads = [], [(name, stranded[2])], False
+        islands, on_cpu, lost_in_dlc, loads = [], [(name, stranded[2])], [], False
     trace_file = folder / "qnn_op_trace.json"
     trace = json.loads(trace_file.read_bytes()) if trace_file.exists() else {}
     log = _verbose_log(model, path, soc_model) if on_cpu else ""
+    op_sources = {
+        op["dst_name"]: [source["name"] for source in op["sources"] if source["type"] == "OP"]
+        for part in trace.get("subgraph_traces", ())
+        for op in part["op_mappings"]
+    }
     return {
         "converter": f"onnxruntime-qnn {qnn.__version__}, onnxruntime {onnxruntime.__version__}",
         "islands": islands,
@@ -131,11 +178,7 @@ def convert(request: dict[str, Any]) -> dict[str, Any]:
         "reasons": _reasons(log, trace, on_cpu),
         "knows_soc": "QNN_DEVICE_ERROR_INVALID_CONFIG" not in log,
         "loads": loads,
-        "block_quantized": [(node.name, node.op_type) for node in graph.node if _is_block_quantized(node)],
+        "recorded_for": _sources(lost_in_dlc, op_sources, islands),
         "graph": msgspec.to_builtins(describe_graph(model)),
-        "op_sources": {
-            op["dst_name"]: [source["name"] for source in op["sources"] if source["type"] == "OP"]
-            for part in trace.get("subgraph_traces", ())
-            for op in part["op_mappings"]
-        },
+        "op_sources": op_sources,
     }

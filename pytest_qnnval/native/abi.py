@@ -40,11 +40,16 @@ SYSTEM_SLOTS = {
 }
 POWER_SLOTS = {"createPowerConfigId": 0, "destroyPowerConfigId": 1, "setPowerConfig": 2}
 BACKEND_TABLE_OFFSET = 40
+HEADER_WORDS = BACKEND_TABLE_OFFSET // 8
+KNOWN_WORDS = HEADER_WORDS + 71  # every release that can compose a DLC has at least 71 functions
 SYSTEM_TABLE_OFFSET = 32
 POWER_TABLE_OFFSET = 8
 
 CPU_BACKEND, HTP_BACKEND = 3, 6
-TENSOR_INPUT, TENSOR_OUTPUT, TENSOR_INTERNAL, TENSOR_STATIC = 0, 1, 3, 4
+TENSOR_INPUT, TENSOR_OUTPUT, TENSOR_INTERNAL, TENSOR_STATIC, TENSOR_NULL = 0, 1, 3, 4, 5
+DEFINED, UNDEFINED = 1, 0x7FFFFFFF
+PER_TENSOR, PER_AXIS, PER_TENSOR_BITS, PER_AXIS_BITS = 0, 1, 2, 3
+PER_BLOCK, BLOCK_EXPANSION, PER_FLOAT_BLOCK, PER_FLOAT_BLOCK_BITS = 4, 5, 7, 11
 PARAM_TENSOR = 1
 UINT_32 = 0x0132
 LOG_ERROR = 1
@@ -75,6 +80,29 @@ class PerAxisWithBitWidth(Structure):
     )
 
 
+class PerBlock(Structure):
+    """A block's size along each axis, and a scale and an offset for each block."""
+
+    _fields_ = (("sizes", POINTER(c_uint32)), ("pairs", c_void_p))
+
+
+class PerBlockWithBitWidth(Structure):
+    _fields_ = (("bits", c_uint32), ("sizes", POINTER(c_uint32)), ("pairs", c_void_p))
+
+
+class BlockExpansion(Structure):
+    """A scale and an offset for each channel, and a whole factor for each of its blocks."""
+
+    _fields_ = (
+        ("axis", c_int32),
+        ("pairs", c_void_p),
+        ("blocks", c_uint32),
+        ("_scale_bits", c_uint32),
+        ("has_wide_scales", c_uint32),
+        ("block_scales", c_void_p),
+    )
+
+
 class Quantization(Structure):
     _fields_ = (("definition", c_uint32), ("encoding", c_uint32), ("parameters", c_uint64 * 4))
 
@@ -94,8 +122,15 @@ class Tensor(Structure):
         ("memory_type", c_uint32),
         ("data", c_void_p),
         ("data_size", c_uint32),
-        ("_version_2", c_uint64 * 3),
+        ("dynamic_axes", c_void_p),
+        ("_version_2", c_uint64 * 2),
     )
+
+
+class Scalar(Structure):
+    """What a `Param` holds in place of its tensor, unless its type is PARAM_TENSOR."""
+
+    _fields_ = (("data_type", c_uint32), ("value", c_uint64))
 
 
 class Param(Structure):

@@ -1,4 +1,4 @@
-"""Composing a DLC's graphs on a backend, while setting options, exposing layers and recording the ops."""
+"""Composing a DLC or a recording on a backend, while setting options, exposing layers and noting the ops."""
 
 from __future__ import annotations
 
@@ -11,19 +11,23 @@ from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_uint32, c_uint64, c_vo
 from . import abi
 from .describe import data_type
 from .library import Backend, ConfigList, Library, NativeError, decode
+from .recording import Recording, is_recording
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
-_HEADER_WORDS = abi.BACKEND_TABLE_OFFSET // 8
-_KNOWN_WORDS = _HEADER_WORDS + 71  # every release that can compose a DLC has at least 71 functions
 _SPARE_WORDS = 128
+_ARGUMENTS: dict[str, tuple[Any, ...]] = {
+    "graphCreate": (c_void_p, c_char_p, c_void_p, POINTER(c_void_p)),
+    "tensorCreateGraphTensor": (c_void_p, POINTER(abi.Tensor)),
+    "graphAddNode": (c_void_p, abi.OpConfig),
+}
 _P_KEY = ctypes.create_string_buffer(b"P")
 
 
 class _Interface(ctypes.Structure):
-    _fields_ = (("words", c_uint64 * (_KNOWN_WORDS + _SPARE_WORDS)),)
+    _fields_ = (("words", c_uint64 * (abi.KNOWN_WORDS + _SPARE_WORDS)),)
 
 
 class Graph:
@@ -65,7 +69,7 @@ def _permutation(op: abi.OpConfig) -> list[int] | None:
 
 
 class Composer:
-    """Stands between the DLC reader and the backend in three functions of the backend's interface."""
+    """Stands between the DLC reader, or a recording, and the backend in three functions of the backend's interface."""
 
     def __init__(self, backend: Backend, options: dict[str, Any], expose: bool | list[str]) -> None:
         self._backend = backend
@@ -75,36 +79,59 @@ class Composer:
         self._graphs: dict[int, Graph] = {}
         self._errors: list[Exception] = []
         self._callbacks: list[Any] = []
+        self._recordings: list[Recording] = []
 
     def compose(self, system: Library, dlcs: list[tuple[str, str | None]], context: c_void_p) -> list[Graph]:
-        """Each DLC comes with a new name for its graph, or None."""
+        """Each file comes with a new name for its graph, or None."""
         if sys.platform != "linux" or os.uname().machine != "x86_64":
             raise NativeError("composing a DLC needs x86-64 Linux")
         for path, name in dlcs:
             self._rename = name
-            self._compose(system, path, context)
+            if is_recording(path):
+                self._replay(Recording(path), context)
+            else:
+                self._compose(system, path, context)
         return list(self._graphs.values())
+
+    def _replay(self, recording: Recording, context: c_void_p) -> None:
+        self._recordings.append(recording)
+        handle = c_void_p()
+        name = recording.graph.encode()
+        self._play("graphCreate", self._create_graph, name, context, name, None, ctypes.pointer(handle))
+        for call in recording.calls():
+            if isinstance(call, abi.Tensor):
+                self._play(
+                    "tensorCreateGraphTensor", self._create_tensor, call.name, handle.value, ctypes.pointer(call)
+                )
+            else:
+                self._play("graphAddNode", self._add_node, call.name, handle.value, call)
+
+    def _play(self, name: str, handler: Callable[..., int], subject: bytes, *arguments: Any) -> None:
+        status = handler(self._backend.function(name, *_ARGUMENTS[name]), *arguments)
+        if status:
+            raise NativeError(f"{name} failed for {decode(subject)} with status {status & 0xFFFF}", name)
 
     def _compose(self, system: Library, path: str, context: c_void_p) -> None:
         backend = self._backend
         dlc = system.create(backend.stack, "dlcCreateFromFile", "dlcFree", None, path.encode())
         interface = _Interface()
-        ctypes.memmove(byref(interface), backend.interface, _KNOWN_WORDS * 8)
-        self._intercept(interface, "graphCreate", self._create_graph, c_void_p, c_char_p, c_void_p, POINTER(c_void_p))
-        self._intercept(interface, "tensorCreateGraphTensor", self._create_tensor, c_void_p, POINTER(abi.Tensor))
-        self._intercept(interface, "graphAddNode", self._add_node, c_void_p, abi.OpConfig)
+        ctypes.memmove(byref(interface), backend.interface, abi.KNOWN_WORDS * 8)
+        self._intercept(interface, "graphCreate", self._create_graph)
+        self._intercept(interface, "tensorCreateGraphTensor", self._create_tensor)
+        self._intercept(interface, "graphAddNode", self._add_node)
         # The interface is passed by value and grows between releases, and the two results follow it on the stack.
         # Wherever a release looks for them, it finds a pointer to scratch memory.
         scratch = (c_uint64 * _SPARE_WORDS)()
         for index in range(_SPARE_WORDS):
-            interface.words[_KNOWN_WORDS + index] = ctypes.addressof(scratch) + 8 * index
+            interface.words[abi.KNOWN_WORDS + index] = ctypes.addressof(scratch) + 8 * index
         try:
             system.call("dlcComposeGraphs", dlc, None, 0, backend.handle, context, interface, 1)
         finally:
             if self._errors:
                 raise self._errors[0]
 
-    def _intercept(self, interface: _Interface, name: str, handler: Callable[..., int], *types: Any) -> None:
+    def _intercept(self, interface: _Interface, name: str, handler: Callable[..., int]) -> None:
+        types = _ARGUMENTS[name]
         original = self._backend.function(name, *types)
 
         def guarded(*arguments: Any) -> int:
@@ -115,7 +142,7 @@ class Composer:
                 return 1
 
         self._callbacks.append(CFUNCTYPE(c_uint64, *types)(guarded))
-        interface.words[_HEADER_WORDS + abi.BACKEND_SLOTS[name]] = ctypes.cast(self._callbacks[-1], c_void_p).value
+        interface.words[abi.HEADER_WORDS + abi.BACKEND_SLOTS[name]] = ctypes.cast(self._callbacks[-1], c_void_p).value
 
     def _create_graph(self, original: Any, context: int, name: bytes, configs: int, handle: Any) -> int:
         name = self._rename.encode() if self._rename else name
@@ -146,8 +173,10 @@ class Composer:
             {
                 "name": decode(op.name),
                 "type": decode(op.type),
-                "inputs": [decode(tensor.name) for tensor in inputs if tensor.type != abi.TENSOR_STATIC],
-                "outputs": [decode(tensor.name) for tensor in outputs],
+                "inputs": [
+                    decode(tensor.name) for tensor in inputs if tensor.type not in (abi.TENSOR_STATIC, abi.TENSOR_NULL)
+                ],
+                "outputs": [decode(tensor.name) for tensor in outputs if tensor.type != abi.TENSOR_NULL],
                 "perm": _permutation(op),
             }
         )

@@ -72,17 +72,6 @@ def test_each_refused_op_has_its_own_reason(emulator):
         refusal.match(r"Det \(det\): .*not supported")
 
 
-def test_4_bit_blocks_are_refused_and_no_p_is_blamed(emulator):
-    product = node("MatMulNBits", ["x", "w", "s"], ["y"], "mm", domain="com.microsoft", K=64, N=32, block_size=32)
-    constants = {"w": np.full((32, 2, 16), 0x5A, np.uint8), "s": np.full(64, 0.01, "f")}
-    model = onnx.load(save("m.onnx", [product], {"x": [1, 4, 64]}, {"y": [1, 4, 32]}, constants))
-    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
-    onnx.save(model, "m.onnx")
-    assert emulator.assert_delegated("m.onnx").islands == 1
-    with pytest.raises(UsageError, match=r"at any P: it has block-quantized weights, in MatMulNBits \(mm\)"):
-        emulator.build("m.onnx", p=6, layers=False)
-
-
 def test_a_described_soc_builds(bench):
     qnn = on(bench, '{ model = 70, arch = "v73", vtcm_mb = 2 }')
     binary = qnn.build(conv_of_16_bits(), layers=False)
