@@ -21,6 +21,7 @@ _SHARED = pytest.StashKey[dict[str, str]]()
 _COLLECTED = pytest.StashKey[list[pytest.Item]]()
 _EARLY_END = pytest.StashKey[str]()
 _PREFIX = "qnnval-"
+RECORDING = f"{_PREFIX}recording"
 _VALUED_OPTIONS = {
     "--qnn-config": ("FILE", "the devices file (default: devices.toml at or above the pytest configuration)"),
     "--qnn-device": ("NAME", "a device name, tag or pool; may be repeated"),
@@ -151,7 +152,7 @@ class _Watcher:
 
         if self._recording is None:
             self._recording = Recording(_running(self._config).setup, self._uncollected)
-            self._config.pluginmanager.register(self._recording, f"{_PREFIX}recording")
+            self._config.pluginmanager.register(self._recording, RECORDING)
         return self._recording
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:

@@ -17,7 +17,7 @@ from ..session import account, gate
 from ..session.run_record import RunRecord
 from ..session.session import remove_scratch
 from ..session.stories import RunStory
-from . import telling
+from . import telling, unfinished
 from .selection import Selection, narrowing_arguments
 from .setup import Setup
 from .uncollected import as_uncollected
@@ -69,9 +69,10 @@ class Recording:
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         if entry := self._selected.get(nodeid):
-            self._note_under_way(nodeid, entry)
+            self.note_under_way(nodeid, entry)
 
-    def _note_under_way(self, nodeid: str, entry: Entry) -> None:
+    def note_under_way(self, nodeid: str, entry: Entry) -> None:
+        """Write what is to stand for a test if it never ends."""
         self._under_way[nodeid] = entry
         self._write(partial(self._kept.begin, account.lost(entry)))
 
@@ -85,7 +86,7 @@ class Recording:
         self._selected.setdefault(nodeid, entry)
         self._used_p |= vars(report)["qnnval_uses_p"]
         if report.when != "teardown":
-            self._note_under_way(nodeid, entry)
+            self.note_under_way(nodeid, entry)
             return
         self._finish(nodeid, account.as_pytest_ended_it(entry, has_failed=nodeid in self._failed))
 
@@ -94,7 +95,8 @@ class Recording:
         self._selected[nodeid] = msgspec.structs.replace(entry, checks=[], runs=[])
         self._write(partial(self._kept.put, entry))
 
-    def _finish_lost(self, nodeid: str, entry: Entry) -> Entry:
+    def _finish_lost(self, nodeid: str, reported: Entry, cause: str | None = None) -> Entry:
+        entry = account.lost(unfinished.latest(self._setup.run_folder, nodeid, reported), cause)
         if self._setup.differ:
             self._setup.differ.apply(entry)
         self._finish(nodeid, entry)
@@ -105,7 +107,7 @@ class Recording:
         yield
         is_lost_with_worker = report.when not in ("setup", "call", "teardown")
         if is_lost_with_worker and (entry := self._under_way.get(report.nodeid) or self._selected.get(report.nodeid)):
-            entry = self._finish_lost(report.nodeid, account.lost(entry, report.longreprtext))
+            entry = self._finish_lost(report.nodeid, entry, report.longreprtext)
             telling.close_in_junit(self._config, report.nodeid, entry, getattr(report, "node", None), has_outcome=True)
 
     def pytest_keyboard_interrupt(self) -> None:
@@ -115,7 +117,7 @@ class Recording:
         """Give an entry to each test that the run did not finish or never reached. False if there was none."""
         lost = {}
         for nodeid, entry in list(self._under_way.items()):
-            lost[nodeid] = self._finish_lost(nodeid, account.lost(entry))
+            lost[nodeid] = self._finish_lost(nodeid, entry)
         unreached = {}
         for nodeid, entry in self._selected.items():
             if self._kept.finished(entry.key) is None:

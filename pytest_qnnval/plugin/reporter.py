@@ -95,6 +95,7 @@ class Reporter:
             outcome = self._story.add(account.problem(verdict, words))
         else:
             outcome = account.take_own_error(self._story, verdict, words)
+            self.test_run.announce(outcome.result)
         account.take_raise(self._story, outcome, expectation)
         if outcome.has_ended_test:
             self._shown.add(str(outcome.result))

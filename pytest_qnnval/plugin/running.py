@@ -14,6 +14,7 @@ from ..reports import junit
 from ..session import account
 from ..session.bench import Bench
 from ..session.test_run import TestRun
+from . import RECORDING, unfinished
 from .device_tests import DeviceTests
 from .reporter import Reporter
 from .selection import Selection
@@ -50,8 +51,17 @@ class Running(DeviceTests):
         test_run = self._test_run(item)
         if _REPORTER in item.stash:
             account.take_earlier_attempt(test_run.story, item.stash[_REPORTER].test_run.story)
+        test_run.on_failure = partial(self._keep_unfinished, item, test_run)
         item.stash[_REPORTER] = Reporter(item, test_run, self.setup.differ)
         return item.stash[_REPORTER]
+
+    def _keep_unfinished(self, item: pytest.Item, test_run: TestRun) -> None:
+        entry = test_run.entry(Verdict.NOT_JUDGED)
+        recording = item.config.pluginmanager.get_plugin(RECORDING)
+        if recording:
+            recording.note_under_way(item.nodeid, entry)
+        else:
+            unfinished.leave(self.setup.run_folder, item.nodeid, entry)
 
     def bench(self, item: pytest.Item, device: str | None) -> Iterator[Bench]:
         if item not in self._selected:  # it asked for the fixture by name, while it ran

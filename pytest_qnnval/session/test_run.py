@@ -51,6 +51,8 @@ class TestRun:
         self.folders = folders
         self.evidence = session.run_folder / file_name(test.replace("::", "-").replace("/", "-"))
         self.story = Story(gate.is_on(session.settings))
+        self.on_failure: Callable[[], None] = lambda: None
+        """Called as soon as something stands against a binary, since the test may never reach its end."""
         self.handle: DeviceHandle | None = None
         self._context: Context | None = None
         self._refusal: QnnvalError | None = None
@@ -156,6 +158,7 @@ class TestRun:
         """The outcome that stands for an error, however often that is raised."""
         if error not in self._noted:
             self._noted[error] = self.story.add(problem_of(error))
+            self.announce(self._noted[error].result)
         return self._noted[error]
 
     def record(self, check: Callable[[], R], asserted: bool = True) -> R:
@@ -170,11 +173,17 @@ class TestRun:
                 command += self.session.settings.command_options
                 result.details.append(f"next, for a small case that can be sent to the vendor: {shlex.join(command)}")
             kept = account.take_result(self.story, as_recorded(result)).result
+        self.announce(kept)
         if kept.is_refusal:
             result.verdict = kept.verdict
             result.is_refusal = True
             result.summary = kept.summary
         return result
+
+    def announce(self, result: Result) -> None:
+        """Call `on_failure` if a result that the story has just taken stands against a binary."""
+        if any(judgement.verdict is Verdict.FAIL for judgement in result.judgements):
+            self.on_failure()
 
     def _make(self, check: Callable[[], R]) -> R:
         try:

@@ -104,6 +104,27 @@ def test_a_run_that_is_cut_short_accounts_for_every_test(run, options, body, fla
     assert views.status != 0
 
 
+@pytest.mark.parametrize(
+    ("end", "options"), [("raise KeyboardInterrupt", ()), ("os._exit(9)", ("xdist",))], ids=["Ctrl-C", "lost worker"]
+)
+def test_a_failure_outlives_a_test_that_never_ends(run, end, options):
+    Path("test_cut.py").write_text(f"""
+import os, pytest
+def test_cut(qnn):
+    qnn.run(qnn.build("m.onnx", layers=False), inputs="random")
+    with pytest.raises(AssertionError):
+        qnn.assert_metric("top-1", 0, at_least=1)
+    {end}
+""")
+    run("--max-worker-restart=0" if options else "-ra", options=options)
+    (entry,) = last_record(Path()).tests
+    assert (entry.ending, entry.verdict) == ("lost", "infrastructure")
+    assert [(check.kind, check.verdict) for check in entry.checks] == [
+        ("metric", "fail"),
+        ("problem", "infrastructure"),
+    ]
+
+
 @pytest.mark.parametrize("options", [(), ("gate",), ("gate", "xdist")], ids=["plain", "gate", "gate-xdist"])
 @pytest.mark.parametrize("skipped", ["test_more.py", "more/conftest.py"])
 def test_a_file_or_folder_that_is_skipped_whole_fails_the_gate(run, options, skipped):
