@@ -157,9 +157,11 @@ def _weigh(failure: Mention, afterwards: Sequence[Mention]) -> tuple[bool, str]:
         if any(_conditions(mention) != _conditions(failure) for mention in again):
             return False, "it has passed since, with another baseline or runtime"
         return True, "no later pass with the same baseline and runtime undoes that"
-    if again:
+    if not again:
+        return True, "it has not passed that since, in the same test and on the same inputs"
+    if isinstance(result, Problem) or any(mention.result.limits == result.limits for mention in again):
         return False, "it has passed that since"
-    return True, "it has not passed that since"
+    return False, "it has passed that since, but only with other limits"
 
 
 def _is_same_test_passing(failure: Mention, later: Mention) -> bool:
@@ -171,10 +173,15 @@ def _is_same_check_passing(failure: Mention, later: Mention) -> bool:
         return False
     if failure.is_on_hardware and not later.is_on_hardware:
         return False
+    was_hollow = {reason for result in failure.entry.results for reason in result.hollow}
+    if not was_hollow.issuperset(later.result.hollow):
+        return False
     if isinstance(failure.result, Problem):
         return failure.result.fault == "assertion" or later.verdict is Verdict.PASS
+    if later.judgement.verdict is not Verdict.PASS or later.result.title != failure.result.title:
+        return False
     is_as_strong = later.result.ran_binary or not failure.result.ran_binary
-    return later.judgement.verdict is Verdict.PASS and later.result.title == failure.result.title and is_as_strong
+    return is_as_strong and later.result.repeats(failure.result)
 
 
 def _conditions(mention: Mention) -> tuple[list[str], str | None]:

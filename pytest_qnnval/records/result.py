@@ -216,6 +216,17 @@ class Result(msgspec.Struct, kw_only=True, tag_field="kind"):
         point = f" P={self.binary.p}" if self.binary and self.binary.p else ""
         return f"{self.kind.replace('_', ' ')} of {self.binary.model if self.binary else 'results'}{point}"
 
+    @property
+    def limits(self) -> object:
+        """What it held its binary to, in a form that can be compared with another result's."""
+        return None
+
+    def repeats(self, failure: Self) -> bool:
+        """Whether it asks again all that an earlier result of its title failed, though maybe with other limits."""
+        if self.setup is None or failure.setup is None:
+            return True
+        return self.setup.inputs_digest == failure.setup.inputs_digest
+
     def diff(self, old: Self, records: "RecordPair") -> "Change":
         """What has changed since the same check in an earlier record."""
         raise NotImplementedError(f"{type(self).__name__} has no diff")

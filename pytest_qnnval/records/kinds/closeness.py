@@ -121,6 +121,15 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
         return any(row.pair == "outputs" and row.within is not None for row in self.layers)
 
     @property
+    def limits(self) -> object:
+        return self.thresholds
+
+    def repeats(self, failure: Self) -> bool:
+        failed = {(row.pair, row.layer) for row in failure.layers if row.within is False}
+        passed = {(row.pair, row.layer) for row in self.layers if row.within}
+        return super().repeats(failure) and failed <= passed and self.reference == failure.reference
+
+    @property
     def ranking(self) -> list[LayerDistance]:
         """The layers that were judged, from the lowest SQNR up."""
         return sorted((row for row in self.layers if row.within is not None), key=lambda row: row.distance.sqnr_db)

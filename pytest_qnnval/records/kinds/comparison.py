@@ -98,6 +98,9 @@ class Comparison(Hashed, kw_only=True, tag="bit_accuracy"):
     def baselines(self) -> list[BinaryFacts]:
         return [self.baseline] if self.baseline else []
 
+    def repeats(self, failure: Self) -> bool:
+        return super().repeats(failure) and failure.hashes.keys() <= self.hashes.keys()
+
     @property
     def coverage(self) -> str:
         assert self.setup

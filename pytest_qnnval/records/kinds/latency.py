@@ -61,6 +61,16 @@ class Latency(Hashed, kw_only=True, tag="latency"):
     def ran_binary(self) -> bool:
         return self.source == "measured"
 
+    @property
+    def limits(self) -> object:
+        return {budget.name: budget.limit for budget in self.budgets}
+
+    def repeats(self, failure: Self) -> bool:
+        failed = {budget.name for budget in failure.budgets if budget.verdict is Verdict.FAIL}
+        passed = {budget.name for budget in self.budgets if budget.verdict is Verdict.PASS}
+        is_as_hard = self.soak_s >= failure.soak_s and failure.background in (None, self.background)
+        return super().repeats(failure) and failed <= passed and is_as_hard and self.timer == failure.timer
+
     def unlike(self, other: "Latency") -> str | None:
         """Why two measurements cannot be compared, if so."""
 

@@ -39,6 +39,15 @@ class Metric(Result, kw_only=True, tag="metric"):
         return f"metric {self.name}"
 
     @property
+    def limits(self) -> object:
+        return self.at_least, self.at_most
+
+    def repeats(self, failure: Self) -> bool:
+        has_lost_floor = failure.at_least is not None and self.at_least is None
+        has_lost_ceiling = failure.at_most is not None and self.at_most is None
+        return super().repeats(failure) and not (has_lost_floor or has_lost_ceiling)
+
+    @property
     def _reading(self) -> str:
         return "not a finite number" if self.value is None else beside(self.value, ".6g", self.at_least, self.at_most)
 

@@ -30,6 +30,10 @@ class Relative(Hashed, kw_only=True, tag="not_slower"):
     def ran_binary(self) -> bool:
         return bool(self.launches)
 
+    @property
+    def limits(self) -> object:
+        return self.margin, self.baseline.sha256 if self.baseline else None
+
     def headline(self, caption: Caption, baseline: str, figures: str) -> None:
         place = caption.place + caption.graphs
         self.summary = f"{caption.label} against {baseline} {place}: {figures}, margin {self.margin:.1%}"

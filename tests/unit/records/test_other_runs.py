@@ -3,7 +3,11 @@
 import msgspec
 import pytest
 
+from pytest_qnnval.accuracy.closeness import Distance, Thresholds
 from pytest_qnnval.errors import UsageError
+from pytest_qnnval.latency.verdicts import Budget
+from pytest_qnnval.records.kinds.closeness import Closeness, LayerDistance
+from pytest_qnnval.records.kinds.metric import Metric
 from pytest_qnnval.records.lookup import Stored
 from pytest_qnnval.records.other_runs import Failure, OtherRuns, other_runs_of
 from tests.entries import (
@@ -58,9 +62,26 @@ def failed(*results, **fields):
 
 NEVER = (True, "no later pass undoes that")
 NOT_SO = (True, "no later pass with the same baseline and runtime undoes that")
-NOT_YET = (True, "it has not passed that since")
+NOT_YET = (True, "it has not passed that since, in the same test and on the same inputs")
 PASSED = (False, "it has passed that since")
+PASSED_LOOSER = (False, "it has passed that since, but only with other limits")
 PASSED_OTHERWISE = (False, "it has passed since, with another baseline or runtime")
+OTHER_INPUTS = changed(SETUP, inputs_digest="night")
+
+
+def metric(verdict=PASS, setup=SETUP, **fields):
+    return Metric(verdict=verdict, summary="", name="top-1", value=0.5, binaries=[NET], setup=setup, **fields)
+
+
+def budgeted(verdict, name, limit=1):
+    return timing(verdict, budgets=[Budget(name, limit, verdict)])
+
+
+def closeness(verdict, reference="net.onnx", layer="y", min_sqnr_db=30):
+    place = {"layer": layer, "pair": "outputs", "position": 0, "reference": layer, "source": None}
+    row = LayerDistance(**place, distance=Distance(20, 0.9, None), within=verdict is PASS)
+    facts = {"verdict": verdict, "summary": "", "binary": NET, "setup": SETUP}
+    return Closeness(**facts, reference=reference, thresholds=Thresholds(min_sqnr_db), layers=[row])
 
 
 @pytest.mark.parametrize(
@@ -91,6 +112,26 @@ PASSED_OTHERWISE = (False, "it has passed since, with another baseline or runtim
         (failed(trouble(binary=NET, fault="assertion")), entry(plain_run(), test="test_b"), NOT_YET),
         (failed(trouble(binary=NET, fault="check")), entry(plain_run()), NOT_YET),
         (failed(trouble(binary=NET, fault="check")), entry(timing()), PASSED),
+        (failed(metric(FAIL, at_least=0.9)), entry(metric(at_least=0.9)), PASSED),
+        (failed(metric(FAIL, at_least=0.9)), entry(metric(at_least=0.1)), PASSED_LOOSER),
+        (failed(metric(FAIL, at_least=0.9)), entry(metric(at_most=1)), NOT_YET),
+        (failed(metric(FAIL, at_most=0.1)), entry(metric(at_least=0)), NOT_YET),
+        (failed(metric(FAIL, at_least=0.9)), entry(metric(at_least=0.9, setup=OTHER_INPUTS)), NOT_YET),
+        (failed(metric(FAIL, at_least=0.9)), entry(metric(at_least=0.9, hollow=["NaN"])), NOT_YET),
+        (failed(metric(FAIL, at_least=0.9, hollow=["NaN"])), entry(metric(at_least=0.9, hollow=["NaN"])), PASSED),
+        (failed(trouble(binary=NET, fault="assertion")), entry(plain_run(hollow=["NaN"])), NOT_YET),
+        (failed(budgeted(FAIL, "median")), entry(budgeted(PASS, "median")), PASSED),
+        (failed(budgeted(FAIL, "median")), entry(budgeted(PASS, "median", limit=9)), PASSED_LOOSER),
+        (failed(budgeted(FAIL, "median")), entry(budgeted(PASS, "p99")), NOT_YET),
+        (failed(timing(FAIL, soak_s=60)), entry(timing()), NOT_YET),
+        (failed(timing(FAIL, background="load")), entry(timing()), NOT_YET),
+        (failed(timing(FAIL)), entry(timing(timer="accelerator")), NOT_YET),
+        (failed(timing(FAIL)), entry(timing(soak_s=60, background="load")), PASSED),
+        (failed(closeness(FAIL)), entry(closeness(PASS)), PASSED),
+        (failed(closeness(FAIL)), entry(closeness(PASS, min_sqnr_db=1)), PASSED_LOOSER),
+        (failed(closeness(FAIL)), entry(closeness(PASS, reference="other.onnx")), NOT_YET),
+        (failed(closeness(FAIL, layer="inner")), entry(closeness(PASS)), NOT_YET),
+        (failed(mismatch(baseline=BASE, hashes={"layers": {}})), entry(accuracy(baseline=OTHER)), NOT_SO),
         (failed(upgrade(FAIL)), entry(timing()), (False, "that is a change between SDKs, and no fault of the binary")),
     ],
 )

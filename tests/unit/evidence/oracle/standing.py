@@ -55,6 +55,8 @@ def _stands(failure, test, later_runs):
             for fact in outcome.passes:
                 if (fact.bytes, fact.kind, outcome.name) != (failure.bytes, failure.kind, test.name):
                     continue
+                if failure.step and fact.step and fact.step.has_nan_inputs != failure.step.has_nan_inputs:
+                    continue
                 is_repeat = fact.step == failure.step and outcome.device == test.device
                 if failure.kind == "bit_accurate" and is_repeat and fact.step.baseline is None:
                     continue
