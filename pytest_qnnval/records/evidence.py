@@ -7,7 +7,7 @@ from ..config.sdk import short_version
 from ..errors import Verdict
 from .record import Entry, Record
 from .result import BinaryFacts, Judgement
-from .results import Result, Upgrade
+from .results import Problem, Result, Upgrade
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Mention:
         device, setup = self.entry.device, self.result.setup
         if device.emulated:
             kind = "emulated"
-        elif self.is_on_hardware:
+        elif self.is_on_hardware or isinstance(self.result, Problem):
             kind = "hardware"
         else:
             kind = "not run on it"

@@ -13,7 +13,7 @@ from ..records.evidence import Mention
 from ..records.lookup import Stored
 from ..records.other_runs import EXPORTED_NAME, SUMS_NAME
 from ..records.record import FILE_NAME
-from ..records.results import BinaryFacts
+from ..records.results import BinaryFacts, Sweep
 from ..records.standing import Standing, objection_to_run, standing_of_context
 from ..reports.export_readme import NOT_TO_SHIP, README_NAME, REPORT_NAME, SHIP, render_readme
 from ..reports.html import render_html
@@ -44,6 +44,10 @@ def _by_file(binaries: Sequence[BinaryFacts]) -> list[list[BinaryFacts]]:
     return sorted(groups.values(), key=lambda group: min(map(binaries.index, group)))
 
 
+def _kinds_of(mentions: Sequence[Mention]) -> list[str]:
+    return list(dict.fromkeys(mention.result.kind.replace("_", " ") for mention in mentions))
+
+
 class _Export:
     """One export, as it is written."""
 
@@ -60,6 +64,7 @@ class _Export:
         firsts = [binaries[0] for binaries in files]
         for binaries in files:
             self._ship(binaries, firsts)
+        self._note_kept_baselines()
         if not self._shipped:
             raise CheckFailed(" ".join([f"No binary passed a check in {self._stored.path}.", *self._lines]))
         self._keep_baselines()
@@ -83,6 +88,18 @@ class _Export:
                 with_file = [mention for mention in mentions if mention.binary.files] or standing.passes
             passes += with_file
         return passes
+
+    def _note_kept_baselines(self) -> None:
+        """A sweep's points are checked against its baseline, which shows nothing of the baseline itself."""
+        for entry in self._stored.record.tests:
+            for sweep in entry.checks:
+                if not (isinstance(sweep, Sweep) and sweep.binary) or sweep.best_binary:
+                    continue
+                if sweep.binary.sha256 not in self._shipped:
+                    self._lines.append(
+                        f"left out: the sweep of {sweep.binary.model}, because no point won. To ship the build "
+                        "without P, give it a check of its own, such as assert_close"
+                    )
 
     def _find(self, binaries: Sequence[BinaryFacts]) -> Source:
         """The first place where the file is still whole."""
@@ -123,16 +140,19 @@ class _Export:
         self._keep_twins(source, name)
 
     def _line(self, copy: Path, marks: Sequence[str], standing: Standing) -> str:
-        kinds = ", ".join(dict.fromkeys(mention.result.kind.replace("_", " ") for mention in standing.passes))
-        is_all_on_hardware = all(any(each.is_on_hardware for each in context.passes) for context in standing.contexts)
-        if is_all_on_hardware:
-            where = "on hardware"
-        elif any(mention.is_on_hardware for mention in standing.passes):
-            where = "only partly on hardware"
-        else:
+        kinds = _kinds_of(standing.passes)
+        on_hardware = _kinds_of([mention for mention in standing.passes if mention.is_on_hardware])
+        only_emulated = [kind for kind in kinds if kind not in on_hardware]
+        if not on_hardware:
             where = "never on hardware"
+        elif not all(any(each.is_on_hardware for each in context.passes) for context in standing.contexts):
+            where = "only partly on hardware"
+        elif only_emulated:
+            where = f"on hardware, except {', '.join(only_emulated)}"
+        else:
+            where = "on hardware"
         which = f" ({', '.join(marks)})" if marks else ""
-        return f"{copy.relative_to(self._folder).as_posix()}{which}: passed {kinds}; {where}"
+        return f"{copy.relative_to(self._folder).as_posix()}{which}: passed {', '.join(kinds)}; {where}"
 
     def _keep_twins(self, source: Source, name: str) -> None:
         for twin in copy_twins(source, self._folder / NOT_TO_SHIP / name):

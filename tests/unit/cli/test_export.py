@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import onnx
 import pytest
 
@@ -15,7 +16,7 @@ from pytest_qnnval.artifacts.packages import file_hashes
 from pytest_qnnval.artifacts.unpacking import cached_layout
 from pytest_qnnval.host.cache import Cache
 from testbed.containers import archive, ep_context, litert
-from tests.entries import BASE, NET, accuracy, crash
+from tests.entries import BASE, EMULATOR, NET, accuracy, crash, entry, record, sweep, timing
 from tests.environment import ROOT
 from tests.results import changed, write_record
 
@@ -297,3 +298,17 @@ def test_a_record_that_does_not_fit_in_memory_is_an_error_and_no_verdict(argumen
     assert (done.returncode, done.stdout) == (2, ""), done.stderr
     (message,) = done.stderr.splitlines()
     assert "record.json (512 MB) does not fit in the memory" in message
+
+
+def test_a_check_that_passed_only_in_emulation_is_not_credited_to_hardware(export):
+    binary = seen(written("net.bin"))
+    kept = record(entry(accuracy(of=binary)), entry(timing(of=binary), device=EMULATOR))
+    written(f"{RUN}/record.json", msgspec.json.encode(kept))
+    assert "passed bit accuracy, latency; on hardware, except latency" in export()
+
+
+def test_a_sweep_that_keeps_its_baseline_says_why_nothing_is_exported(qnnval):
+    write_record(f"{RUN}/record.json", {"test_a": sweep("bit-accurate")})
+    done = qnnval("export", RUN, "-o", "out")
+    assert done.status == 1
+    assert "the sweep of net, because no point won" in done.out + done.err
