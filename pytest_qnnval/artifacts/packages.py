@@ -94,7 +94,9 @@ def _add_folder(
         inner = (name / relative).as_posix()
         if file in claimed:
             continue
-        if zip_files.is_archive(file):
+        if not file.is_file():
+            package.pieces.append(Piece(inner, problem=f"{shown / relative} is a link that leads to no file."))
+        elif zip_files.is_archive(file):
             _add(package, file, inner, shown / relative, is_known, depth)
         elif _may_be_model(file, is_known):
             piece, parts = _piece(file, inner, shown / relative, is_known)
@@ -111,7 +113,7 @@ def _files_in(folder: Path, above: frozenset[Path] = frozenset()) -> Iterable[Pa
     for path in sorted(folder.iterdir()):
         if path.is_dir():
             yield from _files_in(path, above | {folder.resolve()})
-        elif path.is_file():
+        elif path.is_file() or (path.is_symlink() and path.suffix.lower() in _MODEL_SUFFIXES):
             yield path
 
 
@@ -151,7 +153,7 @@ def file_hashes(path: Path, layout: Layout) -> dict[str, str]:
     """
     if path.is_dir():
         others = list(islice(_files_in(path), _MAX_FILES_OF_CONTAINER))
-        visible = [file for file in others if not file.name.startswith(".")]
+        visible = [file for file in others if file.is_file() and not file.name.startswith(".")]
         return {
             (path.name / file.relative_to(path)).as_posix(): file_digest(file) for file in (*layout.files, *visible)
         }

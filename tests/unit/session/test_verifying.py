@@ -45,3 +45,9 @@ def test_the_caveats_are_those_of_the_record_and_of_its_folder(file):
     deselected, apart = sign_off(file, deselected=["test_b"]).caveats
     assert "deselected 1 test" in deselected
     assert "this record lies apart" in apart
+
+
+def test_a_link_to_a_model_that_is_gone_does_not_pass(file):
+    (file / "decoder.bin").symlink_to("nowhere")
+    (objection,) = sign_off(file).standing_of(file).objections
+    assert "decoder.bin is a link that leads to no file" in objection
