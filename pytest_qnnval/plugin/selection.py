@@ -25,6 +25,7 @@ _NARROWING_OPTIONS = {
     "stepwise": "--stepwise",
     "qnn_p": "--qnn-p",
 }
+_NARROWING_KEYS = ("python_files", "python_classes", "python_functions", "testpaths", "norecursedirs")
 
 
 class Selection(msgspec.Struct):
@@ -50,6 +51,9 @@ def narrowing_arguments(config: pytest.Config, root: Path) -> list[str]:
             words += [shlex.join([option, each]) for each in given]
         elif given:
             words.append(shlex.join([option, given]))
+    for override in config.option.override_ini or ():
+        if override.partition("=")[0] in _NARROWING_KEYS:
+            words.append(shlex.join(["-o", override]))
     return list(valid_text(words))
 
 
