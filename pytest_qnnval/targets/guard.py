@@ -12,22 +12,25 @@ from .dialogue import Dialogue
 LOG_LIMIT = 200_000
 
 # Android 11's setsid always forks, and its -w misreports signals. So the program's parent is a shell of ours that leads
-# the new session, and tells the guard the pids and then the status through a pipe. It outlives a program's `kill 0`.
-# If the guard is no longer there to hear the status, this shell ends the program's children in its place.
-_PARENT = """trap '' TERM; (trap - TERM; exec sh "$0" >"$0.log" 2>&1) & echo $$ $!; wait $!; echo $? || kill -9 -$$"""
+# the new session, and tells the guard the status through a pipe. It outlives a program's `kill 0`. Each of the two says
+# its pid before it does anything else, so that nothing runs which the guard cannot end.
+_PARENT = """echo $$; trap '' TERM; (trap - TERM; exec sh -c "$1" "$0") & wait $!; echo $?"""
+_CHILD = 'echo job $$; exec >"$0.log" 2>&1; . "$0"'
 _START = rf"""
 trap '' HUP PIPE
 true >"$SCRIPT.log" || exit
 exec 3<&0
 true >"$L.$T.run$$"
-$SETSID sh -c {quote(_PARENT)} "$SCRIPT" </dev/null 3<&-"""
+$SETSID sh -c {quote(_PARENT)} "$SCRIPT" {quote(_CHILD)} </dev/null 3<&-"""
 # The guard says why it ends the program before it does so. It says it on its output, which needs no room on the disk.
 # The group is ended last, once the parent has seen the program go. (toybox's pkill would take a -9 for a pattern.)
 _GUARD = r"""
-read -r group job || { rm -f "$L.$T.run$$"; exit 1; }
+read -r group && read -r word job && [ "$word" = job ] || { rm -f "$L.$T.run$$"; exit 1; }
 echo begun
 end() { [ -n "$SETSID" ] || kill -9 $(pgrep -P $job); kill -9 $job; }
-(read -r line <&3; echo input-ended; end >/dev/null) 2>/dev/null &
+end_group() { [ -z "$SETSID" ] || kill -9 -$group; }
+(read -r line <&3; echo input-ended; exec >/dev/null; end
+ while kill -0 $job; do sleep 1; done; end_group) 2>/dev/null &  # in case the guard itself was killed
 on_close=$!
 (trap 'kill -9 $nap; exit' TERM
  while read -r owner rest <"$L" && [ "$owner" = "$T" ]; do
@@ -37,7 +40,7 @@ on_close=$!
  echo lease-lost; end >/dev/null) </dev/null 2>/dev/null 3<&- &
 on_loss=$!
 read -r status || { echo parent-lost; status=137; end 2>/dev/null; }
-{ kill -9 $on_close; kill $on_loss; [ -z "$SETSID" ] || kill -9 -$group; } 2>/dev/null
+{ kill -9 $on_close; kill $on_loss; end_group; } 2>/dev/null
 rm -f "$L.$T.run$$"
 [ $status = 0 ] || { echo room >"$SCRIPT.room"; [ -s "$SCRIPT.room" ]; } 2>/dev/null || echo unwritable
 echo log:
