@@ -17,6 +17,7 @@ from .source_graph import Node
 from .traced_model import TracedModel
 
 _CHANGE_TYPE = ("Quantize", "Dequantize", "Convert")
+_RECURRENT = ("LSTM", "GRU")
 
 
 class _Place(NamedTuple):
@@ -72,6 +73,9 @@ class _Placer:
         moves_axes = any(node.type in (*RESHAPES, "Transpose") for node in nodes)
         if op.name not in self.main_nodes or moves_axes or self._is_helper(op) or not self._model.is_fully_traced(op):
             return {}
+        if self.main_nodes[op.name].type in _RECURRENT:
+            # The converter also computes the results that the model leaves out, so only names tell them apart.
+            return {}
         layouts, results = self._layouts_of(op, nodes), self._model.results_of(op)
         if len(layouts) != 1 or len(results) != len(op.outputs):
             return {}
@@ -117,7 +121,14 @@ class _Placer:
         return {op.outputs[0]: place._replace(tensor=self._model.as_stored_by(op, place.tensor))} if place else {}
 
     def _only_changes_type(self, op: Op, node: Node | None) -> bool:
+        if self._casts_for_blocks(op):
+            return True
         return op.type in _CHANGE_TYPE and (node is None or node.type.endswith("uantizeLinear") or self._is_helper(op))
+
+    def _casts_for_blocks(self, op: Op) -> bool:
+        """Weights in blocks are multiplied in fp16, so the converter casts to that type before, and back after."""
+        node = self.main_nodes.get(op.name)
+        return op.type == "Cast" and node is not None and node.type == "MatMulNBits"
 
     def _narrows_integers(self, op: Op, node: Node | None, place: _Place) -> bool:
         """The HTP computes with 32-bit integers, so the converter casts 64-bit ones before a node reads them."""
@@ -144,7 +155,7 @@ class _Placer:
         if op.type == "Transpose":
             return place.transposed(inverse(op.perm))
         if op.type != "Reshape":
-            return place if op.type == "Dequantize" else None
+            return place if op.type == "Dequantize" or self._casts_for_blocks(op) else None
         tensor = place.tensor
         while not place.layout and (node := self._model.producers.get(self._model.root(tensor))):
             if node.type not in RESHAPES:

@@ -37,6 +37,11 @@ class Graph:
         self.inputs: list[abi.Tensor] = []
         self.outputs: list[abi.Tensor] = []
         self.ops: list[dict[str, Any]] = []
+        self.derived_weights: set[bytes] = set()
+
+    def is_layer(self, tensor: abi.Tensor) -> bool:
+        """Whether a tensor is an input or is computed, and so is neither a weight nor left out."""
+        return tensor.type not in (abi.TENSOR_STATIC, abi.TENSOR_NULL) and tensor.name not in self.derived_weights
 
 
 def htp_options(options: dict[str, Any]) -> ConfigList:
@@ -98,6 +103,7 @@ class Composer:
         handle = c_void_p()
         name = recording.graph.encode()
         self._play("graphCreate", self._create_graph, name, context, name, None, ctypes.pointer(handle))
+        self._graphs[handle.value or 0].derived_weights = recording.derived_weights()
         for call in recording.calls():
             if isinstance(call, abi.Tensor):
                 self._play(
@@ -151,13 +157,13 @@ class Composer:
             self._graphs[handle[0]] = Graph(decode(name), handle[0])
         return status
 
-    def _is_exposed(self, tensor: abi.Tensor) -> bool:
+    def _is_exposed(self, graph: Graph, tensor: abi.Tensor) -> bool:
         wanted = self._expose if isinstance(self._expose, bool) else decode(tensor.name) in self._expose
-        return wanted and tensor.type == abi.TENSOR_INTERNAL
+        return wanted and tensor.type == abi.TENSOR_INTERNAL and graph.is_layer(tensor)
 
     def _create_tensor(self, original: Any, handle: int, pointer: Any) -> int:
         tensor, graph = pointer[0], self._graphs[handle]
-        if self._is_exposed(tensor):
+        if self._is_exposed(graph, tensor):
             tensor.type = abi.TENSOR_OUTPUT
         status: int = original(handle, pointer)
         if not status and tensor.type in (abi.TENSOR_INPUT, abi.TENSOR_OUTPUT):
@@ -165,20 +171,20 @@ class Composer:
         return status
 
     def _add_node(self, original: Any, handle: int, op: abi.OpConfig) -> int:
+        graph = self._graphs[handle]
         inputs, outputs = op.inputs[: op.input_count], op.outputs[: op.output_count]
         for tensor in inputs + outputs:
-            if self._is_exposed(tensor):
+            if self._is_exposed(graph, tensor):
                 tensor.type = abi.TENSOR_OUTPUT
-        self._graphs[handle].ops.append(
-            {
-                "name": decode(op.name),
-                "type": decode(op.type),
-                "inputs": [
-                    decode(tensor.name) for tensor in inputs if tensor.type not in (abi.TENSOR_STATIC, abi.TENSOR_NULL)
-                ],
-                "outputs": [decode(tensor.name) for tensor in outputs if tensor.type != abi.TENSOR_NULL],
-                "perm": _permutation(op),
-            }
-        )
+        if any(map(graph.is_layer, outputs)):
+            graph.ops.append(
+                {
+                    "name": decode(op.name),
+                    "type": decode(op.type),
+                    "inputs": [decode(tensor.name) for tensor in inputs if graph.is_layer(tensor)],
+                    "outputs": [decode(tensor.name) for tensor in outputs if graph.is_layer(tensor)],
+                    "perm": _permutation(op),
+                }
+            )
         status: int = original(handle, op)
         return status

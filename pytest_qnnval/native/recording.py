@@ -22,6 +22,7 @@ SUFFIX = ".calls"
 _MAGIC = b"QNNVAL CALLS 1\n"
 _WORD = struct.Struct("<Q")
 _ALIGNMENT = 64
+_PREPARE_WEIGHTS = (b"StridedSlice", b"ElementWiseAdd", b"Reshape", b"Dequantize")
 
 
 def is_recording(path: str) -> bool:
@@ -78,6 +79,23 @@ class Recording:
         for position in self._index["pointers"]:
             pointer = c_void_p.from_address(self._base + position)
             pointer.value = self._base + (pointer.value or 0)
+
+    def _ops(self) -> list[abi.OpConfig]:
+        return [abi.OpConfig.from_address(self._base + call["op"]) for call in self._index["calls"] if "op" in call]
+
+    def derived_weights(self) -> set[bytes]:
+        """The inner tensors that are made of weights alone, as when the converter slices an LSTM's into its gates."""
+        positions = [call["tensor"] for call in self._index["calls"] if "tensor" in call]
+        tensors = [abi.Tensor.from_address(self._base + position) for position in positions]
+        static = {tensor.name for tensor in tensors if tensor.type == abi.TENSOR_STATIC}
+        inner = {tensor.name for tensor in tensors if tensor.type == abi.TENSOR_INTERNAL}
+        derived: set[bytes] = set()
+        for op in self._ops():
+            reads = {tensor.name for tensor in op.inputs[: op.input_count]}
+            results = {tensor.name for tensor in op.outputs[: op.output_count]}
+            if op.type in _PREPARE_WEIGHTS and reads - static <= derived and results <= inner:
+                derived |= results
+        return derived
 
     def calls(self) -> Iterator[abi.Tensor | abi.OpConfig]:
         """Each tensor to create and op to add, in order. The caller creates a tensor before it asks for more.
