@@ -20,12 +20,12 @@ from .call_copies import copy_op, copy_tensor
 _PROVIDERS = "QnnInterface_getProviders"
 _SPARE_WORDS = 128  # the table grows between releases, and the converter needs none of the later functions
 _RECURRENT = (b"Lstm", b"Gru")
+_BY_BLOCK = (abi.PER_BLOCK, abi.PER_FLOAT_BLOCK, abi.PER_FLOAT_BLOCK_BITS)
 
 
 def _is_lost_in_dlc(op: abi.OpConfig) -> bool:
-    """The SDK's DLC reader wants a hidden_size that its writer leaves out, and crashes on encodings by block."""
-    encodings = [each.quantization for each in tensors_of(op) if each.quantization.definition == abi.DEFINED]
-    return op.type in _RECURRENT or any(abi.PER_BLOCK <= each.encoding < abi.UNDEFINED for each in encodings)
+    """The SDK's DLC reader wants a hidden_size that its writer leaves out, and crashes on a scale for each block."""
+    return op.type in _RECURRENT or any(tensor.quantization.encoding in _BY_BLOCK for tensor in tensors_of(op))
 
 
 class _Graph:
