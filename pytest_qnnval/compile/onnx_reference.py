@@ -12,10 +12,19 @@ from .onnx_pieces import Wiring, renamed
 from .onnx_session import open_session
 
 
+def _multiply_exactly(graph: Any) -> None:
+    """A MatMulNBits may allow the CPU to round its input to 8 bits. That error would be counted as the device's."""
+    for node in graph.node:
+        for attribute in node.attribute:
+            if node.op_type == "MatMulNBits" and attribute.name == "accuracy_level":
+                attribute.i = 0
+
+
 def cpu_session(model: Any, path: Path, outputs: Sequence[str]) -> Any:
     """For the model as it is written, with these tensors as further outputs."""
     for name in set(outputs) - {value.name for value in model.graph.output}:
         model.graph.output.add().name = name
+    _multiply_exactly(model.graph)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return open_session(model, path, options, providers=["CPUExecutionProvider"])
