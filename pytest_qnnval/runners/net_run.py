@@ -15,6 +15,7 @@ from ..config.device import DeviceConfig
 from ..config.sdk import release_of
 from ..errors import InfrastructureError, UsageError
 from ..host import child
+from ..native import recording
 from ..targets.deployment import Deployment, deployed, target_folder
 from ..targets.files import RemoteFile
 from ..transports.shell import words
@@ -58,6 +59,11 @@ _CONFIGS = {"libQnnHtp.so": run_time_config, "libQnnCpu.so": cpu_config}
 def _model_file(job: Job) -> Path:
     """A model library is native code, so a board needs the one beside the host's, as the SDK's tools lay them out."""
     path, sdk, facts = job.program.path, job.runtime.sdk, job.target.facts
+    if path.suffix == recording.SUFFIX:
+        raise UsageError(
+            f"{TOOL} cannot run {job.program.label}: it needs a DLC, and the SDK cannot read back the converter's DLC "
+            "of an LSTM, a GRU or weights in blocks. Use the HTP backend, or the SDK's own converter and its DLC."
+        )
     if path.suffix != ".so" or facts.emulated:
         return path
     folder = target_folder(sdk, job.target.config, facts) if sdk else job.target.config.target or "aarch64-android"
