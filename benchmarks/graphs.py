@@ -51,7 +51,8 @@ def summarize(title, trials):
     planted = [trial.is_fault_named for trial in trials if trial.is_fault_named is not None]
     print(
         f"{title}: {dict(Counter(trial.outcome for trial in trials))}; "
-        f"{sum(trial.mapped for trial in trials)} of {sum(trial.layers for trial in trials)} layers mapped; "
+        f"{sum(trial.mapped for trial in trials)} of {sum(trial.layers for trial in trials)} layers mapped, "
+        f"beside {sum(trial.within_steps for trial in trials)} inside LSTM and GRU nodes; "
         f"{sum(planted)} of {len(planted)} faults named"
     )
 

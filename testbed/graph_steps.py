@@ -19,6 +19,8 @@ class Draft:
 
     def __init__(self, rng):
         self.rng, self.nodes, self.constants, self.feeds, self.tensors = rng, [], {}, {}, []
+        self.declared = []
+        """The results whose shape ONNX cannot infer."""
         self._count = 0
 
     def pick(self, *choices):
@@ -223,6 +225,36 @@ def shuffle_pixels(g, x):
     return g.add("SpaceToDepth", x, blocksize=2, shape=(1, 4 * channels, height // 2, width // 2))
 
 
+def recurrent(g, x):
+    kind, direction = g.pick("LSTM", "GRU"), g.pick("forward", "reverse", "bidirectional")
+    ways, gates, size = 1 + (direction == "bidirectional"), 4 if kind == "LSTM" else 3, int(np.prod(x.shape))
+    steps = next(count for count in (4, 3, 2, 1) if size % count == 0)
+    shape = (steps, 1, size // steps)
+    sequence = g.add("Reshape", x, g.integers(*shape), shape=shape)
+    reads = [g.weights(ways, 8 * gates, shape[2], fan_in=shape[2]), g.weights(ways, 8 * gates, 8, fan_in=8)]
+    reads.append(g.weights(ways, 16 * gates) if g.pick(True, False) else "")
+    if g.pick(True, False):
+        reads += ["", *(g.input(g.rng.normal(size=(ways, 1, 8)).astype(np.float32)) for _ in range(gates - 2))]
+    y = g.add(kind, sequence, *reads, hidden_size=8, direction=direction, shape=(steps, ways, 1, 8))
+    return g.add("Reshape", y, g.integers(1, steps, 8 * ways), shape=(1, steps, 8 * ways))
+
+
+def linear_in_blocks(g, x):
+    bits, block = g.pick((4, 16), (4, 32), (4, 64), (8, 32), (2, 32))
+    rows, blocks = (1, int(np.prod(x.shape[:-1]))), 64 // block
+    flat = g.add("Reshape", x, g.integers(*rows, -1), shape=(*rows, x.shape[-1]))
+    wide = g.add("MatMul", flat, g.weights(x.shape[-1], 64, fan_in=x.shape[-1]), shape=(*rows, 64))
+    reads = [g.constant(g.rng.integers(0, 256, (32, blocks, block * bits // 8)), np.uint8)]
+    reads.append(g.constant(g.rng.uniform(0.2, 0.5, 32 * blocks) / 2**bits))
+    if g.pick(True, False):
+        reads.append(g.constant(g.rng.integers(0, 256, 32 * -(-blocks * bits // 8)), np.uint8))
+    sizes = {"K": 64, "N": 32, "bits": bits, "block_size": block}
+    g.declared.append(g.add("MatMulNBits", wide, *reads, domain="com.microsoft", shape=(*rows, 32), **sizes))
+    return g.declared[-1]
+
+
+RECORDED = (recurrent, linear_in_blocks)
+"""The steps that make a graph be built from a recording, and not from a DLC."""
 ANY_RANK = (
     *[activation] * 4,
     *(clip, positive_function, with_constant, with_tensor, square, select, mask, embedding, softmax, layer_norm),

@@ -7,6 +7,7 @@ import onnx
 import onnxruntime
 
 from pytest_qnnval import Model
+from pytest_qnnval.artifacts.manifest import read_manifest
 from pytest_qnnval.errors import BuildError, CheckFailed, UsageError
 
 from .graphs import Graph, plant_fault
@@ -23,6 +24,8 @@ class Trial:
     mapped: int = 0
     layers: int = 0
     is_fault_named: bool | None = None
+    within_steps: int = 0
+    """The layers inside an LSTM or GRU that no tensor of the model holds. `layers` does not count them."""
 
 
 def _judge(qnn, binary, **arguments):
@@ -60,6 +63,12 @@ def _is_output_far(qnn, graph, cut, tensor):
     return not np.sum(errors**2) <= np.sum(expected.astype(float) ** 2) * 10 ** (-MIN_SQNR_DB / 10)
 
 
+def _layers_of_recurrent_nodes(binary):
+    (notes,) = read_manifest(binary.path).graphs.values()
+    nodes = {op.source for op in notes.ops if op.type in ("Lstm", "Gru")}
+    return {layer for op in notes.ops if op.source in nodes for layer in op.outputs}
+
+
 def try_graph(qnn, graph):
     """The fault is planted only in a graph that passes, where it is the only one."""
     try:
@@ -71,7 +80,8 @@ def try_graph(qnn, graph):
     except UsageError as error:
         return Trial(graph, FALSE_ALARM, str(error))
     mapped = len({layer.layer for layer in result.layers if layer.pair == "layers"})
-    trial = Trial(graph, PASSED, "", mapped, mapped + len(result.unmapped))
+    within_steps = len(_layers_of_recurrent_nodes(binary).intersection(result.unmapped))
+    trial = Trial(graph, PASSED, "", mapped, mapped + len(result.unmapped) - within_steps, within_steps=within_steps)
     if not result:
         failing = next((layer for layer in result.layers if layer.within is False), None)
         is_true = failing and _is_really_far(qnn, graph, failing.reference)

@@ -10,13 +10,14 @@ from onnx import helper, numpy_helper
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize
 from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config
 
-from .graph_steps import ANY_RANK, WITH_CHANNELS, Draft
+from .graph_steps import ANY_RANK, RECORDED, WITH_CHANNELS, Draft
 
 PRECISIONS = ("fp16", "8 bits", "16 bits")
 # Most have equal axes, so that a wrong layout cannot be told by its shape.
 _SHAPES = ((8, 8), (1, 8, 8), (1, 8, 12), (1, 8, 8, 8), (1, 8, 8, 8), (1, 4, 6, 8), (1, 4, 4, 4, 4))
 _STEPS = 5
 _LARGEST = 1024
+_RECORDED_EVERY = 8
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,14 @@ class _Calibration(CalibrationDataReader):
         return next(self._feeds, None)
 
 
-def _draw(rng):
+def _draw(rng, is_recorded):
     draft = Draft(rng)
     draft.tensors.append(draft.input(rng.normal(size=draft.pick(*_SHAPES)).astype(np.float32)))
     while len(draft.tensors) <= _STEPS:
         last = draft.tensors[-1]
         steps = (*ANY_RANK, *(WITH_CHANNELS if len(last.shape) > 2 else ()))
+        if is_recorded and len(draft.tensors) == 2:
+            steps = RECORDED
         if result := draft.pick(*steps)(draft, last):
             draft.tensors.append(result)
             if np.prod(result.shape) > _LARGEST:
@@ -67,28 +70,35 @@ def _draw(rng):
         [info(name, kind_of(values.dtype), values.shape) for name, values in draft.feeds.items()],
         [info(each.name, onnx.TensorProto.FLOAT, each.shape) for each in outputs],
         [numpy_helper.from_array(values, name) for name, values in draft.constants.items()],
+        value_info=[
+            info(each.name, onnx.TensorProto.FLOAT, each.shape) for each in draft.declared if each not in outputs
+        ],
     )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10), draft.feeds
+    opsets = [helper.make_opsetid("", 21), *([helper.make_opsetid("com.microsoft", 1)] if draft.declared else [])]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10), draft.feeds
 
 
-def _quantize(path, feeds, activations):
+def quantize_for_qnn(path, feeds, activations):
     """With ONNX Runtime's recipe for QNN, calibrated on the very input that the graph is checked with."""
     logging.disable(logging.WARNING)  # its advice to preprocess the model
     try:
-        quantize(path, path, get_qnn_qdq_config(path, _Calibration(feeds), activation_type=activations))
+        config = get_qnn_qdq_config(path, _Calibration(feeds), activation_type=activations)
+        # The recipe would quantize the scales of a MatMulNBits too.
+        config.op_types_to_quantize = [kind for kind in config.op_types_to_quantize if kind != "MatMulNBits"]
+        quantize(path, path, config)
     finally:
         logging.disable(logging.NOTSET)
 
 
 def generate(folder, seed):
     """Write the graph of a seed and one input for it. The precisions take turns."""
-    model, feeds = _draw(np.random.default_rng(seed))
+    model, feeds = _draw(np.random.default_rng(seed), seed % _RECORDED_EVERY == _RECORDED_EVERY - 1)
     precision, path = PRECISIONS[seed % len(PRECISIONS)], Path(folder) / f"graph{seed}.onnx"
     onnx.checker.check_model(model, full_check=True)
     onnx.save(model, path)
     np.savez(path.with_suffix(".npz"), **feeds)
     if precision != "fp16":
-        _quantize(path, feeds, QuantType.QUInt8 if precision == "8 bits" else QuantType.QUInt16)
+        quantize_for_qnn(path, feeds, QuantType.QUInt8 if precision == "8 bits" else QuantType.QUInt16)
     return Graph(seed, precision, path, path.with_suffix(".npz"), frozenset(n.op_type for n in model.graph.node))
 
 
