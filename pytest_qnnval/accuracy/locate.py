@@ -28,6 +28,15 @@ def nearest_ancestors(ops: Sequence[Op], among: Collection[str]) -> dict[str, li
     return found
 
 
+def copies_of(ops: Sequence[Op], tensor: str) -> set[str]:
+    """A tensor, and the layers that only move or cast its values."""
+    found = {tensor}
+    for op in ops:
+        if op.type in ("Transpose", "Reshape", "StridedSlice", "Split", "Cast") and found.intersection(op.inputs[:1]):
+            found.update(op.outputs)
+    return found
+
+
 def behind_unseen(ops: Sequence[Op], observed: Collection[str]) -> set[str]:
     """The observed layers that are fed by a layer that is not, as at the edge of a partial twin."""
     unseen = {name for op in ops for name in op.outputs if name not in observed}

@@ -78,25 +78,17 @@ def _require_likely_type(spec: TensorSpec, path: Path) -> None:
         )
 
 
-def encode_raw(spec: TensorSpec, path: Path) -> bytes:
-    """A headerless file is native data if it has that size, else float32."""
+def read_raw(spec: TensorSpec, path: Path) -> bytes | Array:
+    """A headerless file is native bytes if it has that size, else an array of float32."""
     size = path.stat().st_size
     if size == 4 * spec.size:
         _require_likely_type(spec, path)
     if size == spec.nbytes:
         return path.read_bytes()
     if size == 4 * spec.size:
-        return encode_array(spec, np.fromfile(path, "<f4"), str(path))
+        return np.fromfile(path, "<f4")
     as_float = "" if spec.nbytes == 4 * spec.size else f" or {4 * spec.size:,} as float32"
     raise UsageError(
         f"{path} has {size:,} bytes, but input {spec.name!r} {list(spec.shape)} takes "
         f"{spec.nbytes:,} bytes as {spec.dtype}{as_float}."
     )
-
-
-def random_bytes(spec: TensorSpec, generator: np.random.Generator) -> bytes:
-    if spec.is_float:
-        return encode_array(spec, generator.standard_normal(spec.shape), "Random data")
-    # Plain integers are mostly indices and masks, for which only 0 and 1 are sure to be valid.
-    low, high = spec.integer_range if "fixed" in spec.kind else (0, 1)
-    return pack(spec, generator.integers(low, high, spec.shape, endpoint=True))

@@ -1,12 +1,13 @@
 """Every form of `inputs`, checked against a graph and written out as native raw files."""
 
 import hashlib
+import io
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,14 +16,30 @@ from ..host.cache import key_of
 from ..host.faults import HOST_ERRNOS
 from ..host.files import as_path, file_error, locate, write_atomically
 from ..wording import counted, did_you_mean, some
-from .encoding import encode_array, encode_raw, random_bytes, split_stack
+from .clipping import Clipping, bounds_of, is_clipped, measure_clipping
+from .encoding import encode_array, read_raw, split_stack
 from .input_list import read_input_list
 from .interface import Ends
-from .tensors import Array, TensorSpec, converter_name
+from .quantize import real_values
+from .random_data import plain_bytes, spanning_bytes
+from .tensors import Array, TensorSpec, converter_name, unpack
 
 RANDOM_INPUTS = 4
 _RAW_SUFFIXES = (".raw", ".bin")
-_Encoded = Iterator[tuple[str, dict[str, bytes]]]
+
+
+class _Tensor(NamedTuple):
+    """One tensor of one input, before it is written."""
+
+    data: bytes
+    clipping: Clipping | None = None
+    original: Array | None = None
+    """The real values without clipping, if the host has clipped any."""
+    plain: bytes | None = None
+    """Plain random data, if `data` was drawn in its place."""
+
+
+_Encoded = Iterator[tuple[str, dict[str, _Tensor]]]
 
 
 @dataclass(frozen=True)
@@ -31,6 +48,10 @@ class InputSet:
 
     label: str
     files: dict[str, Path]
+    clipping: dict[str, Clipping] = field(default_factory=dict)
+    """For each tensor whose real values are quantized, by the host or at the head of the graph."""
+    plain: "InputSet | None" = None
+    """For random data that was fitted to the model's ranges, what its types and shapes alone would have given."""
 
     @property
     def digest(self) -> str:
@@ -41,20 +62,51 @@ def digest_of(input_sets: Sequence[InputSet]) -> str:
     return key_of([input_set.digest for input_set in input_sets])
 
 
+def plain_digest_of(input_sets: Sequence[InputSet]) -> str | None:
+    """None if no input has a plain counterpart."""
+    return digest_of([each.plain or each for each in input_sets]) if any(each.plain for each in input_sets) else None
+
+
 def natural_order(name: str) -> list[tuple[int, str]]:
     return [(int(part), part) if part.isdecimal() else (-1, part) for part in re.split(r"(\d{1,18})", name)]
+
+
+def _written(data: bytes, scratch: Path) -> Path:
+    path = scratch / hashlib.sha256(data).hexdigest()
+    if not path.exists():
+        write_atomically(path, data)
+    return path
+
+
+def _quantized(spec: TensorSpec, given: Array, data: bytes) -> _Tensor:
+    """`data` is what the host has made of the flat real values that were `given`."""
+    bounds = bounds_of(spec)
+    clipping = measure_clipping(given, bounds)
+    if not clipping.count:
+        return _Tensor(data, clipping)
+    return _Tensor(data, clipping, np.where(is_clipped(given, bounds), given, real_values(spec, unpack(spec, data))))
+
+
+def _input_set(label: str, tensors: Mapping[str, _Tensor], scratch: Path) -> InputSet:
+    files, clipping, plain = {}, {}, {}
+    for name, tensor in tensors.items():
+        files[name] = _written(tensor.data, scratch)
+        if tensor.plain is not None:
+            plain[name] = _written(tensor.plain, scratch)
+        if tensor.clipping:
+            clipping[name] = tensor.clipping
+        if tensor.original is not None:
+            np.save(saved := io.BytesIO(), tensor.original)
+            clipping[name] = replace(clipping[name], original=_written(saved.getvalue(), scratch))
+    return InputSet(label, files, clipping, InputSet(f"plain {label}", files | plain) if plain else None)
 
 
 def prepare_inputs(source: Any, ends: Ends, folders: Sequence[Path], scratch: Path) -> Iterator[InputSet]:
     """Each input is read and written only when it is asked for."""
     is_empty = True
     for label, tensors in _Reader(ends, folders).read(source, "inputs"):
-        files = {name: scratch / hashlib.sha256(data).hexdigest() for name, data in tensors.items()}
-        for name, path in files.items():
-            if not path.exists():
-                write_atomically(path, tensors[name])
         is_empty = False
-        yield InputSet(label, files)
+        yield _input_set(label, tensors, scratch)
     if is_empty:
         hint = " An iterator can be read only once: was it used up before?" * isinstance(source, Iterator)
         raise UsageError(f"inputs is empty, so there is nothing to run.{hint}")
@@ -90,13 +142,12 @@ class _Reader:
         self._specs = {spec.name: spec for spec in ends.specs}
         self._source_names = ends.source_names
         self._by_source_name = ends.by_source_name()
+        self._uses = {self._by_source_name.get(name, name): use for name, use in ends.uses.items()}
         self._folders = folders
 
     def read(self, source: Any, label: str) -> _Encoded:
         if isinstance(source, str) and source == "random":
-            generator = np.random.default_rng(0)
-            for number in range(RANDOM_INPUTS):
-                yield f"random #{number}", {name: random_bytes(spec, generator) for name, spec in self._specs.items()}
+            yield from self._draw()
         elif isinstance(source, str | os.PathLike):
             yield from self._read_path(locate(source, self._folders, "input"))
         elif isinstance(source, Mapping):
@@ -111,6 +162,16 @@ class _Reader:
                 f"{label} is a {type(source).__name__}. Give a path, a mapping of arrays, a list or generator "
                 'of those, or "random".'
             )
+
+    def _draw(self) -> _Encoded:
+        for_plain, for_spanning = np.random.default_rng(0), np.random.default_rng(1)
+        for number in range(RANDOM_INPUTS):
+            tensors = {}
+            for name, spec in self._specs.items():
+                plain = plain_bytes(spec, for_plain)
+                spanning = spanning_bytes(spec, self._uses.get(name), for_spanning)
+                tensors[name] = _Tensor(plain) if spanning is None else _Tensor(spanning, plain=plain)
+            yield f"random #{number}", tensors
 
     def _read_path(self, path: Path) -> _Encoded:
         suffix = path.suffix.lower()
@@ -204,6 +265,13 @@ class _Reader:
         except ValueError as error:
             raise UsageError(f"{label}: the data for input {spec.name!r} is not an array ({error}).") from None
 
-    def _encode(self, name: str, value: Any, label: str) -> bytes:
-        spec = self._specs[name]
-        return encode_raw(spec, value) if isinstance(value, Path) else encode_array(spec, value, label)
+    def _encode(self, name: str, value: Any, label: str) -> _Tensor:
+        spec, use = self._specs[name], self._uses.get(name)
+        if isinstance(value, Path):
+            label, value = str(value), read_raw(spec, value)
+        data = value if isinstance(value, bytes) else encode_array(spec, value, label)
+        if spec.quantization and not isinstance(value, bytes) and value.dtype.kind == "f":
+            return _quantized(spec, value.ravel(), data)
+        if use and use.quantized_to:
+            return _Tensor(data, measure_clipping(real_values(spec, unpack(spec, data)), use.quantized_to))
+        return _Tensor(data)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .manifest import SourceTensor
+from .manifest import InputUse, SourceTensor
 from .tensors import Array, TensorSpec, converter_name
 
 
@@ -17,6 +17,8 @@ class Ends:
     source_names: Sequence[str] = ()
     """The source model's, in its order. Empty if that model is not known."""
     traced: Mapping[str, SourceTensor] = field(default_factory=dict)
+    uses: Mapping[str, InputUse] = field(default_factory=dict)
+    """What the model does with its inputs, by the source's names or, where there is no source, the graph's."""
 
     def by_source_name(self) -> dict[str, str | None]:
         """The graph's name for each of the source's, in the source's order. None for one that the converter dropped.

@@ -76,6 +76,17 @@ class SourceTensor(msgspec.Struct, frozen=True, omit_defaults=True):
         return layer.reshape([onnx_shape[axis] for axis in perm]).transpose(undone)
 
 
+class InputUse(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a model does with one of its inputs."""
+
+    is_index: bool = False
+    """Whether it serves as an index, a mask or a length."""
+    is_cast_to_float: bool = False
+    """Whether nothing else is done with its values before."""
+    quantized_to: tuple[float, float] | None = None
+    """The lowest and highest value that are kept, if the graph itself quantizes it before any other use."""
+
+
 class GraphNotes(msgspec.Struct, frozen=True):
     ops: tuple[Op, ...] = ()
     estimate: Estimate | None = None
@@ -83,6 +94,8 @@ class GraphNotes(msgspec.Struct, frozen=True):
     source_inputs: tuple[str, ...] = ()
     """The ONNX model's own inputs, in its order. The converter may respell, reorder and drop them."""
     source_outputs: tuple[str, ...] = ()
+    input_uses: dict[str, InputUse] = {}
+    """By the names in `source_inputs`."""
 
 
 class BuildOptions(msgspec.Struct, frozen=True):

@@ -11,7 +11,7 @@ from ..runners import Launch
 from ..runners.executor import pull_everything, pull_nothing
 from .context import Context
 from .hashes import leave_hashes
-from .inputs import read_inputs
+from .inputs import timing_inputs
 from .provenance import facts_of, setup_of
 
 
@@ -22,7 +22,7 @@ def check_delegated(context: Context, model: Model, max_islands: Any) -> Delegat
     result = Delegation(verdict=Verdict.PASS, summary="", islands=0, delegated=0, nodes=0, max_islands=allowed)
 
     def launch(build: Build) -> Launch:
-        input_sets, executor = read_inputs(context, None, build, default="random")[:1], context.executor(build)
+        input_sets, executor = timing_inputs(context, None, build)[:1], context.executor(build)
         outputs = executor.outputs(build.shipped, input_sets, pull_everything if context.keep_golden else pull_nothing)
         leave_hashes(context, result, "outputs", build.shipped, outputs)
         result.binary, result.setup = facts_of(build), setup_of(executor, input_sets)

@@ -1,12 +1,15 @@
 """Leaving hashes of a binary's tensors in its result, for a later diff."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from ..artifacts.inputs import InputSet
 from ..artifacts.programs import Program
+from ..backends.protocol import Build
 from ..host.cache import RunningKey
 from ..records import golden
 from ..records.results import Golden, Hashed, Pair
-from ..runners.executor import Outputs
+from ..runners.executor import Executor, Outputs, pull_everything, pull_nothing
+from .blame import run_or_blame
 from .context import Context
 
 
@@ -28,15 +31,19 @@ class TensorHashes:
         for name, kept in self._golden.items():
             kept.sha256.extend(golden.keep(self._results, outputs.files[n, name]) for n in range(len(outputs.hashes)))
 
-    def leave_in(self, result: Hashed, pair: Pair, order: Mapping[str, int] | None = None) -> None:
+    def leave_in(
+        self, result: Hashed, pair: Pair, order: Mapping[str, int] | None = None, is_plain: bool = False
+    ) -> None:
         result.hash_algorithm = self._algorithm
-        hashes = result.hashes.setdefault(pair, {})
+        all_hashes = result.plain_hashes if is_plain else result.hashes
+        all_golden = result.plain_golden if is_plain else result.golden
+        hashes = all_hashes.setdefault(pair, {})
         for name, key in self._keys.items():
             hashes.setdefault(name, str(key))
         for name, kept in self._golden.items():
-            result.golden.setdefault(pair, {}).setdefault(name, kept)
+            all_golden.setdefault(pair, {}).setdefault(name, kept)
         if order:
-            result.hashes[pair] = {name: hashes[name] for name in sorted(hashes, key=order.__getitem__)}
+            all_hashes[pair] = {name: hashes[name] for name in sorted(hashes, key=order.__getitem__)}
 
 
 def leave_hashes(
@@ -46,7 +53,31 @@ def leave_hashes(
     program: Program,
     outputs: Outputs,
     order: Mapping[str, int] | None = None,
+    plain: Outputs | None = None,
 ) -> None:
     hashes = TensorHashes(context, program)
     hashes.add(outputs)
     hashes.leave_in(result, pair, order)
+    if plain:
+        hashes = TensorHashes(context, program)
+        hashes.add(plain)
+        hashes.leave_in(result, pair, order, is_plain=True)
+
+
+def plain_outputs(
+    context: Context, build: Build, program: Program, executor: Executor, inputs: Sequence[InputSet], outputs: Outputs
+) -> Outputs | None:
+    """`outputs` with those for plain random data in place of those for fitted random data, if there is any.
+
+    Fitted data changes with a model's ranges, and earlier releases had none, so a diff needs these too.
+    """
+    plain = {number: each.plain for number, each in enumerate(inputs) if each.plain}
+    if not plain:
+        return None
+    choose = pull_everything if context.keep_golden else pull_nothing
+    ran = run_or_blame(context, build, program, lambda each: executor.outputs(each, list(plain.values()), choose))
+    merged, numbers = Outputs(outputs.algorithm, list(outputs.hashes), dict(outputs.files)), list(plain)
+    for number, hashes in zip(numbers, ran.hashes, strict=True):
+        merged.hashes[number] = hashes
+    merged.files |= {(numbers[place], name): file for (place, name), file in ran.files.items()}
+    return merged

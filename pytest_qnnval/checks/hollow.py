@@ -14,6 +14,7 @@ from ..backends.protocol import Build
 from ..records.results import Result
 from ..runners.executor import Hashes, Outputs
 from ..wording import counted, some
+from .clipping import ClipWatch
 from .inputs import outputs_of
 
 
@@ -48,6 +49,7 @@ class HollowWatch:
         self._first_flatness: dict[str, Flatness | None] = {}
         self._spoilt_inputs: list[str] = []
         self._dead_outputs: list[str] = []
+        self.clipped = ClipWatch()
 
     def add(self, input_sets: Sequence[InputSet], outputs: Outputs) -> None:
         def flatness_of(spec: TensorSpec, number: int) -> Flatness | None:
@@ -66,6 +68,7 @@ class HollowWatch:
             unmoved = (spec for spec in self._graph.outputs if spec.name in self._unmoved and should_vary(spec))
             self._first_flatness = {spec.name: flatness_of(spec, 0) for spec in unmoved}
         self._count += len(input_sets)
+        self.clipped.add(input_sets)
         self._spoilt_inputs += [
             f"{input_set.label} ({spec.name!r})"
             for input_set in input_sets
@@ -80,7 +83,7 @@ class HollowWatch:
         ]
 
     def reasons(self) -> list[str]:
-        reasons = []
+        reasons = self.clipped.hollow_reasons()
         if self._spoilt_inputs:
             reasons.append(
                 f"There is NaN or infinity in the input {some(self._spoilt_inputs)}, which can make different models "
@@ -119,7 +122,7 @@ def warn_of_gaps(result: Result, build: Build, input_sets: Sequence[InputSet]) -
             f"Only the graph {build.shipped.graph.name!r} of {build.shipped.label} was checked. "
             f"Left out: {some(others, 50)}. Check each with graph= or --graph."
         )
-    result.warnings += dropped_outputs(build)
+    result.warnings += dropped_outputs(build) + ClipWatch(input_sets).warnings()
     if repeated := len(input_sets) - len({input_set.digest for input_set in input_sets}):
         result.warnings.append(
             f"The {len(input_sets):,} inputs hold only {counted(len(input_sets) - repeated, 'distinct input')}: "

@@ -4,9 +4,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from ..accuracy.locate import copies_of
+from ..artifacts.clipping import bounds_of
 from ..artifacts.declarations import Inputs
 from ..artifacts.inputs import InputSet, prepare_inputs
 from ..artifacts.interface import Ends
+from ..artifacts.manifest import InputUse
 from ..backends.protocol import Build
 from ..errors import UsageError
 from .context import Context
@@ -14,6 +19,21 @@ from .context import Context
 
 def outputs_of(build: Build) -> Ends:
     return Ends(build.shipped.graph.outputs, build.notes.source_outputs, build.notes.sources)
+
+
+def _uses(build: Build) -> dict[str, InputUse]:
+    """What the manifest says or, for a model that was not ONNX, what a twin shows of the Quantize ops at its head."""
+    if build.notes.input_uses:
+        return build.notes.input_uses
+    layers = {spec.name: spec for twin in build.twins for spec in twin.graph.outputs if spec.quantization}
+    uses = {}
+    for spec in build.shipped.graph.inputs if layers else ():
+        copies = copies_of(build.notes.ops, spec.name)
+        users = [op for op in build.notes.ops if copies.intersection(op.inputs) and not copies.issuperset(op.outputs)]
+        if len(users) == 1 and users[0].type == "Quantize" and users[0].outputs[0] in layers:
+            low, high = bounds_of(layers[users[0].outputs[0]])
+            uses[spec.name] = InputUse(quantized_to=(float(np.min(low)), float(np.max(high))))
+    return uses
 
 
 def _for_graph(source: Any, build: Build) -> Any:
@@ -38,6 +58,11 @@ def read_inputs(
     return list(stream_inputs(context, context.folders.scratch / "inputs", given, *builds, default=default))
 
 
+def timing_inputs(context: Context, given: Inputs | None, *builds: Build) -> list[InputSet]:
+    """For a check that does not judge values, and so has no need of random data that spans a range."""
+    return [each.plain or each for each in read_inputs(context, given, *builds, default="random")]
+
+
 def stream_inputs(
     context: Context, folder: Path, given: Inputs | None, *builds: Build, default: str | None = None
 ) -> Iterator[InputSet]:
@@ -55,5 +80,5 @@ def stream_inputs(
         )
     # A binary without a manifest has the interface of the one that it is paired with.
     known = next((build for build in builds if build.notes.source_inputs), builds[0])
-    ends = Ends(builds[0].shipped.graph.inputs, known.notes.source_inputs, known.notes.sources)
+    ends = Ends(builds[0].shipped.graph.inputs, known.notes.source_inputs, known.notes.sources, _uses(known))
     return prepare_inputs(_for_graph(source, builds[0]), ends, context.site.folders, folder)

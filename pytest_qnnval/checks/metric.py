@@ -5,11 +5,8 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
-import msgspec
-
 from ..config.per_device import for_device
 from ..errors import UsageError, Verdict
-from ..host.cache import key_of
 from ..records.results import Metric, Result, Run
 from ..scalars import finite_number, plain
 from ..wording import some
@@ -44,11 +41,7 @@ def check_metric(
         binary=binaries[0] if len(binaries) == 1 else None,
         binaries=binaries,
         is_settled=True,
-        setup=msgspec.structs.replace(
-            setups[-1],
-            inputs_digest=key_of([setup.inputs_digest for setup in setups]),
-            input_count=sum(setup.input_count for setup in setups),
-        ),
+        setup=setups[-1].with_inputs_of(setups),
     )
     result.hollow = list(dict.fromkeys(reason for run in runs for reason in run.hollow))  # the runs warn of these
     result.describe(context.place, len(runs))

@@ -24,7 +24,7 @@ from ..runners.executor import pull_everything
 from ..scalars import plain
 from .blame import run_or_blame
 from .context import Context
-from .hashes import TensorHashes
+from .hashes import TensorHashes, plain_outputs
 from .hollow import HollowWatch, dropped_outputs
 from .inputs import outputs_of, stream_inputs
 from .provenance import caption_of, facts_of, setup_of
@@ -49,11 +49,14 @@ def _run(context: Context, build: Build, inputs: Any, take: Callable[[int, dict[
     size = max(1, min(_BATCH_INPUTS, _BATCH_BYTES // max(1, sum(s.nbytes for s in (*program.graph.inputs, *specs)))))
     stream, executor = stream_inputs(context, folder, inputs, build), context.executor(build)
     hashes, watch, digest, count = TensorHashes(context, program), HollowWatch(program), RunningKey(), 0
+    plain_hashes, plain_digest = TensorHashes(context, program), RunningKey()
     while batch := list(islice(stream, size)):
         context.progress(f"running {program.label}" + (f", from input {count + 1:,}" if count else ""))
         job = partial(executor.outputs, inputs=batch, choose=pull_everything)
         outputs = run_or_blame(context, build, program, job)
         hashes.add(outputs)
+        plain_hashes.add(plain_outputs(context, build, program, executor, batch, outputs) or outputs)
+        plain_digest.extend((input_set.plain or input_set).digest for input_set in batch)
         watch.add(batch, outputs)
         digest.extend(input_set.digest for input_set in batch)
         for number in range(len(batch)):
@@ -64,8 +67,12 @@ def _run(context: Context, build: Build, inputs: Any, take: Callable[[int, dict[
     result = Run(verdict=Verdict.PASS, summary="", binary=facts_of(build), setup=setup)
     for reason in watch.reasons():
         result.mark_hollow(reason)
-    result.warnings += dropped_outputs(build)
-    hashes.leave_in(result, "outputs", {spec.name: spec.id for spec in specs})
+    result.warnings += dropped_outputs(build) + watch.clipped.warnings()
+    order = {spec.name: spec.id for spec in specs}
+    hashes.leave_in(result, "outputs", order)
+    if str(plain_digest) != str(digest):
+        result.setup = msgspec.structs.replace(setup, plain_digest=str(plain_digest))
+        plain_hashes.leave_in(result, "outputs", order, is_plain=True)
     result.describe(caption_of(context, build))
     return result
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..artifacts.inputs import InputSet, digest_of
+from ..artifacts.inputs import InputSet, digest_of, plain_digest_of
 from ..backends.protocol import Build
 from ..records.results import BinaryFacts, Caption, Setup
 from ..runners.executor import Executor
@@ -53,6 +53,7 @@ def setup_of(executor: Executor, input_sets: Sequence[InputSet]) -> Setup:
         perf_profile=executor.device.perf_profile,
         inputs_digest=digest_of(input_sets),
         input_count=len(input_sets),
+        plain_digest=plain_digest_of(input_sets),
     )
 
 

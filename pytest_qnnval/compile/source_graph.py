@@ -4,7 +4,8 @@ from typing import Any
 
 import msgspec
 
-from ..artifacts.manifest import Op
+from ..artifacts.manifest import InputUse, Op
+from .input_uses import input_uses
 
 _INT64 = 7
 
@@ -22,6 +23,7 @@ class SourceGraph(msgspec.Struct, frozen=True):
     outputs: tuple[str, ...]
     nodes: tuple[Node, ...]
     int64_inputs: tuple[str, ...] = ()
+    input_uses: dict[str, InputUse] = {}
 
 
 def open_inputs(graph: Any) -> list[Any]:
@@ -49,4 +51,5 @@ def describe_graph(model: Any) -> SourceGraph:
         outputs=tuple(value.name for value in graph.output),
         nodes=tuple(map(_describe_node, graph.node)),
         int64_inputs=tuple(value.name for value in open_inputs(graph) if value.type.tensor_type.elem_type == _INT64),
+        input_uses=input_uses(graph, [value.name for value in open_inputs(graph)]),
     )

@@ -11,4 +11,4 @@ def notes_with_source(notes: GraphNotes, conversion: Conversion | None) -> Graph
     if conversion is None:
         return notes
     ends = {"source_inputs": conversion.graph.inputs, "source_outputs": conversion.graph.outputs}
-    return msgspec.structs.replace(annotate(notes, conversion), **ends)
+    return msgspec.structs.replace(annotate(notes, conversion), input_uses=conversion.graph.input_uses, **ends)

@@ -46,6 +46,10 @@ def _other_binary(old: BinaryFacts | None, new: BinaryFacts | None) -> str | Non
     return "; ".join(differences) or f"{old.sha256[:12]} before, {new.sha256[:12]} now"
 
 
+def _has_other_inputs(old: Result, new: Result) -> bool:
+    return bool(old.setup and new.setup and old.setup.inputs_digest != new.setup.inputs_digest)
+
+
 def _run_facts(result: Result) -> RunFacts:
     binary = result.binary or BinaryFacts(model="", sha256="", graph="")
     return RunFacts(binary, result.setup.runtime_build if result.setup else None)
@@ -59,7 +63,7 @@ class ResultDiffer:
         self.is_emulated = is_emulated
 
     def compare(self, old: Result, new: Result) -> Change:
-        if old.setup and new.setup and old.setup.inputs_digest != new.setup.inputs_digest:
+        if old.setup and new.setup and _has_other_inputs(old, new) and old.setup.as_plain != new.setup.as_plain:
             change = Change.refused("they were run on other inputs")
         else:
             change = new.diff(old, self)
@@ -81,6 +85,17 @@ class ResultDiffer:
         return change
 
     def tensors(self, old: Hashed, new: Hashed) -> Change:
+        if not _has_other_inputs(old, new):
+            return self._tensors(old, new)
+        change = self._tensors(old.on_plain_inputs, new.on_plain_inputs)
+        change.summary += ", on plain random data"
+        change.warnings.append(
+            'The two records differ in what "random" gave, so they were compared on the plain random data that both '
+            "ran. That does not span the inputs' ranges, and can miss a change."
+        )
+        return change
+
+    def _tensors(self, old: Hashed, new: Hashed) -> Change:
         if not old.hashes:
             return Change.not_comparable("the old record has no hashes of its tensors", is_loss=bool(new.hashes))
         if old.hash_algorithm != new.hash_algorithm and new.hashes:

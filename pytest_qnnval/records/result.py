@@ -1,5 +1,6 @@
 """What every kind of result shares. With the kinds, these classes are the record format: see docs/records.md."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal, NamedTuple, Protocol, Self
 
@@ -81,6 +82,22 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     perf_profile: str | None
     inputs_digest: str
     input_count: int
+    plain_digest: str | None = None
+    """If random data was fitted to the model's ranges, the digest of the plain random data that stands beside it."""
+
+    @property
+    def as_plain(self) -> str:
+        return self.plain_digest or self.inputs_digest
+
+    def with_inputs_of(self, parts: Sequence["Setup"]) -> Self:
+        """For a result that is made of several runs."""
+        has_plain = any(part.plain_digest for part in parts)
+        return msgspec.structs.replace(
+            self,
+            inputs_digest=key_of([part.inputs_digest for part in parts]),
+            input_count=sum(part.input_count for part in parts),
+            plain_digest=key_of([part.as_plain for part in parts]) if has_plain else None,
+        )
 
 
 class Waiver(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -311,6 +328,15 @@ class Hashed(Result, kw_only=True):
     golden: dict[Pair, dict[str, Golden]] = {}
     twin_gaps: dict[str, TwinGap] = {}
     """For each final output that the twin has too."""
+    plain_hashes: dict[Pair, dict[str, str]] = {}
+    plain_golden: dict[Pair, dict[str, Golden]] = {}
+    """The same for plain random data, which a record with other random data has too."""
+
+    @property
+    def on_plain_inputs(self) -> Self:
+        if self.setup and self.setup.plain_digest:
+            return msgspec.structs.replace(self, hashes=self.plain_hashes, golden=self.plain_golden)
+        return self
 
     @property
     def twin_gap_line(self) -> str | None:

@@ -22,7 +22,7 @@ from ...scalars import finite_number, plain
 from ...wording import some
 from ..blame import run_or_blame
 from ..context import Context
-from ..hashes import leave_hashes
+from ..hashes import leave_hashes, plain_outputs
 from ..hollow import hollow_reasons, warn_of_gaps
 from ..inputs import read_inputs
 from ..provenance import caption_of, facts_of, setup_of
@@ -83,7 +83,8 @@ def _reference(context: Context, written: Any, build: Build, input_sets: Sequenc
     if path is None:
         raise UsageError(f"Layers are judged alone against an ONNX model, and {written!r} is a device.")
     require_pieces(build)
-    return from_onnx(context, path, build, input_sets)
+    # Alone, a first layer is computed from what the device holds, clipped or not.
+    return from_onnx(context, path, build, [replace(each, clipping={}) for each in input_sets])
 
 
 def _scored_alone(
@@ -139,7 +140,8 @@ def check_close(
         scored = scores(build, program, source, outputs)
         scored = _scored_alone(context, source, build, program, outputs, scored) if alone else scored
         found[pair] |= scored
-        leave_hashes(context, result, pair, program, outputs, positions)
+        on_plain = plain_outputs(context, build, program, executor, input_sets, outputs)
+        leave_hashes(context, result, pair, program, outputs, positions, on_plain)
         for reason in hollow_reasons(build.shipped, input_sets, outputs) if alone or pair == "outputs" else ():
             result.mark_hollow(reason)
         for file in (file for (_, name), file in outputs.files.items() if name not in finals):

@@ -15,7 +15,7 @@ from ...runners.executor import Executor
 from ...wording import counted
 from ..blame import held_against
 from ..context import Context
-from ..hashes import leave_hashes
+from ..hashes import leave_hashes, plain_outputs
 from ..hollow import hollow_reasons, ignores_inputs, warn_of_gaps
 from ..provenance import facts_of, setup_of
 from .findings import Findings
@@ -124,7 +124,9 @@ def compare_builds(
         ignores_inputs=ignores_inputs(input_sets, final),
     )
     for pair in pairs:
-        leave_hashes(context, result, pair.pair, pair.candidate.program, pair.observed, order)
+        program = pair.candidate.program
+        plain = plain_outputs(context, new, program, candidate.executor, input_sets, pair.observed)
+        leave_hashes(context, result, pair.pair, program, pair.observed, order, plain)
     for reason in hollow_reasons(new.shipped, input_sets, final):
         result.mark_hollow(reason)
     shipped = pairs[-1].specs.keys()

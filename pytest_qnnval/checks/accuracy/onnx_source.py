@@ -17,6 +17,7 @@ from ...compile.conversion import WORKER
 from ...errors import UsageError
 from ...host import child
 from ...wording import some
+from ..clipping import as_reference_takes
 from ..context import Context
 from .interface import Interface, declared_shape, feeding
 from .references import Reference, real_tensor
@@ -86,9 +87,10 @@ def _write_inputs(
             )
         for number, input_set in enumerate(input_sets):
             file = input_set.files[spec.name]
+            given = as_reference_takes(spec, input_set, real_tensor(spec, file))
             stored, real = (
                 layouts[spec.name].to_reference(values, shapes[name])
-                for values in (to_array(spec, file.read_bytes()), real_tensor(spec, file))
+                for values in (to_array(spec, file.read_bytes()), given)
             )
             np.savez(folder / f"in-{number}-{place}.npz", stored=stored, real=real)
         axes = theirs[name].type.tensor_type.shape.dim

@@ -12,6 +12,7 @@ from ...artifacts.inputs import InputSet, digest_of
 from ...artifacts.tensors import Array
 from ...backends.protocol import Build
 from ...errors import UsageError
+from ...host.cache import key_of
 from ...host.handover import REMEDY, Made, Need, NotHandedOver
 from ..context import Context
 from .onnx_source import INSTALL_RUNTIME, from_onnx, has_onnx_runtime
@@ -38,6 +39,8 @@ def _compact(values: Array) -> Array:
 def _need(context: Context, path: Path, build: Build, input_sets: Sequence[InputSet]) -> Need:
     """The inputs are in the key: a result for other inputs is another result, and not a stale one."""
     site, shipped, inputs = context.site, build.shipped, digest_of(input_sets)
+    if originals := [each.original.name for one in input_sets for each in one.clipping.values() if each.original]:
+        inputs = key_of(inputs, originals)
     what = f"result of the reference {path.name} for {shipped.label}"
     programs = ("reference", [program.sha256 for program in (shipped, *build.twins)], shipped.graph.name)
     # A manifest says which tensor of the reference each layer is, and the same bytes may come with or without one.

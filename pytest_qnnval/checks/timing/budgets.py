@@ -13,8 +13,9 @@ from ...latency.plan import Plan, read_plan
 from ...latency.verdicts import Budget, overall
 from ...records.results import Latency
 from ..blame import held_against
+from ..clipping import clipping_warnings
 from ..context import Context
-from ..inputs import read_inputs
+from ..inputs import timing_inputs
 from ..provenance import caption_of, facts_of, setup_of, why_no_estimate
 from .arguments import positive, read_background, read_soak, read_timer
 from .jobs import hash_outputs
@@ -57,8 +58,9 @@ def check_latency(context: Context, binary: Any, timing: Timing) -> Latency:
         background=read_background(context, timing.background),
         binary=facts_of(build),
     )
-    input_sets, executor = read_inputs(context, timing.inputs, build, default="random"), context.executor(build)
+    input_sets, executor = timing_inputs(context, timing.inputs, build), context.executor(build)
     executor.check(build.shipped)
+    result.warnings += clipping_warnings(input_sets)
     if result.source == "estimated":
         result.budgets = [_estimated(build, name, limit) for name, limit in limits.items() if name != "ddr"]
     else:

@@ -14,8 +14,9 @@ from ...runners.executor import NO_TURNS
 from ..accuracy.bit_accuracy import require_baseline
 from ..accuracy.comparison import require_same_inputs
 from ..blame import held_against
+from ..clipping import clipping_warnings
 from ..context import Context
-from ..inputs import read_inputs
+from ..inputs import timing_inputs
 from ..provenance import caption_of, facts_of, setup_of, why_no_estimate
 from .arguments import positive
 from .jobs import hash_outputs
@@ -47,7 +48,8 @@ def check_not_slower(
         executor.check(build.shipped)
     with held_against(new):
         require_same_inputs(old.shipped, new.shipped)
-    input_sets = read_inputs(context, inputs, new, old, default="random")
+    input_sets = timing_inputs(context, inputs, new, old)
+    result.warnings += clipping_warnings(input_sets)
     if context.is_estimated or executor.queue:
         result.headline(caption_of(context, new), old.shipped.label, _by_estimate(old, new, result))
         result.summary += f"; {NO_TURNS}" if executor.queue else ""

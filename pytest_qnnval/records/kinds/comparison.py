@@ -6,7 +6,6 @@ from typing import Literal, Self, TypeVar
 from msgspec.structs import replace
 
 from ...errors import Verdict
-from ...host.cache import key_of
 from ...wording import counted
 from ..divergences import Divergence, explain, name_of, overview
 from ..result import BinaryFacts, Caption, Change, Hashed, Judgement, RecordPair
@@ -45,21 +44,23 @@ class Comparison(Hashed, kw_only=True, tag="bit_accuracy"):
             return [f"In the graph {graph!r}: {line}" for graph, part in parts.items() for line in field(part)]
 
         totals, setups = [part.layers_total or 0 for part in results], [part.setup for part in results if part.setup]
+        plain_hashes, plain_golden = {}, {}
+        for pair in first.hashes if any(setup.plain_digest for setup in setups) else ():
+            plain_hashes[pair] = by_graph(lambda part, pair=pair: part.on_plain_inputs.hashes.get(pair, {}))  # type: ignore[misc]
+            plain_golden[pair] = by_graph(lambda part, pair=pair: part.on_plain_inputs.golden.get(pair, {}))  # type: ignore[misc]
         whole = replace(
             first,
             graphs=list(parts),
             binaries=[part.binary for part in results if part.binary],
             binary=replace(first.binary, graph=", ".join(parts), estimate=None),
             baseline=replace(first.baseline, graph=", ".join(parts), estimate=None),
-            setup=replace(
-                first.setup,
-                inputs_digest=key_of([setup.inputs_digest for setup in setups]),
-                input_count=sum(setup.input_count for setup in setups),
-            ),
+            setup=first.setup.with_inputs_of(setups),
             warnings=noted(lambda part: part.warnings),
             hollow=noted(lambda part: part.hollow),
             hashes={pair: by_graph(lambda part, pair=pair: part.hashes.get(pair, {})) for pair in first.hashes},  # type: ignore[misc]
             golden={pair: by_graph(lambda part, pair=pair: part.golden.get(pair, {})) for pair in first.golden},  # type: ignore[misc]
+            plain_hashes=plain_hashes,
+            plain_golden=plain_golden,
             twin_gaps=by_graph(lambda part: part.twin_gaps),
             layers_compared=sum(part.layers_compared for part in results),
             layers_total=sum(totals) if all(totals) else None,

@@ -66,6 +66,8 @@ class Metric(Result, kw_only=True, tag="metric"):
 
     def diff(self, old: Self, records: RecordPair) -> Change:
         """A metric is held to its limits, and the tensors behind it to the old record's, so this only informs."""
+        if old.setup and self.setup and old.setup.inputs_digest != self.setup.inputs_digest:
+            return Change.not_comparable("it was worked out from other random data", is_loss=False)
         moved = f"went from {old._reading} to {self._reading}"
         return Change(
             verdict=Verdict.PASS, summary=f"unchanged at {self._reading}" if old.value == self.value else moved

@@ -127,3 +127,21 @@ def test_a_run_is_not_held_to_itself_or_to_a_later_one(qnnval):
     assert choose_reference(Path("results"), ["phone"], Stored.at(second)).path.samefile(first)
     for _ in range(2):
         assert qnnval("diff", "results", second, "--results", "results").status == 1
+
+
+def random_run(data, fitted, plain):
+    """`data` is what "random" gave, and the others are the output's hashes. An earlier release had only plain data."""
+    if data == "plain":
+        return comparison({"a": plain})
+    setup = changed(SETUP, inputs_digest=data, plain_digest=SETUP.inputs_digest)
+    return comparison({"a": fitted}, setup=setup, plain_hashes=comparison({"a": plain}).hashes)
+
+
+@pytest.mark.parametrize("old", ["plain", "fitted", "fitted to other ranges"])
+@pytest.mark.parametrize("new", ["plain", "fitted"])
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_records_with_other_random_data_are_compared_on_what_both_ran(diff, old, new, is_changed):
+    after = random_run(new, "other", "other") if is_changed else random_run(new, new, "same")
+    done = diff(random_run(old, old, "same"), after)
+    assert (done.status, "1 of 2 tensors changed" in done.out) == (is_changed, is_changed)
+    assert ("on plain random data" in done.out) == (old != new)

@@ -1,0 +1,113 @@
+"""What an ONNX model does with each of its inputs, as far as that says which data suits them."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..artifacts.manifest import InputUse
+
+_MOVERS = ("Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Split", "Expand", "Cast")
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Concat", "Tile", "Min", "Max", "Clip", "ReduceSum", "CumSum")
+_TESTS = ("Equal", "Not", "And", "Or", "Xor", "OneHot", "Range")
+_INDEX_PLACES = {
+    **dict.fromkeys(("Gather", "GatherElements", "GatherND", "GatherBlockQuantized"), (1,)),
+    **dict.fromkeys(("Scatter", "ScatterElements", "ScatterND"), (1,)),
+    **dict.fromkeys(("LSTM", "GRU", "RNN"), (4,)),
+    "Slice": (1, 2, 3, 4),
+    "RoiAlign": (2,),
+}
+_BOOL, _FLOATS = 9, (1, 10, 11, 16)
+
+
+def _cast_to(node: Any) -> int | None:
+    return next((each.i for each in node.attribute if node.op_type == "Cast" and each.name == "to"), None)
+
+
+def small_constants(graph: Any) -> dict[str, Any]:
+    """The constants of one element, as NumPy scalars."""
+    from onnx import numpy_helper
+
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Constant" and node.attribute and node.attribute[0].name == "value":
+            tensors[node.output[0]] = node.attribute[0].t
+    return {
+        name: numpy_helper.to_array(tensor).ravel()[0]
+        for name, tensor in tensors.items()
+        if np.prod(tensor.dims) == 1 and not tensor.external_data and tensor.data_type != tensor.STRING
+    }
+
+
+class _Readers:
+    def __init__(self, graph: Any) -> None:
+        self._constants = small_constants(graph)
+        self._outputs = {value.name for value in graph.output}
+        self._readers: dict[str, list[tuple[Any, int]]] = {}
+        for node in graph.node:
+            for place, name in enumerate(node.input):
+                if node.op_type not in ("Shape", "Size"):
+                    self._readers.setdefault(name, []).append((node, place))
+
+    def _reached(self, tensor: str, through: Collection[str], ends_at_floats: bool) -> Iterator[tuple[Any, int]]:
+        """The nodes that read a tensor or what the ops in `through` make of it, each with the place of that input."""
+        pending, seen = [tensor], {tensor}
+        while pending:
+            for node, place in self._readers.get(pending.pop(), ()):
+                yield node, place
+                carries = node.op_type in through and (place == 0 or node.op_type in _ARITHMETIC)
+                if carries and not (ends_at_floats and _cast_to(node) in _FLOATS):
+                    pending += [name for name in node.output if name not in seen]
+                    seen.update(node.output)
+
+    def is_index(self, tensor: str) -> bool:
+        for node, place in self._reached(tensor, (*_MOVERS, *_ARITHMETIC), ends_at_floats=True):
+            if place in _INDEX_PLACES.get(node.op_type, ()):
+                return True
+        for node, place in self._reached(tensor, _MOVERS, ends_at_floats=False):
+            is_inverted = node.op_type == "Sub" and self._constants.get(node.input[1 - place]) == 1
+            is_index = place in _INDEX_PLACES.get(node.op_type, ())
+            if is_inverted or is_index or node.op_type in _TESTS or _cast_to(node) == _BOOL:
+                return True
+        return False
+
+    def is_cast_to_float(self, tensor: str) -> bool:
+        readers = list(self._reached(tensor, _MOVERS, ends_at_floats=True))
+        only_moved = all(place == 0 and node.op_type in _MOVERS for node, place in readers)
+        return only_moved and any(_cast_to(node) in _FLOATS for node, _ in readers)
+
+    def quantized_to(self, tensor: str) -> tuple[float, float] | None:
+        """The range of real values that survives, if nothing but QuantizeLinear nodes uses the tensor."""
+        ranges = []
+        for node, place in self._reached(tensor, _MOVERS, ends_at_floats=False):
+            if place == 0 and node.op_type in _MOVERS and self._outputs.isdisjoint(node.output):
+                continue
+            if place or node.op_type != "QuantizeLinear" or not (found := self._range_of(node)):
+                return None
+            ranges.append(found)
+        return (min(low for low, _ in ranges), max(high for _, high in ranges)) if ranges else None
+
+    def _range_of(self, node: Any) -> tuple[float, float] | None:
+        from onnx.helper import tensor_dtype_to_np_dtype
+
+        kind = next((each.i for each in node.attribute if each.name == "output_dtype" and each.i), None)
+        zero = np.zeros((), tensor_dtype_to_np_dtype(kind) if kind else np.uint8)
+        if len(node.input) > 2 and node.input[2]:
+            zero = self._constants.get(node.input[2], np.zeros(()))
+        scale = float(self._constants.get(node.input[1], 0))
+        if zero.dtype.kind not in "iu" or not 0 < scale < np.inf:
+            return None
+        limits = np.iinfo(zero.dtype)
+        return (limits.min - int(zero)) * scale, (limits.max - int(zero)) * scale
+
+
+def input_uses(graph: Any, names: Collection[str]) -> dict[str, InputUse]:
+    readers = _Readers(graph)
+    return {
+        name: InputUse(
+            is_index=readers.is_index(name),
+            is_cast_to_float=readers.is_cast_to_float(name),
+            quantized_to=readers.quantized_to(name),
+        )
+        for name in names
+    }
