@@ -22,6 +22,13 @@ class GraphInfo(msgspec.Struct, frozen=True):
     o: int | None = None
     vtcm_mb: int | None = None
     hvx_threads: int | None = None
+    spill_fill_bytes: int | None = None
+    io_bytes: int | None = None
+    op_data_bytes: int | None = None
+    weights_bytes: int | None = None
+    """Those that are the graph's own."""
+    shared_weights_bytes: int | None = None
+    """Those of the whole context. Each graph states them, so they are not to be added up."""
 
 
 class BinaryInfo(msgspec.Struct, frozen=True):
@@ -32,6 +39,11 @@ class BinaryInfo(msgspec.Struct, frozen=True):
     arch: int | None = None
     other_ops: tuple[tuple[str, int], ...] = ()
     """The type and number of the ops that its container has outside all contexts."""
+
+    @property
+    def shares_weights(self) -> bool:
+        """Whether it states that its graphs share weights."""
+        return any(graph.shared_weights_bytes for graph in self.graphs)
 
     def describe_other_ops(self) -> str:
         """Such as "3 ops outside QNN: 2 x ADD, TANH"."""

@@ -19,7 +19,7 @@ from ..errors import UsageError, Verdict, worst
 from ..host.files import as_path, locate
 from ..records.lookup import Stored
 from ..records.recorder import valid_text
-from ..reports.binary import binary_lines, estimate_lines
+from ..reports.binary import binary_fields, binary_lines, estimate_lines
 from ..session.command_bench import CommandBench, Step
 from ..session.host_work import build_to_file, inspect_binary, own_manifest
 from ..session.reducing import pick_failure
@@ -74,10 +74,13 @@ def inspect(arguments: Namespace) -> Verdict:
     contexts = inspect_binary(settings_of(arguments), path, arguments.graph)
     if arguments.json:
         p = manifest.options.p if manifest else None
-        described = [{"node": node, "p": p, **msgspec.structs.asdict(info)} for node, _, info in contexts]
+        described = [{"node": context.node, "p": p, **binary_fields(context.info)} for context in contexts]
         print_json({"contexts": described, **({"warning": mismatch} if mismatch else {})})
-    for node, _, info in [] if arguments.json else contexts:
-        print(*([f"context {node}"] if node else []), *binary_lines(info, manifest), sep="\n")
+        return Verdict.PASS
+    for context in contexts:
+        if context.node:
+            print(f"context {context.node}")
+        print(*binary_lines(context.info, manifest), sep="\n")
     return Verdict.PASS
 
 

@@ -163,6 +163,20 @@ class HtpGraphBlob(Structure):
     )
 
 
+class HtpGraphSizes(Structure):
+    """What newer releases put right after the `HtpGraphBlob`, with the version 2. The sizes are in bytes."""
+
+    _fields_ = (
+        ("version", c_uint32),
+        ("_unused", c_uint64 * 3),
+        ("io", c_uint64),
+        ("op_data", c_uint64),
+        ("weights", c_uint64),
+        ("_unused_size", c_uint64),
+        ("shared_weights", c_uint64),
+    )
+
+
 class GraphInfo(Structure):
     _fields_ = (
         ("version", c_uint32),
@@ -171,9 +185,10 @@ class GraphInfo(Structure):
         ("inputs", POINTER(Tensor)),
         ("output_count", c_uint32),
         ("outputs", POINTER(Tensor)),
-        ("_unused", c_uint64 * 3),
+        ("_unused", c_uint64 * 2),
+        ("blob_size", c_uint32),
         ("blob", POINTER(HtpGraphBlob)),
-        ("_blob_size", c_uint64),
+        ("_unused_end", c_uint64),
     )
 
 

@@ -79,6 +79,22 @@ def read_info(stack: ExitStack, system: Library, binary: Any) -> Any:
     return ctypes.cast(info, POINTER(abi.BinaryInfoV3 if version == 3 else abi.BinaryInfoV1))[0]
 
 
+def _describe_sizes(blob: abi.HtpGraphBlob, blob_size: int) -> dict[str, int]:
+    """The sizes that a graph states. An older binary states only that of its spill-fill buffer."""
+    described = {"spill_fill_bytes": blob.spill_fill}
+    if blob_size < ctypes.sizeof(blob) + ctypes.sizeof(abi.HtpGraphSizes):
+        return described
+    sizes = abi.HtpGraphSizes.from_address(ctypes.addressof(blob) + ctypes.sizeof(blob))
+    if sizes.version == 2:
+        described.update(
+            io_bytes=sizes.io,
+            op_data_bytes=sizes.op_data,
+            weights_bytes=sizes.weights,
+            shared_weights_bytes=sizes.shared_weights,
+        )
+    return described
+
+
 def _describe_graph(graph: abi.GraphInfo, is_htp: bool) -> dict[str, Any]:
     described: dict[str, Any] = {
         "name": decode(graph.name),
@@ -90,6 +106,7 @@ def _describe_graph(graph: abi.GraphInfo, is_htp: bool) -> dict[str, Any]:
         # Some releases state VTCM in megabytes and others in bytes.
         vtcm_mb = blob.vtcm >> 20 if blob.vtcm >= 1 << 20 else blob.vtcm
         described.update(o=blob.o or None, vtcm_mb=vtcm_mb or None, hvx_threads=blob.hvx_threads or None)
+        described.update(_describe_sizes(blob, graph.blob_size))
     return described
 
 

@@ -23,6 +23,15 @@ def estimate_lines(estimate: Estimate | None) -> Iterator[str]:
         yield f"  core {core.core}: " + ", ".join(f"{name.replace('_', ' ')} {size:,} B" for name, size in sizes)
 
 
+def binary_fields(info: BinaryInfo) -> dict[str, object]:
+    """What `qnnval inspect --json` gives of a context. The sizes that its graphs state are no part of that."""
+    graphs = []
+    for graph in info.graphs:
+        fields = msgspec.structs.asdict(graph)
+        graphs.append({key: value for key, value in fields.items() if not key.endswith("_bytes")})
+    return {**msgspec.structs.asdict(info), "graphs": graphs}
+
+
 def binary_lines(info: BinaryInfo, manifest: Manifest | None) -> Iterator[str]:
     yield f"SDK build: {_or_unknown(info.sdk_build)}"
     yield f"SoC: {describe_soc_model(info.soc_model)}"
