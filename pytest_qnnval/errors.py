@@ -39,6 +39,12 @@ class UsageError(QnnvalError):
     """Bad usage, configuration or file."""
 
 
+class EmulatorLimit(QnnvalError):
+    """The emulator cannot run a binary that a board can, so nothing is known about the model."""
+
+    verdict = Verdict.NOT_JUDGED
+
+
 class InfrastructureError(QnnvalError):
     """The lab failed, so nothing is known about the model."""
 

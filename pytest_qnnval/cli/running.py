@@ -17,7 +17,7 @@ import pluggy
 from .. import hooks
 from ..config.runs import DEFAULT_RESULTS, new_run_name
 from ..config.settings import FILE_NAME, DeviceGroup, Settings
-from ..errors import QnnvalError, UsageError, Verdict
+from ..errors import EmulatorLimit, QnnvalError, UsageError, Verdict, worst
 from ..host.command_log import logger
 from ..host.files import as_path
 from ..records.record import COMMAND_PREFIX
@@ -163,7 +163,11 @@ def on_each_device(
             kept.begin(account.lost(test_run.entry()))
             verdict = None
             with closing(test_run), suppress(QnnvalError), test_run.noting_errors():
-                verdict = work(CommandBench(test_run))
+                try:
+                    verdict = work(CommandBench(test_run))
+                except EmulatorLimit as error:  # what has passed so far does not make up for the rest
+                    test_run.note_error(error)
+                    verdict = worst(result.verdict for result in test_run.results if result.asserted)
             entry = test_run.entry(verdict)
             kept.put(entry)
             _print_results(entry.checks, arguments)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ..errors import QnnvalError, Verdict, is_failure, worst
+from ..errors import EmulatorLimit, QnnvalError, Verdict, is_failure, worst
 from ..records.diff import Differ
 from ..records.record import Entry
 from ..records.results import Change, Result
@@ -82,6 +82,9 @@ class Reporter:
         if report.skipped and expectation is None:
             account.take_skip(self._story, f"the test was skipped: {error.value}", self.is_in_phase)
             return
+        if isinstance(error.value, EmulatorLimit):
+            self._take_unjudged_end(error.value, report)
+            return
         verdict = _verdict_of_error(error.value, phase)
         what = "the test" if phase == "call" else f"the test's {phase}"
         words = f"{what} failed: {error.exconly()[:300]}"
@@ -100,6 +103,12 @@ class Reporter:
         if outcome.has_ended_test:
             self._shown.add(str(outcome.result))
             self._fail(report, verdict)
+
+    def _take_unjudged_end(self, error: EmulatorLimit, report: pytest.TestReport) -> None:
+        """Show the test as skipped. Where the release gate has refused that, `_make_agree` then fails it."""
+        self.test_run.note_error(error)
+        account.take_unjudged_end(self._story, self.is_in_phase)
+        self._skip(report, str(error))
 
     def _entry(self, is_final: bool) -> Entry:
         entry = self.test_run.entry(account.verdict_of_test(self._story))
@@ -142,11 +151,14 @@ class Reporter:
             self._fail(report, entry.verdict)
         elif entry.verdict is Verdict.NOT_JUDGED and not (report.skipped or self._story.was_shown_skipped):
             reasons = [each.summary for each in entry.checks if each.asserted and each.verdict is Verdict.NOT_JUDGED]
-            vars(report).pop("wasxfail", None)
-            report.outcome = "skipped"
-            line = (self._item.location[1] or 0) + 1
-            report.longrepr = (str(self._item.path), line, f"not judged: {'; '.join(reasons)}")
+            self._skip(report, "; ".join(reasons))
         self._story.was_shown_skipped |= report.skipped
+
+    def _skip(self, report: pytest.TestReport, reason: str) -> None:
+        vars(report).pop("wasxfail", None)
+        report.outcome = "skipped"
+        line = (self._item.location[1] or 0) + 1
+        report.longrepr = (str(self._item.path), line, f"not judged: {reason}")
 
     @staticmethod
     def _fail(report: pytest.TestReport, verdict: Verdict) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..config.sdk import short_version
-from ..errors import InfrastructureError, LaunchError, LinkError, QnnvalError
+from ..errors import EmulatorLimit, InfrastructureError, LaunchError, LinkError, QnnvalError, UsageError
 from ..host.child import describe_exit, error_lines
 from ..host.files import write_atomically
 from ..targets.deployment import Deployment, skel_name
@@ -111,6 +111,8 @@ def _explain(job: Job, ended: Exit, timeout: float) -> QnnvalError:
     kind: type[QnnvalError] = InfrastructureError if ended.status in _CANNOT_START else LaunchError
     if found:
         kind = found.error
+        if kind is EmulatorLimit and not target.facts.emulated:
+            kind = UsageError  # on a board, the binary does not suit the device that it is meant for
         runtime = short_version(job.runtime.build_id) if job.runtime.build_id else "the board's own"
         message += f": {found.cause}. {found.fix}".format(skel=skel_name(target.config), runtime=runtime)
     if lost_link and kind is LaunchError and "logcat" in target.facts.tools:

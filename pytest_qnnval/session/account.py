@@ -93,6 +93,12 @@ def take_skip(story: Story, words: str, is_subtest: bool = False, ending: Ending
         story.ending = ending
 
 
+def take_unjudged_end(story: Story, is_subtest: bool) -> None:
+    """A check that this device cannot make has ended the test. The rest never ran, so it is as good as skipped."""
+    if not is_subtest:
+        story.ending = "skipped"
+
+
 def void_results(story: Story, since: int) -> None:
     """The lab was at fault. What ran from the outcome at `since` on shows nothing, not even a change from a record."""
     kept = [outcome for outcome in story.outcomes[since:] if not outcome.result.ran_binary]

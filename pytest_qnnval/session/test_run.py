@@ -157,7 +157,7 @@ class TestRun:
     def note_error(self, error: QnnvalError) -> Outcome:
         """The outcome that stands for an error, however often that is raised."""
         if error not in self._noted:
-            self._noted[error] = self.story.add(problem_of(error))
+            self._noted[error] = account.take_result(self.story, problem_of(error))
             self.announce(self._noted[error].result)
         return self._noted[error]
 

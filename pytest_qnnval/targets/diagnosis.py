@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from ..errors import InfrastructureError, LaunchError, QnnvalError, UsageError
+from ..errors import EmulatorLimit, InfrastructureError, LaunchError, QnnvalError, UsageError
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,12 @@ _KNOWN = (
         UsageError,
         "the binary needs more VTCM than the chip has",
         "Build it with a smaller vtcm_mb, and check graph_names in its HTP config",
+    ),
+    Diagnosis(
+        r"Shared weights buffer isn't supported",
+        EmulatorLimit,
+        "the binary's graphs share weights, and this device cannot load such a context",
+        "Check it on a board that can, or build it without weight sharing",
     ),
     Diagnosis(
         r"(Stub|Skel) lib id mismatch",

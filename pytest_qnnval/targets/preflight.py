@@ -4,7 +4,7 @@ from ..artifacts.programs import Program
 from ..config.device import DeviceConfig
 from ..config.sdk import Runtime, release_of, short_version
 from ..config.socs import describe_soc_model, socs_named_in
-from ..errors import UsageError
+from ..errors import EmulatorLimit, UsageError
 from ..host.digests import file_digest
 from .probe import Facts
 
@@ -31,6 +31,11 @@ def check_program(program: Program, device: DeviceConfig, is_emulated: bool, run
             "Use a runtime at least as new, or build with the older SDK."
         )
     chip, info = device.chip, program.info
+    if is_emulated and info.shares_weights:
+        raise EmulatorLimit(
+            f"{program.label} was not run: its graphs share weights, and the emulator cannot load such a context. "
+            "Check it on a board, or build it without weight sharing."
+        )
     misfit = None
     if info.arch and info.arch != chip.arch:
         misfit = f"was built for HTP v{info.arch}, but device {device.name!r} is a {chip.name} with v{chip.arch}"
