@@ -4,9 +4,10 @@ import hashlib
 import mmap
 import struct
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 from ..errors import UsageError
@@ -40,6 +41,23 @@ class Span(NamedTuple):
         return sha256.hexdigest()
 
 
+class GraphChoice(NamedTuple):
+    """The graphs that a container asks of one context, which other models may share. By default it asks for all."""
+
+    named: tuple[str, ...] = ()
+    """The names that the ops which point at this context give."""
+    loose: tuple[str, ...] = ()
+    """The names that ops give which point at no context. Any of the container's may hold those graphs."""
+
+    def among(self, held: Sequence[str]) -> tuple[str, ...]:
+        """Those that it asks of a context with the graphs `held`. An only graph serves whatever its name."""
+        if len(held) < 2 or not self.named:
+            return tuple(held)
+        asked = [name for name in held if name in self.named or name in self.loose]
+        absent = [name for name in self.named if name not in held]
+        return (*asked, *absent)
+
+
 class Layout(NamedTuple):
     """The context binaries of a file, and what else it would execute."""
 
@@ -51,6 +69,17 @@ class Layout(NamedTuple):
     """For an EPContext model, its file and then those that it names."""
     missing: tuple[str, ...] = ()
     """The files of weights that it names and that are not beside it."""
+    choices: Mapping[str | None, GraphChoice] = MappingProxyType({})
+    """By context, for a container that names its graphs."""
+
+    def with_choices(self, named: Iterable[tuple[str, Span]], loose: Iterable[str] = ()) -> "Layout":
+        """`named` has the graph and the context of each op, and `loose` the graphs of ops that give no context."""
+        names: dict[Span, dict[str, None]] = {span: {} for span in self.contexts.values()}
+        for name, span in named:
+            names[span][name] = None
+        loose = tuple(dict.fromkeys(loose))
+        choices = {context: GraphChoice(tuple(names[span]), loose) for context, span in self.contexts.items()}
+        return self._replace(choices=choices)
 
 
 def layout_of(shown: Path, contexts: Iterable[tuple[str, Span]], other_ops: Iterable[str]) -> Layout:

@@ -10,6 +10,7 @@ import msgspec
 from ..errors import UsageError
 from ..host.cache import Cache
 from ..wording import did_you_mean, some
+from .container_layout import GraphChoice
 from .info import BinaryInfo, GraphInfo
 from .unpacking import cached_layout, file_of
 
@@ -21,6 +22,13 @@ class Contained(NamedTuple):
     """What its container calls it, such as the name of an EPContext node."""
     file: Path
     info: BinaryInfo
+    choice: GraphChoice = GraphChoice()
+
+    @property
+    def graphs(self) -> tuple[GraphInfo, ...]:
+        """Those that its container runs. Any other in `info` belongs to another model that shares the context."""
+        asked = self.choice.among([graph.name for graph in self.info.graphs])
+        return tuple(graph for graph in self.info.graphs if graph.name in asked)
 
 
 def contexts_in(path: Path, describe: Callable[[Path, str | None], BinaryInfo], cache: Cache) -> list[Contained]:
@@ -29,13 +37,36 @@ def contexts_in(path: Path, describe: Callable[[Path, str | None], BinaryInfo], 
     for node, span in layout.contexts.items():
         file = file_of(span, cache)
         info = describe(file, None if node is None else f"The context {node!r} of {path}")
-        contexts.append(Contained(node, file, msgspec.structs.replace(info, other_ops=layout.other_ops)))
+        info = msgspec.structs.replace(info, other_ops=layout.other_ops)
+        contexts.append(Contained(node, file, info, layout.choices.get(node, GraphChoice())))
+    _require_named_graphs(path, contexts)
     return contexts
+
+
+def _held_names(contexts: Sequence[Contained]) -> list[str]:
+    names = []
+    for context in contexts:
+        names += [graph.name for graph in context.info.graphs]
+    return names
+
+
+def _require_named_graphs(path: Path, contexts: Sequence[Contained]) -> None:
+    """A container that names a graph which is not there does not load, and no other graph can stand in for it."""
+    held_by_any = set(_held_names(contexts))
+    for context in contexts:
+        held = _held_names([context])
+        absent = [name for name in context.choice.among(held) if name not in held]
+        absent += [name for name in context.choice.loose if name not in held_by_any]
+        if absent:
+            raise UsageError(
+                f"{path} names the graph {some(map(repr, absent))}, but its context holds only "
+                f"{some(map(repr, held), 12)}. They do not belong together: compile the model again."
+            )
 
 
 def graph_names(contexts: Sequence[Contained]) -> tuple[str, ...]:
     """A name for each graph that picks it alone: its own, else its context's, else CONTEXT/GRAPH."""
-    graphs = [(node, graph.name) for node, _, info in contexts for graph in info.graphs]
+    graphs = [(context.node, graph.name) for context in contexts for graph in context.graphs]
     by_name, by_node = Counter(name for _, name in graphs), Counter(node for node, _ in graphs)
     return tuple(
         name if by_name[name] == 1 else node if node and by_node[node] == 1 and not by_name[node] else f"{node}/{name}"
@@ -45,18 +76,29 @@ def graph_names(contexts: Sequence[Contained]) -> tuple[str, ...]:
 
 def name_in(contexts: Sequence[Contained], file: Path, graph: GraphInfo) -> str:
     """The one of `graph_names` that picks this graph."""
-    graphs = [(context.file, each.name) for context in contexts for each in context.info.graphs]
+    graphs = [(context.file, each.name) for context in contexts for each in context.graphs]
     return graph_names(contexts)[graphs.index((file, graph.name))]
 
 
 def graphs_called(contexts: Sequence[Contained], wanted: str | None) -> list[tuple[Contained, GraphInfo]]:
     """The graphs of that name, else those of the context of that name, else CONTEXT/GRAPH. None asks for all."""
-    graphs = [(context, graph) for context in contexts for graph in context.info.graphs]
+    graphs = [(context, graph) for context in contexts for graph in context.graphs]
     return (
         [(context, graph) for context, graph in graphs if wanted in (None, graph.name)]
         or [(context, graph) for context, graph in graphs if wanted == context.node]
         or [(context, graph) for context, graph in graphs if wanted == f"{context.node}/{graph.name}"]
     )
+
+
+def no_such_graph(path: Path, contexts: Sequence[Contained], wanted: str) -> UsageError:
+    """The error for a name that picks none of a file's graphs."""
+    names = graph_names(contexts)
+    if wanted in _held_names(contexts):
+        return UsageError(
+            f"{path} does not run the graph {wanted!r}, which belongs to another model that shares its context. "
+            f"Give that model instead. This one runs {some(names, 12)}."
+        )
+    return UsageError(f"{path} has no graph {wanted!r}. {did_you_mean(wanted, names)}")
 
 
 def pick_graph(
@@ -66,7 +108,7 @@ def pick_graph(
     names = graph_names(contexts)
     graphs = graphs_called(contexts, None if or_only and len(names) == 1 else wanted)
     if wanted is not None and not graphs:
-        raise UsageError(f"{path} has no graph {wanted!r}. {did_you_mean(wanted, names)}")
+        raise no_such_graph(path, contexts, wanted)
     if len(graphs) != 1:
         raise UsageError(
             f"{path} holds {len(names)} graphs: {some(names, 12)}. Pick one with graph= or --graph, or set "
@@ -78,9 +120,19 @@ def pick_graph(
 
 def other_graphs(contexts: Sequence[Contained], file: Path, picked: str) -> tuple[str, ...]:
     """The graphs besides the one that was picked, as a message names them."""
-    return tuple(
-        repr(graph.name) + (f" (context {node!r})" if node not in (None, graph.name) and len(contexts) > 1 else "")
-        for node, theirs, info in contexts
-        for graph in info.graphs
-        if (theirs, graph.name) != (file, picked)
-    )
+    names = []
+    for context in contexts:
+        for graph in context.graphs:
+            if (context.file, graph.name) == (file, picked):
+                continue
+            needs_context = len(contexts) > 1 and context.node not in (None, graph.name)
+            names.append(f"{graph.name!r} (context {context.node!r})" if needs_context else repr(graph.name))
+    return tuple(names)
+
+
+def own_graphs(contexts: Sequence[Contained], file: Path) -> tuple[str, ...]:
+    """The graphs that a container runs of the context in `file`, or none if it runs them all."""
+    for context in contexts:
+        if context.file == file and len(context.graphs) < len(context.info.graphs):
+            return tuple(graph.name for graph in context.graphs)
+    return ()

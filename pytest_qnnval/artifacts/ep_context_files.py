@@ -65,6 +65,7 @@ class _Node(NamedTuple):
     """A node. The fields after its type are those of an EPContext node."""
 
     name: str
+    """For an EPContext node, also that of its graph. The provider does not go by `partition_name`."""
     type: str
     provider: str = ""
     is_main: bool = False
@@ -132,6 +133,17 @@ def refuse_multi_soc_model(path: Path) -> None:
     _refuse_multi_soc(nodes, path)
 
 
+def _nodes_with_context(partitions: list[_Node], shown: Path) -> list[_Node]:
+    """The main nodes. A model that has none leaves the loading to another, but may still say which file it uses."""
+    pointing = [node for node in partitions if node.is_main] or [node for node in partitions if node.context]
+    if not pointing:
+        raise UsageError(
+            f"The EPContext nodes of {shown} use the context of another model, and do not say which. Give that "
+            f"model's .bin instead, and pick {some(node.name for node in partitions)} with graph= or --graph."
+        )
+    return pointing
+
+
 def ep_context_layout(path: Path, shown: Path) -> Layout:
     """`shown` is what messages call the file."""
     nodes = _nodes(path, shown)
@@ -149,9 +161,10 @@ def ep_context_layout(path: Path, shown: Path) -> Layout:
             return Span(path, context.start, len(context))
         return Span.whole(file_beside(path, context, "context", shown))
 
-    contexts = [(node.name, span(node.context)) for node in nodes if node.provider in ours and node.is_main]
-    if not contexts:
-        raise UsageError(f"The EPContext nodes of {shown} use the context of another model. Give that model instead.")
+    partitions = [node for node in nodes if node.provider in ours]
+    pointing = _nodes_with_context(partitions, shown)
+    contexts = [(node.name, span(node.context)) for node in pointing]
+    loose = [node.name for node in partitions if not node.is_main]
     others = (
         f"{node.provider} partition" if node.provider else node.type
         for node in nodes
@@ -163,4 +176,5 @@ def ep_context_layout(path: Path, shown: Path) -> Layout:
             files.append(file_beside(path, location, "weights"))
         except UsageError:  # no check runs the ops that need it, so the contexts can be checked all the same
             missing.append(location)
-    return layout_of(shown, contexts, others)._replace(files=tuple(dict.fromkeys(files)), missing=tuple(missing))
+    layout = layout_of(shown, contexts, others).with_choices(contexts, loose)
+    return layout._replace(files=tuple(dict.fromkeys(files)), missing=tuple(missing))

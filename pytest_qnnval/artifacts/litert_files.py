@@ -56,6 +56,7 @@ def _require_qualcomm(path: Path, model: FlatTable) -> None:
 
 def litert_layout(path: Path) -> Layout:
     contexts: list[tuple[str, Span]] = []
+    graphs: list[tuple[str, Span]] = []
     others: list[str | int] = []
     with parsing(path, _damaged(path)) as data:
         model = FlatTable(data)
@@ -70,11 +71,14 @@ def litert_layout(path: Path) -> Layout:
                 continue
             options = flexbuffers.GetRoot(op.short_bytes(_OP_CUSTOM_OPTIONS)).AsMap
             span = Span(path, options["bytecode_offset"].AsInt, options["bytecode_size"].AsInt)
-            contexts.append((options["name"].AsString or str(len(contexts)), span))
+            name = options["name"].AsString
+            contexts.append((name or str(len(contexts)), span))
+            if name:
+                graphs.append((name, span))
     if not contexts:
         raise UsageError(
             f"{path} holds no compiled context, so it is a model and not a binary. The delegate compiles TFLite "
             "models on the device: give it as a Model, or as a plain path with no graph or twins."
         )
     names = {code: code if isinstance(code, str) else _builtin_name(code) for code in set(others)}
-    return layout_of(path, contexts, map(names.__getitem__, others))
+    return layout_of(path, contexts, map(names.__getitem__, others)).with_choices(graphs)

@@ -11,7 +11,7 @@ from ..errors import UsageError
 from ..host.digests import file_digest
 from ..host.files import file_error
 from . import zip_files
-from .container_layout import Layout
+from .container_layout import GraphChoice, Layout
 from .manifest import HTP_CONFIG, Manifest, manifest_of_twin, manifest_path, read_manifest
 from .unpacking import has_container_signature, layout_of_file
 
@@ -38,6 +38,8 @@ class Piece:
     """Why no context can be read from it."""
     manifest: Manifest | None = None
     is_twin: bool = False
+    choices: dict[str | None, GraphChoice] = field(default_factory=dict)
+    """The graphs that it asks of each context, if it names them."""
 
     @property
     def is_container(self) -> bool:
@@ -142,6 +144,7 @@ def _piece(file: Path, name: str, shown: Path, is_known: Callable[[str], bool]) 
     piece.contexts = {context: span.digest() for context, span in layout.contexts.items()}
     piece.hashes |= {part.relative_to(file.parent).as_posix(): file_digest(part) for part in layout.files}
     piece.missing = layout.missing
+    piece.choices = dict(layout.choices)
     piece.other_ops = sum(count for _, count in layout.other_ops)
     return piece, layout.files
 

@@ -29,6 +29,8 @@ class Program:
 
     options: tuple[tuple[str, str], ...] = ()
     """Settings for its runner, such as the delegate's."""
+    own_graphs: tuple[str, ...] = ()
+    """Those that its container runs, if the context also holds the graphs of other models."""
 
     @property
     def identity(self) -> str:

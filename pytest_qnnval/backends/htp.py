@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..artifacts.containers import Contained, contexts_in, graph_names, name_in, other_graphs, pick_graph
+from ..artifacts.containers import Contained, contexts_in, graph_names, name_in, other_graphs, own_graphs, pick_graph
 from ..artifacts.declarations import Binary, BuiltBinary, Model, Recipe
 from ..artifacts.manifest import GraphNotes, manifest_path, read_manifest
 from ..artifacts.op_packages import OpPackage, read_op_packages
@@ -41,7 +41,8 @@ def _program(
     if info.other_ops:
         # Every result names its program by the label, so none can seem to cover the whole file.
         label += f" (leaving out {info.describe_other_ops()})"
-    return Program(file, file_digest(file), info, graph, label, op_packages=packages)
+    own = own_graphs(contexts, file)
+    return Program(file, file_digest(file), info, graph, label, op_packages=packages, own_graphs=own)
 
 
 class HtpBackend(Backend):

@@ -29,6 +29,7 @@ def facts_of(build: Build) -> BinaryFacts:
         compiler=manifest.compiler if manifest else None,
         estimate=build.notes.estimate,
         graphs=tuple(graph.name for graph in program.info.graphs) if len(program.info.graphs) > 1 else (),
+        own_graphs=program.own_graphs,
         files=tuple(map(str, build.files)),
         file_hashes=build.file_hashes,
         dims=_dims_of(build),

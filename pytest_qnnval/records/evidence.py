@@ -89,6 +89,18 @@ class Evidence:
     def passes(self, sha256: str) -> list[Mention]:
         return [mention for mention in self.mentions.get(sha256, ()) if mention.verdict is Verdict.PASS]
 
+    def chosen(self) -> list[BinaryFacts]:
+        """Each binary that was judged, less the points that a sweep only tried.
+
+        A context that several models share is listed once for each of them.
+        """
+        binaries: dict[tuple[str, tuple[str, ...]], BinaryFacts] = {}
+        for sha256, mentions in self.mentions.items():
+            if any(mention.judgement.is_chosen for mention in mentions):
+                for mention in mentions:
+                    binaries.setdefault((sha256, mention.binary.own_graphs), mention.binary)
+        return list(binaries.values())
+
     def binaries(self) -> Iterator[BinaryFacts]:
         for mentions in self.mentions.values():
             yield from (mention.binary for mention in mentions)
@@ -98,7 +110,7 @@ class Evidence:
         return sha256 in self._known
 
 
-def unchecked_graphs(passes: Sequence[Mention]) -> list[str]:
-    """The graphs of a context that none of its passes is about."""
+def unchecked_graphs(passes: Sequence[Mention], graphs: Sequence[str]) -> list[str]:
+    """Those of a context's `graphs` that none of its passes is about."""
     checked = {mention.binary.graph for mention in passes}
-    return [graph for graph in passes[0].binary.graphs if graph not in checked]
+    return [graph for graph in graphs if graph not in checked]

@@ -37,6 +37,8 @@ class BinaryFacts(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     estimate: Estimate | None = None
     graphs: tuple[str, ...] = ()
     """All that its context holds, if that is more than one."""
+    own_graphs: tuple[str, ...] = ()
+    """Those that its container runs, if the others belong to models that share the context."""
     files: tuple[str, ...] = ()
     """Where it lay during the run, or its container did, and then where its twins did."""
     file_hashes: dict[str, str] = {}

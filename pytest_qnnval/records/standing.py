@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from ..artifacts.container_layout import GraphChoice
 from ..artifacts.packages import Package, Piece
 from ..config.sdk import short_version
 from ..config.socs import describe_soc_model
@@ -23,6 +24,9 @@ class ContextStanding:
     """How a line about it begins, if the file holds more than that."""
     sha256: str
     passes: list[Mention]
+    """Those of the graphs that the file runs."""
+    graphs: tuple[str, ...] = ()
+    """The graphs that the file runs, if the context holds several."""
 
 
 @dataclass
@@ -89,22 +93,31 @@ def standing_of(evidence: Evidence, others: OtherRuns, package: Package) -> Stan
             cause = f"the record has no binary with these bytes, and none can be found in them: {piece.problem}"
             standing.objections.append(lead + cause)
             continue
-        for name, sha256 in piece.contexts.items():
-            context_lead = lead if name is None else f"{lead}context {name!r}: "
-            _add_context(
-                standing, evidence, others, piece, ContextStanding(context_lead, sha256, evidence.passes(sha256))
-            )
+        contexts = [_context_of(evidence, piece, name, lead) for name in piece.contexts]
+        for context in contexts:
+            _add_context(standing, evidence, others, piece, context)
         if piece.is_container:
-            _add_container(standing, evidence, piece, lead)
+            _add_container(standing, evidence, piece, lead, contexts)
     unseen = [name for name, digest in package.other_files.items() if digest not in evidence.file_hashes]
     if unseen:
         standing.notes.append(f"warning: no check has seen {counted(len(unseen), 'other file')}: {some(unseen, 20)}")
     return standing
 
 
-def standing_of_context(evidence: Evidence, others: OtherRuns, sha256: str) -> Standing:
-    """That of a bare file with this hash."""
-    return standing_of(evidence, others, Package([Piece("", {None: sha256})]))
+def standing_of_context(evidence: Evidence, others: OtherRuns, sha256: str, graphs: tuple[str, ...] = ()) -> Standing:
+    """That of a bare file with this hash, or of just these graphs in it."""
+    return standing_of(evidence, others, Package([Piece("", {None: sha256}, choices={None: GraphChoice(graphs)})]))
+
+
+def _context_of(evidence: Evidence, piece: Piece, name: str | None, lead: str) -> ContextStanding:
+    """One of a file's contexts. The passes of graphs that belong to other models show nothing of this file."""
+    sha256 = piece.contexts[name]
+    passes = evidence.passes(sha256)
+    held = passes[0].binary.graphs if passes else ()
+    graphs = piece.choices.get(name, GraphChoice()).among(held)
+    if graphs:
+        passes = [mention for mention in passes if mention.binary.graph in graphs]
+    return ContextStanding(lead if name is None else f"{lead}context {name!r}: ", sha256, passes, graphs)
 
 
 def _add_context(
@@ -113,14 +126,16 @@ def _add_context(
     sha256, lead = context.sha256, context.lead
     elsewhere = [failure for failure in others.failures if failure.sha256 == sha256]
     standing.contexts.append(context)
-    objection = _objection_to_context(evidence, elsewhere, sha256)
+    objection = _objection_to_context(evidence, elsewhere, context)
     if objection is None and (piece.is_twin or sha256 in evidence.twins):
         # A test may run a twin as a binary of its own, to work out a metric from its layers.
         objection = "it is a twin, which outputs a build's layers and is not to be shipped"
     if objection:
         standing.objections.append(lead + objection)
     standing.notes += [f"warning: {lead}{_words_of(failure)}" for failure in elsewhere if not failure.stands]
-    mentions = evidence.mentions.get(sha256)
+    standing.notes += _warnings_of_sharing(evidence, context)
+    mentions = evidence.mentions.get(sha256, [])
+    mentions = [mention for mention in mentions if mention.binary.graph in context.graphs] or mentions
     if mentions:
         checks = dict.fromkeys(str(mention) for mention in mentions if not isinstance(mention.result, Run))
         standing.lines += [lead + _description(mentions[0].binary), f"sha256 {sha256}", *checks]
@@ -131,20 +146,32 @@ def _add_context(
             standing.lines += _clues(evidence, piece)
 
 
-def _objection_to_context(evidence: Evidence, elsewhere: Sequence[Failure], sha256: str) -> str | None:
+def _objection_to_context(evidence: Evidence, elsewhere: Sequence[Failure], context: ContextStanding) -> str | None:
+    sha256 = context.sha256
     for mention in evidence.mentions.get(sha256, []):
         if is_failure(mention.verdict):
             return f"it did not pass {mention.result.title} in {mention.entry.test}"
     for failure in elsewhere:
         if failure.stands:
             return f"{_words_of(failure)}. If that run was a mistake, move its folder out of the results folder"
-    passes = evidence.passes(sha256)
-    if not passes:
+    if not evidence.passes(sha256):
         return _why_no_pass(evidence, sha256)
-    left = unchecked_graphs(passes)
+    left = unchecked_graphs(context.passes, context.graphs)
     if left:
         return f"its graph {some(map(repr, left))} passed no check"
     return None
+
+
+def _warnings_of_sharing(evidence: Evidence, context: ContextStanding) -> list[str]:
+    """A shared context ships whole, with the graphs of the other models."""
+    passes = evidence.passes(context.sha256)
+    held = passes[0].binary.graphs if passes else ()
+    left = unchecked_graphs(passes, [graph for graph in held if graph not in context.graphs])
+    if not left:
+        return []
+    return [
+        f"warning: {context.lead}it also holds another model's graph {some(map(repr, left))}, which passed no check"
+    ]
 
 
 def _words_of(failure: Failure) -> str:
@@ -212,13 +239,15 @@ def _was_checked_in(piece: Piece, binary: BinaryFacts) -> bool:
     return False
 
 
-def _add_container(standing: Standing, evidence: Evidence, piece: Piece, lead: str) -> None:
+def _add_container(
+    standing: Standing, evidence: Evidence, piece: Piece, lead: str, contexts: Sequence[ContextStanding]
+) -> None:
     """A container decides what its contexts are fed, and may compute more. So it counts whole."""
     if piece.other_ops:
         standing.notes.append(
             f"warning: {lead}it has {counted(piece.other_ops, 'op')} outside QNN, which no check runs"
         )
-    binaries = [mention.binary for sha256 in piece.contexts.values() for mention in evidence.passes(sha256)]
+    binaries = [mention.binary for context in contexts for mention in context.passes]
     if piece.missing:
         standing.objections.append(f"{lead}it keeps weights in {some(piece.missing)}, which is not beside it")
         return

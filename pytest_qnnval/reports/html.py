@@ -77,9 +77,8 @@ def _standings(record: Record, others: OtherRuns) -> list[tuple[BinaryFacts, Sta
     """Each binary that the run judged, less the points that a sweep only tried."""
     evidence = Evidence(record)
     standings = []
-    for sha256, mentions in evidence.mentions.items():
-        if any(mention.judgement.is_chosen for mention in mentions):
-            standings.append((mentions[0].binary, standing_of_context(evidence, others, sha256)))
+    for binary in evidence.chosen():
+        standings.append((binary, standing_of_context(evidence, others, binary.sha256, binary.own_graphs)))
     return standings
 
 

@@ -44,6 +44,11 @@ def _by_file(binaries: Sequence[BinaryFacts]) -> list[list[BinaryFacts]]:
     return sorted(groups.values(), key=lambda group: min(map(binaries.index, group)))
 
 
+def _through(binary: BinaryFacts, mentions: Sequence[Mention]) -> list[Mention]:
+    """The mentions of a context, less those that came through another model that shares it."""
+    return [mention for mention in mentions if mention.binary.own_graphs == binary.own_graphs]
+
+
 def _kinds_of(mentions: Sequence[Mention]) -> list[str]:
     return list(dict.fromkeys(mention.result.kind.replace("_", " ") for mention in mentions))
 
@@ -75,14 +80,13 @@ class _Export:
     def _passes_to_ship(self) -> list[Mention]:
         """The passes of every binary that has no objection. Each other binary gets a line."""
         passes = []
-        for sha256, mentions in self._evidence.mentions.items():
-            if not any(mention.judgement.is_chosen for mention in mentions):
-                continue
-            standing = standing_of_context(self._evidence, self._sign_off.others, sha256)
+        for binary in self._evidence.chosen():
+            standing = standing_of_context(self._evidence, self._sign_off.others, binary.sha256, binary.own_graphs)
             if standing.objections:
-                self._lines.append(f"left out: {mentions[0].binary.label}, because {standing.objections[0]}")
+                self._lines.append(f"left out: {binary.label}, because {standing.objections[0]}")
                 continue
-            with_file = [mention for mention in standing.passes if mention.binary.files]
+            mentions = _through(binary, self._evidence.mentions[binary.sha256])
+            with_file = [mention for mention in _through(binary, standing.passes) if mention.binary.files]
             # A sweep keeps no file of a point that did not win, but a test that ran the same bytes names one.
             if not with_file:
                 with_file = [mention for mention in mentions if mention.binary.files] or standing.passes

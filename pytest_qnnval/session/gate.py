@@ -84,19 +84,19 @@ def objections_to_sign_off(record: Record, standing: Standing) -> Iterator[str]:
         yield f"hardware is required, and pytest also failed {some(record.other_failures)}"
     for context in standing.contexts:
         if context.passes:
-            objection = _objection_to_passes(context.passes)
+            objection = _objection_to_passes(context.passes, context.graphs)
             if objection:
                 yield context.lead + objection
 
 
-def _objection_to_passes(passes: Sequence[Mention]) -> str | None:
+def _objection_to_passes(passes: Sequence[Mention], graphs: Sequence[str]) -> str | None:
     on_hardware = [mention for mention in passes if mention.is_on_hardware]
     if not on_hardware:
         return "hardware is required, and it passed only in emulation"
     solid = [mention for mention in on_hardware if not mention.result.hollow]
     if not solid:
         return "hardware is required, and every pass there is hollow"
-    left = unchecked_graphs(solid)
+    left = unchecked_graphs(solid, graphs)
     if left:
         return f"its graph {some(map(repr, left))} passed no check on hardware"
     return None

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from ..artifacts.containers import Contained, contexts_in, graph_names, graphs_called
+from ..artifacts.containers import Contained, contexts_in, graphs_called, no_such_graph
 from ..artifacts.declarations import Recipe
 from ..artifacts.info import read_info
 from ..artifacts.manifest import Manifest, ModelFile, manifest_path, read_manifest
@@ -18,7 +18,6 @@ from ..config.settings import Settings
 from ..errors import UsageError
 from ..host.digests import file_digest
 from ..host.files import locate
-from ..wording import did_you_mean
 
 
 def inspect_binary(settings: Settings, path: Path, graph: str | None) -> list[Contained]:
@@ -30,8 +29,7 @@ def inspect_binary(settings: Settings, path: Path, graph: str | None) -> list[Co
         if graphs := tuple(each for owner, each in wanted if owner is context):
             described.append(context._replace(info=msgspec.structs.replace(context.info, graphs=graphs)))
     if not described:
-        names = graph_names(contexts)
-        raise UsageError(f"{path} has no graph {graph!r}. {did_you_mean(graph or '', names)}")
+        raise no_such_graph(path, contexts, graph or "")
     return described
 
 

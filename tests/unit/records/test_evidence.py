@@ -94,4 +94,5 @@ def test_a_record_knows_its_binaries_with_their_baselines_twins_and_files():
 @pytest.mark.parametrize(("checked", "left"), [("a", "bc"), ("ca", "b"), ("abc", "")])
 def test_a_pass_covers_only_its_own_graph(checked, left):
     results = [accuracy(of=changed(NET, graph=graph, graphs=("a", "b", "c"))) for graph in checked]
-    assert unchecked_graphs(Evidence(record(entry(*results))).passes(NET.sha256)) == list(left)
+    passes = Evidence(record(entry(*results))).passes(NET.sha256)
+    assert unchecked_graphs(passes, passes[0].binary.graphs) == list(left)
