@@ -61,8 +61,22 @@ def qnn_blob(binary, at=256):
     return struct.pack("<IqQ", 0x5678ABCD, 7, len(binary)).ljust(at, b"\0") + binary
 
 
-def executorch(path, methods, kernels=(), inline=False):
-    """`methods` has the backend and blob of each delegate, by method. Each method also calls `kernels`."""
+def qnn_table(binary):
+    """A blob as ExecuTorch 0.5 wraps it."""
+    return _flat({0: "1738000000", 1: binary}, None)
+
+
+def qnn_graph():
+    """A graph that is not compiled, as ExecuTorch up to 0.5 describes one."""
+    return _flat({0: [{0: "forward"}]}, None)
+
+
+def executorch(path, methods, kernels=(), inline=False, options=None):
+    """`methods` has the backend and blob of each delegate, by method. Each method also calls `kernels`.
+
+    `options` are those of the export, by field number.
+    """
+    specs = [{0: "qnn_compile_spec", 1: _flat(options, None)}] if options else []
     offsets = _offsets([blob for delegates in methods.values() for _, blob in delegates], 0)
     calls = [{0: ("Uint8", 1), 1: {0: ("Int32", number)}} for number in range(len(kernels))]
     plans = [
@@ -71,7 +85,7 @@ def executorch(path, methods, kernels=(), inline=False):
             5: [{2: [*calls, *({0: ("Uint8", 2), 1: {0: ("Int32", n)}} for n in range(len(delegates)))]}],
             6: [{0: kernel} for kernel in kernels],
             7: [
-                {0: backend, 1: {0: ("Int8", int(not inline)), 1: ("Uint32", list(offsets).index(blob))}}
+                {0: backend, 1: {0: ("Int8", int(not inline)), 1: ("Uint32", list(offsets).index(blob))}, 2: specs}
                 for backend, blob in delegates
             ],
         }

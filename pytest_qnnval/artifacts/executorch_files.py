@@ -1,4 +1,4 @@
-"""ExecuTorch's .pte programs, in which each call to the QNN backend has a context binary behind a short header."""
+"""ExecuTorch's .pte programs, in which each call to the QNN backend has a context binary of its own."""
 
 import mmap
 import re
@@ -19,17 +19,37 @@ _BLOB_HEADER = struct.Struct("<I8xQ")
 _CONTEXT_MAGIC = 0x5678ABCD
 _BINARY_OFFSETS = (_BLOB_HEADER.size, 256)
 """Newer releases pad the header."""
-_UNCOMPILED_STARTS = (struct.pack("<I", 0x1234ABCD), b"PK\3\4")
+_UNCOMPILED_START = struct.pack("<I", 0x1234ABCD)
+_DLC_START = b"PK\3\4"
+_MAX_ROOT_OFFSET = 64
+_QNN_SPEC = "qnn_compile_spec"
+
+_UNCOMPILED = (
+    "holds a QNN graph that is compiled on the device, and no context binary. Export it with online_prepare=False."
+)
+_SEVERAL_SOCS = (
+    "was exported for several SoCs: it holds a DLC with a cached binary for each, and those cannot be checked. "
+    "Export it for one SoC: give generate_qnn_executorch_compiler_spec one soc_model and one backend_options, "
+    "not lists."
+)
+_EITHER = (
+    "holds a DLC and no context binary, so it was exported for several SoCs or to be compiled on the device. "
+    "Export it for one SoC, with online_prepare=False."
+)
 
 # Field numbers in ExecuTorch's program.fbs.
 _PROGRAM_PLANS, _PROGRAM_INLINE_DATA, _PROGRAM_SEGMENTS = 1, 3, 4
 _PLAN_NAME, _PLAN_CHAINS, _PLAN_OPERATORS, _PLAN_DELEGATES = 0, 5, 6, 7
-_DELEGATE_ID, _DELEGATE_PROCESSED = 0, 1
+_DELEGATE_ID, _DELEGATE_PROCESSED, _DELEGATE_SPECS = 0, 1, 2
+_SPEC_KEY, _SPEC_VALUE = 0, 1
 _REFERENCE_IS_SEGMENT, _REFERENCE_INDEX = 0, 1
 _SEGMENT_OFFSET, _SEGMENT_SIZE = 0, 1
 _CHAIN_INSTRUCTIONS = 2
 _INSTRUCTION_KIND, _INSTRUCTION_ARGUMENTS, _KERNEL_CALL = 0, 1, 1
 _CALL_OPERATOR = _OPERATOR_NAME = _INLINE_DATA = 0
+# Those in its qc_compiler_spec.fbs, and in the qc_binary_info.fbs of release 0.5.
+_OPTIONS_ONLINE_PREPARE, _OPTIONS_TARGETS = 4, 13
+_WRAPPER_DATA = 1
 
 
 def _blob(data: mmap.mmap, program: FlatTable, reference: FlatTable) -> tuple[int, int]:
@@ -43,18 +63,53 @@ def _blob(data: mmap.mmap, program: FlatTable, reference: FlatTable) -> tuple[in
     return base + segment.number(_SEGMENT_OFFSET, "Uint64"), segment.number(_SEGMENT_SIZE, "Uint64")
 
 
-def _binary(path: Path, data: mmap.mmap, start: int, length: int) -> Span:
-    if data[start : start + 4] in _UNCOMPILED_STARTS:
-        raise UsageError(
-            f"{path} holds a QNN graph that is compiled on the device, and no context binary. "
-            "Export it with online_prepare=False."
-        )
+def _is_flatbuffer(data: mmap.mmap, start: int, length: int) -> bool:
+    """These have no identifier. They begin with the short way to their root table, as no context binary does."""
+    return 4 <= int.from_bytes(data[start : start + 4], "little") < min(length, _MAX_ROOT_OFFSET)
+
+
+def _unwrapped(data: mmap.mmap, start: int, length: int) -> tuple[int, int]:
+    """Where the content of a blob starts, and its size.
+
+    Up to release 0.4 the blob is the content. 0.5 wraps that in a FlatBuffer, and later ones put a header before it.
+    """
+    if _is_flatbuffer(data, start, length):
+        inner, size = FlatTable(data, start).extent(_WRAPPER_DATA)
+        if not size:  # no wrapper, but a graph that is not compiled
+            return start, length
+        if inner < start or inner + size > start + length:
+            raise ValueError(f"a blob of {length:,} bytes is said to hold a context binary of {size:,}")
+        return inner, size
     magic, size = _BLOB_HEADER.unpack_from(data, start)
     if magic != _CONTEXT_MAGIC:
-        return Span(path, start, length)
+        return start, length
     if length - size not in _BINARY_OFFSETS:
         raise ValueError(f"a blob of {length:,} bytes is said to hold a context binary of {size:,}")
-    return Span(path, start + length - size, size)
+    return start + length - size, size
+
+
+def _why_a_dlc(data: mmap.mmap, delegate: FlatTable) -> str:
+    """A DLC is either a graph to compile or several SoCs' binaries. The options of the export say which."""
+    for spec in delegate.items(_DELEGATE_SPECS):
+        start, size = spec.extent(_SPEC_VALUE)
+        if spec.text(_SPEC_KEY) != _QNN_SPEC or not size:
+            continue
+        options = FlatTable(data, start)
+        if options.has(_OPTIONS_TARGETS):
+            return _SEVERAL_SOCS
+        if options.number(_OPTIONS_ONLINE_PREPARE, "Uint8"):
+            return _UNCOMPILED
+    return _EITHER
+
+
+def _binary(path: Path, data: mmap.mmap, program: FlatTable, delegate: FlatTable) -> Span:
+    start, size = _unwrapped(data, *_blob(data, program, delegate.table(_DELEGATE_PROCESSED)))
+    head = data[start : start + 4]
+    if head == _DLC_START:
+        raise UsageError(f"{path} {_why_a_dlc(data, delegate)}")
+    if head == _UNCOMPILED_START or _is_flatbuffer(data, start, size):
+        raise UsageError(f"{path} {_UNCOMPILED}")
+    return Span(path, start, size)
 
 
 def _kernels(plan: FlatTable) -> list[str]:
@@ -78,8 +133,7 @@ def executorch_layout(path: Path) -> Layout:
                 if (backend := delegate.text(_DELEGATE_ID)) != _QNN:
                     backends.append(backend)
                     continue
-                blob = _blob(data, program, delegate.table(_DELEGATE_PROCESSED))
-                contexts.append((f"{plan.text(_PLAN_NAME)}_{number}", _binary(path, data, *blob)))
+                contexts.append((f"{plan.text(_PLAN_NAME)}_{number}", _binary(path, data, program, delegate)))
     if not contexts:
         lowered = f"for {some(dict.fromkeys(backends))}" if backends else "with no backend"
         raise UsageError(f"{path} is an ExecuTorch program {lowered}, so it holds no QNN context binary.")

@@ -27,6 +27,9 @@ class FlatTable:
     def _offset(self, field: int) -> int:
         return int(self._table.Offset(4 + 2 * field))
 
+    def has(self, field: int) -> bool:
+        return bool(self._offset(field))
+
     def number(self, field: int, kind: str) -> int:
         """`kind` is a type such as "Uint32". A field that is absent is 0."""
         flags: Any = getattr(number_types, f"{kind}Flags")

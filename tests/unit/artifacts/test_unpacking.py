@@ -15,11 +15,13 @@ from pytest_qnnval.artifacts.packages import read_package
 from pytest_qnnval.artifacts.unpacking import cached_layout, file_of
 from pytest_qnnval.errors import UsageError
 from pytest_qnnval.host.cache import Cache
-from testbed.containers import archive, ep_context, executorch, hub_files, litert, qnn_blob
+from testbed.containers import archive, ep_context, executorch, hub_files, litert, qnn_blob, qnn_graph, qnn_table
 
 A, B = b"first binary" * 9, b"second" * 7
 QNN = "QnnBackend"
 TANH, ADD = 28, 0
+DLC = b"PK\3\4" + A
+ONLINE, SEVERAL_SOCS = {4: ("Bool", True)}, {13: {0: [{}, {}]}}
 
 
 def written(name, content):
@@ -65,6 +67,8 @@ READABLE = {
     "pte": (lambda: pte(qnn_blob(A), qnn_blob(B)), {"forward_0": A, "forward_1": B}, {}),
     "pte, short header": (lambda: pte(qnn_blob(A, 20)), {"forward_0": A}, {}),
     "pte, no header": (lambda: pte(A), {"forward_0": A}, {}),
+    "pte of 0.5": (lambda: pte(qnn_table(A), qnn_table(B)), {"forward_0": A, "forward_1": B}, {}),
+    "pte of 0.5, inline": (lambda: pte(qnn_table(A), inline=True), {"forward_0": A}, {}),
     "pte, inline": (lambda: pte(qnn_blob(A), inline=True), {"forward_0": A}, {}),
     "pte, one binary for two methods": (
         lambda: executorch("m.pte", {"a": [(QNN, qnn_blob(A))], "b": [(QNN, qnn_blob(A))]}),
@@ -104,7 +108,13 @@ REFUSED = {
     "truncated or damaged TFLite model": lambda: cut(litert("m.tflite", {"p": A}), 60),
     "program for XnnpackBackend": lambda: executorch("m.pte", {"f": [("XnnpackBackend", A)]}),
     "program with no backend": lambda: pte(kernels=["aten::add"]),
-    "online_prepare=False": lambda: pte(b"PK\3\4" + A),
+    "for one SoC, with online_prepare=False": lambda: pte(DLC),
+    "Export it with online_prepare=False": lambda: pte(DLC, options=ONLINE),
+    "was exported for several SoCs:": lambda: pte(DLC, options=SEVERAL_SOCS),
+    "one soc_model and one backend_options": lambda: pte(qnn_blob(DLC), options=SEVERAL_SOCS),
+    "compiled on the device, and no": lambda: pte(qnn_graph()),
+    "a QNN graph that is compiled": lambda: pte(qnn_table(qnn_graph())),
+    "is said to hold a context binary of 42": lambda: pte(qnn_table(B)[:-30], A),
     "is said to hold a context binary of 108": lambda: pte(qnn_blob(A, 64)),
     "truncated or damaged: its context 'forward_0'": lambda: cut(pte(qnn_blob(A)), -1),
     "truncated or damaged ExecuTorch program": lambda: cut(pte(qnn_blob(A)), 2000),
@@ -176,7 +186,9 @@ def test_a_changed_copy_in_the_cache_is_made_again(kind, cache):
     assert copy().read_bytes() == A
 
 
-@pytest.mark.parametrize("kind", ["litert, partly", "pte, partly", "pte, inline", "onnx, partly", "zip"])
+@pytest.mark.parametrize(
+    "kind", ["litert, partly", "pte, partly", "pte, inline", "pte of 0.5, inline", "onnx, partly", "zip"]
+)
 def test_damage_is_only_ever_a_usage_error(kind):
     path, rng, refused = READABLE[kind][0](), random.Random(0), 0
     sound = path.read_bytes()
