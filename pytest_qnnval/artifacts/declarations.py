@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from numpy.typing import ArrayLike, NDArray
 
@@ -14,6 +14,8 @@ from ..scalars import is_integer, plain
 
 Inputs: TypeAlias = PathLike | NDArray[Any] | Mapping[str, ArrayLike | PathLike] | Iterable["Inputs"]
 """What a binary is run on: `"random"`, a file or folder, an array, arrays by tensor name, or several of these."""
+EncodingsFile: TypeAlias = PathLike | Literal[False]
+"""A file of AIMET encodings, or False for none."""
 _LONGEST_AXIS = 1 << 24
 
 
@@ -44,10 +46,33 @@ def _dims(dims: object, paths: Sequence[Path]) -> dict[str, int]:
     return {name: int(size) for name, size in sizes.items()}
 
 
+def _encodings_file(value: object, model: Path) -> Path | Literal[False]:
+    if value is False:
+        return False
+    if not isinstance(value, str | os.PathLike):
+        raise UsageError(f"encodings takes the path of AIMET's file, or False, not {value!r}.")
+    if model.suffix.lower() != ".onnx":
+        raise UsageError(f"encodings quantize ONNX models, and {model.name} is not one. Leave them out.")
+    return Path(value)
+
+
+def _encodings(value: object, paths: Sequence[Path]) -> tuple[EncodingsFile, ...]:
+    """One for each file, or none if the user has not said."""
+    if value is None:
+        return ()
+    if not isinstance(value, list | tuple):
+        return _encodings([value] * len(paths), paths)
+    if len(value) != len(paths):
+        raise UsageError(f"A list of encodings needs a file or False for each of the model's {len(paths)} files.")
+    return tuple(map(_encodings_file, value, paths))
+
+
 class Model:
     """A model to compile: an ONNX file, a DLC, a model library, or a TFLite file for the delegate.
 
     Several files become the graphs of one binary. `dims` gives sizes to the axes that ONNX inputs leave open.
+    `encodings` is the file with which AIMET quantizes a float ONNX model, or False to ignore one that lies beside it.
+    For several files it may be a list.
     """
 
     def __init__(
@@ -62,6 +87,7 @@ class Model:
         op_packages: Sequence[str] = (),
         delegate_options: Mapping[str, str | int] | None = None,
         dims: Mapping[str, int] | None = None,
+        encodings: EncodingsFile | Sequence[EncodingsFile] | None = None,
     ) -> None:
         self._paths = _paths(path, "A Model") or (_path(path, "A Model"),)
         self.path = self._paths[0]
@@ -73,6 +99,8 @@ class Model:
         self.op_packages = (op_packages,) if isinstance(op_packages, str) else tuple(op_packages)
         self.delegate_options = dict(delegate_options or {})
         self.dims = _dims(dims, self._paths)
+        self._encodings = _encodings(encodings, self._paths)
+        self._shares_encodings = len(self._paths) > 1 and not isinstance(encodings, list | tuple)
 
     def __repr__(self) -> str:
         return f"Model({str(self.path)!r})"

@@ -112,10 +112,11 @@ class Twin(msgspec.Struct, frozen=True):
 
 
 class ModelFile(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Where the model of a build lay, and what gave it its shapes."""
+    """Where the model of a build lay, what gave it its shapes, and where its AIMET encodings lay."""
 
     path: str
     dims: dict[str, int] = {}
+    encodings: str | None = None
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):

@@ -16,7 +16,7 @@ from ..artifacts.programs import Program
 from ..artifacts.tool_digests import sdk_digest
 from ..compile.compiler import Compiled, Source, outline
 from ..compile.conversion import Conversion
-from ..compile.requests import model_files, sources_of
+from ..compile.requests import files_with_encodings, sources_of
 from ..compile.source_notes import notes_with_source
 from ..errors import BuildError, UsageError
 from ..host.cache import key_of
@@ -57,7 +57,7 @@ class CpuBackend(Backend):
             return [source.path], _Converted(source.conversion, source.name)
 
         what, key = f"build of {model.name} for {self.title}", ("cpu", model.name, model.dims, chip.model)
-        need = partial(site.need_from, model_files(model, site.folders), what, key)
+        need = partial(site.need_from, files_with_encodings(model, site.folders), what, key)
         (path,), converted = site.provide(need, _Converted, convert)
         return Source(path, *converted)
 

@@ -1,9 +1,8 @@
 """How much of an ONNX model the HTP takes, as the converter decides it."""
 
-from pathlib import Path
-
 from ..artifacts.declarations import Model, only_file
-from ..compile.conversion import Fitting, convert, fitted_digest
+from ..compile.conversion import Fitting, convert
+from ..compile.model_parts import ModelPart, model_part
 from ..compile.open_axes import input_shapes
 from ..errors import UsageError
 from ..host.files import locate
@@ -14,14 +13,16 @@ def partition_onnx(model: Model, site: BuildSite) -> Partition:
     path = locate(only_file(model, "The partition check"), site.folders, "model")
     if path.suffix.lower() != ".onnx":
         raise UsageError(f"Only ONNX and TFLite models are partitioned, and {path.name} is neither.")
+    part = model_part(model, 0, path, site.folders)
     what, key = f"partition of {model.name} for {site.device.chip.name}", ("parts", site.device.chip.model, model.dims)
     return site.provide(
-        lambda: site.need_from([path], what, key), Partition, lambda: ((), _partition(path, model, site))
+        lambda: site.need_from(part.files, what, key), Partition, lambda: ((), _partition(part, model, site))
     )[1]
 
 
-def _partition(path: Path, model: Model, site: BuildSite) -> Partition:
+def _partition(part: ModelPart, model: Model, site: BuildSite) -> Partition:
     settings = site.settings
+    path = part.as_built(settings)
     fitting = Fitting(site.device.chip.model, input_shapes([path], model.dims, settings.cache)[path])
     conversion = convert(path, fitting, settings.cache, settings.build_timeout)[1]
     if not conversion.knows_soc:
@@ -37,6 +38,6 @@ def _partition(path: Path, model: Model, site: BuildSite) -> Partition:
         on_cpu=conversion.on_cpu,
         refusals=conversion.refusals(),
         island_ends=[(len(nodes), nodes[-1][0]) for nodes in conversion.islands],
-        model_sha256=fitted_digest(path, model.dims, settings.cache),
+        model_sha256=part.digest(model.dims, settings.cache),
         converter=conversion.converter,
     )

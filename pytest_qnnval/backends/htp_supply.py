@@ -11,7 +11,7 @@ from ..artifacts.manifest import HTP_CONFIG, manifest_path, read_manifest
 from ..artifacts.op_packages import read_op_packages
 from ..compile.builder import Builder
 from ..compile.htp_config import wrapper_for
-from ..compile.requests import model_files, options_for
+from ..compile.requests import files_with_encodings, options_for
 from ..config.sdk import short_version
 from ..errors import QnnvalError, UsageError
 from ..host.digests import file_digest
@@ -30,7 +30,7 @@ def _need(site: BuildSite, recipe: Recipe) -> Need:
     packages = [each.argument(file_digest(each.library)) for each in read_op_packages(model.op_packages, site.folders)]
     need_with = partial(
         site.need_from,
-        model_files(model, site.folders),
+        files_with_encodings(model, site.folders),
         f"build of {recipe.label} for {chip.name}" + (f" with SDK {release}" if release else ""),
         ("htp", model.name, model.dims, options, chip.arch, recipe.layers, release),
     )

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..artifacts.declarations import Model, Recipe
 from ..compile.builder import Builder, extras_digest
 from ..compile.open_axes import input_shapes
-from ..compile.requests import model_files, request_for
+from ..compile.requests import model_files, model_parts, request_for
 from ..config.socs import describe_soc_model
 from ..errors import UsageError
 from .htp_supply import builder_at
@@ -47,9 +47,8 @@ def recipe_like(shipped: Build, model: Model, p: int | None, layers: bool) -> tu
         if was != now and (manifest or was is not None)
     ]
     if manifest and manifest.model_sha256 != builder.model_sha256(model, request):
-        differences.append(
-            f"was built from another model than {model.path.name}{', or with other dims' * bool(model.dims)}"
-        )
+        name = model_parts(model, builder.folders)[0].name
+        differences.append(f"was built from another model than {name}{', or with other dims' * bool(model.dims)}")
     if manifest and manifest.extras_digest != extras_digest(replace(request, options=manifest.options)):
         differences.append("was not built with this HTP config and these op packages")
     warnings = [f"{label} {difference}, {_CONFOUNDED}." for difference in differences]

@@ -24,7 +24,7 @@ _SHARED: dict[str, dict[str, str]] = {
     "op-packages": {"metavar": "LIBRARY:PROVIDER[:TARGET]", "action": "append", "help": "may be repeated"},
 }
 _ON_DEVICE = "config device sdk results graph json inputs require-hardware"
-_MODEL = "name dims vtcm-mb hvx-threads htp-config op-packages"
+_MODEL = "name dims encodings vtcm-mb hvx-threads htp-config op-packages"
 
 _NAMES_THE_EVIDENCE = ("record", "reference", "baseline", "test")
 
@@ -61,6 +61,9 @@ def parser() -> argparse.ArgumentParser:
         for positional in positionals:
             sub.add_argument(positional, metavar=positional.upper())
         for option in shared.split():
+            if option == "encodings":
+                _add_encodings(sub)
+                continue
             typed = {"type": int} if option in ("vtcm-mb", "hvx-threads") else {}
             sub.add_argument(f"--{option}", **_SHARED[option], **typed)  # type: ignore[arg-type]
         return sub
@@ -89,7 +92,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--repeats", type=int, default=1, metavar="N", help="how often the candidate runs")
 
     summary = "check that a binary is close to a reference, layer by layer"
-    sub = command("accuracy", summary, f"{_ON_DEVICE} keep-golden", "binary")
+    sub = command("accuracy", summary, f"{_ON_DEVICE} keep-golden encodings", "binary")
     sub.add_argument("--reference", required=True, metavar="MODEL.onnx", help="an ONNX model, or a device's name")
     sub.add_argument("--min-sqnr-db", type=float, metavar="N", help="the lowest signal-to-noise ratio of any tensor")
     sub.add_argument("--min-cosine", type=float, metavar="N", help="the lowest cosine similarity of any tensor")
@@ -98,7 +101,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--outputs-only", action="store_true", help="judge final outputs alone, without the twin")
     sub.add_argument("--alone", action="store_true", help="judge only what each layer adds, and rank the layers")
 
-    shared = "config device sdk results json inputs require-hardware name dims"
+    shared = "config device sdk results json inputs require-hardware name dims encodings"
     sub = command("partitions", "check how much of an ONNX or TFLite model the HTP takes", shared, "model")
     sub.add_argument("--max-islands", type=int, default=1, metavar="N", help="default: 1, which is the whole model")
 
@@ -152,6 +155,13 @@ def parser() -> argparse.ArgumentParser:
 
     command("doctor", "check that devices are fit to validate on", "config device sdk results json")
     return top
+
+
+def _add_encodings(sub: argparse.ArgumentParser) -> None:
+    either = sub.add_mutually_exclusive_group()
+    either.add_argument("--encodings", metavar="FILE", help="AIMET's encodings, which quantize the float ONNX model")
+    ignore = "take the model as it is, although NAME.encodings lies beside it"
+    either.add_argument("--no-encodings", dest="encodings", action="store_const", const=False, help=ignore)
 
 
 def _add_plan(sub: argparse.ArgumentParser) -> None:

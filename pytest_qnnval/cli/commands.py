@@ -33,7 +33,7 @@ _REGIME = ("timer", "soak_s", "background")
 
 
 def _model(arguments: Namespace) -> Model:
-    options = _given(arguments, "inputs", "name", "vtcm_mb", "hvx_threads", "htp_config", "op_packages")
+    options = _given(arguments, "inputs", "name", "vtcm_mb", "hvx_threads", "htp_config", "op_packages", "encodings")
     return Model(arguments.model, dims=_dims(arguments.dims or ()), **options)
 
 
@@ -144,6 +144,8 @@ def compare(arguments: Namespace) -> Verdict:
 def accuracy(arguments: Namespace) -> Verdict:
     def work(qnn: CommandBench) -> None:
         options = _given(arguments, "reference", "inputs", "min_sqnr_db", "min_cosine", "max_steps", "exclude", "alone")
+        if arguments.encodings is not None:
+            options["reference"] = Model(arguments.reference, encodings=arguments.encodings)
         qnn.assert_close(_binary(arguments.binary, arguments.graph), layers=not arguments.outputs_only, **options)
 
     return on_each_device(arguments, arguments.binary, work)

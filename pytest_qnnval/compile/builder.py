@@ -23,10 +23,10 @@ from ..host.files import link_or_copy
 from ..host.parallel import cores, in_parallel
 from ..wording import Waiting, did_you_mean, some
 from .compiler import GENERATOR, BuiltinCompiler, Compiled, Compiler, Request
-from .conversion import converter_digest, fitted_digest
+from .conversion import converter_digest
 from .generator import Generator
 from .options import confirm_arch, confirm_options, reduced_options
-from .requests import model_files, request_for
+from .requests import model_parts, request_for
 from .source_notes import notes_with_source
 
 _RUN_TIME = (
@@ -79,6 +79,9 @@ class Builder:
         compiler = self._compiler(request)
         if keys := request.config.run_time_keys():
             self.progress(Waiting(_RUN_TIME.format(keys=some(keys, 9), path=request.config.path)))  # never held back
+        for part in model_parts(model, self.folders):
+            if notice := part.float_notice(self.settings):
+                self.progress(Waiting(notice))
         conversions = [source.conversion for source in request.sources]
         identity = {
             "model": model.name,
@@ -121,7 +124,7 @@ class Builder:
         return BuiltBinary(folder / name, recipe, "htp", [folder / twin.file for twin in twins])
 
     def model_sha256(self, model: Model, request: Request) -> str:
-        digests = [fitted_digest(path, model.dims, self.settings.cache) for path in model_files(model, self.folders)]
+        digests = [part.digest(model.dims, self.settings.cache) for part in model_parts(model, self.folders)]
         return digests[0] if len(digests) == 1 else key_of(digests, [source.name for source in request.sources])
 
     def _compiler(self, request: Request) -> Compiler:

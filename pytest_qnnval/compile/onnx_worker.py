@@ -8,7 +8,20 @@ from .onnx_convert import convert
 from .onnx_cut import cut
 from .onnx_reference import run_alone, run_reference
 
-_ACTIONS = {"convert": convert, "reference": run_reference, "alone": run_alone, "cut": cut}
+
+def _apply_encodings(request: dict[str, Any]) -> dict[str, Any]:
+    from .aimet_qdq import apply_encodings  # it imports the whole onnx package, which takes a second
+
+    return apply_encodings(request)
+
+
+_ACTIONS = {
+    "convert": convert,
+    "reference": run_reference,
+    "alone": run_alone,
+    "cut": cut,
+    "encodings": _apply_encodings,
+}
 
 
 def _answer(request: dict[str, Any]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from ..host.files import locate
 from .compiler import Request, Source
 from .conversion import Fitting, whole_dlc
 from .htp_config import HtpConfig, read_htp_config
+from .model_parts import ModelPart, model_part
 from .open_axes import input_shapes
 from .options import check_options
 
@@ -33,8 +34,16 @@ def model_files(model: Model, folders: Sequence[Path]) -> list[Path]:
     return paths
 
 
+def model_parts(model: Model, folders: Sequence[Path]) -> list[ModelPart]:
+    return [model_part(model, number, path, folders) for number, path in enumerate(model_files(model, folders))]
+
+
+def files_with_encodings(model: Model, folders: Sequence[Path]) -> list[Path]:
+    return [file for part in model_parts(model, folders) for file in part.files]
+
+
 def sources_of(model: Model, soc_model: int | None, settings: Settings, folders: Sequence[Path]) -> tuple[Source, ...]:
-    paths = model_files(model, folders)
+    paths = [part.as_built(settings) for part in model_parts(model, folders)]
     shapes = input_shapes(paths, model.dims, settings.cache)
     return tuple(
         Source(

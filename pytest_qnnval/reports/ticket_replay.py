@@ -101,8 +101,10 @@ class Replay:
         if found.models:
             for side in self._sides:
                 self.settings += _package_settings(side)
-        elif contest.reference:
-            self.settings.append(Setting("REFERENCE", str(contest.reference)))
+        elif contest.given_reference:
+            self.settings.append(Setting("REFERENCE", str(contest.given_reference.path)))
+            if contest.given_reference.encodings:
+                self.settings.append(Setting("ENCODINGS", str(contest.given_reference.encodings)))
         self._device = "--config devices.toml"
         if not uses_own_device(contest):
             self.settings += _board_settings(contest)
@@ -155,6 +157,8 @@ class Replay:
                 options.append(f"--{name.replace('_', '-')}={limit!r}")
         if not self._sides[0].twins:
             options.append("--outputs-only")
+        if any(setting.name == "ENCODINGS" for setting in self.settings):
+            options.append('--encodings "$given_ENCODINGS"')
         reference = model_name(self._found, "reference") if self._found.models else '"$given_REFERENCE"'
         binary, on_device = self._binary(self._sides[0].binary), self._on_device("RUNTIME")
         return f'"$qnnval" accuracy {binary} --reference {reference} {" ".join(options)} {on_device}'

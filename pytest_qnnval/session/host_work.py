@@ -13,11 +13,11 @@ from ..artifacts.manifest import Manifest, ModelFile, manifest_path, read_manife
 from ..backends import backend_for
 from ..backends.protocol import BuildSite
 from ..compile.export import export
+from ..compile.requests import model_parts
 from ..config.device import DeviceConfig
 from ..config.settings import Settings
 from ..errors import UsageError
 from ..host.digests import file_digest
-from ..host.files import locate
 
 
 def inspect_binary(settings: Settings, path: Path, graph: str | None) -> list[Contained]:
@@ -46,11 +46,12 @@ def build_to_file(
     settings: Settings, device: DeviceConfig, recipe: Recipe, output: Path, progress: Callable[[str], None]
 ) -> list[Path]:
     """Compile for a device without contacting it, and give the files that were written."""
-    if output.suffix.lower() in (".onnx", ".dlc", ".so", ".tflite"):
+    if output.suffix.lower() in (".onnx", ".dlc", ".so", ".tflite", ".encodings"):
         raise UsageError(f"{output} is named like a model, and will not be overwritten. Name the output OUT.bin.")
     backend = backend_for(recipe.model, BuildSite(settings, device, [Path.cwd()], progress))
     if not backend.compiles:
         backend.require_no_p(recipe)
         raise UsageError(f"{recipe.model.name} runs on {backend.title} as it is, so there is no binary to write.")
-    binary, model = backend.build(recipe), locate(recipe.model.path, [Path.cwd()], "model")
-    return export(binary, output, ModelFile(Path(os.path.relpath(model, output.parent)).as_posix(), recipe.model.dims))
+    binary, part = backend.build(recipe), model_parts(recipe.model, [Path.cwd()])[0]
+    model, *encodings = (Path(os.path.relpath(file, output.parent)).as_posix() for file in part.files)
+    return export(binary, output, ModelFile(model, recipe.model.dims, *encodings))

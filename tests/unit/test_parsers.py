@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from pytest_qnnval.artifacts.aimet_files import read_encodings
 from pytest_qnnval.artifacts.input_list import parse_input_list
 from pytest_qnnval.artifacts.inputs import prepare_inputs
 from pytest_qnnval.artifacts.interface import Ends
@@ -25,6 +26,7 @@ from pytest_qnnval.records.waivers import read_waivers
 from pytest_qnnval.runners.benchmark_log import parse_benchmark_log
 from pytest_qnnval.runners.metadata import parse_metadata
 from pytest_qnnval.runners.profile_csv import parse_profile
+from tests.aimet import FOLDER as AIMET
 from tests.environment import ROOT
 from tests.htp_configs import UNTIDY, WRAPPER
 from tests.unit.config.test_config import LAB
@@ -113,6 +115,9 @@ PARSERS = {
         "Performance Estimates : HTP ID : 0 Input Fill : 5 bytes",
     ),
     "benchmark.txt": (lambda path: parse_benchmark_log(text_of(path)), "count=1 x\ncount=2 median=2.5e+03\nInit: 3"),
+    "0.encodings": (read_encodings, (AIMET / "cnn-w8a8-0.6.1.encodings").read_bytes),
+    "1.encodings": (read_encodings, (AIMET / "cnn-w8a8-1.0.0.encodings").read_bytes),
+    "2.encodings": (read_encodings, (AIMET / "cnn-w8a8-2.0.0.encodings").read_bytes),
     "p.txt": (lambda path: parse_p_list(text_of(path), [2, 6]), "2,6"),
 }
 edits = st.tuples(st.floats(0, 1), st.integers(0, 12), st.sampled_from(TOKENS).map(str.encode) | st.binary(max_size=3))

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from ...accuracy.closeness import Distance, Thresholds, entry_point, harmful_excess
@@ -12,6 +11,7 @@ from ...artifacts.declarations import Model, layer_choice
 from ...artifacts.inputs import InputSet
 from ...artifacts.programs import Program
 from ...backends.protocol import Build
+from ...compile.model_parts import ModelPart, model_part
 from ...config.per_device import for_device
 from ...errors import UsageError, Verdict
 from ...host.files import locate
@@ -28,7 +28,7 @@ from ..inputs import read_inputs
 from ..provenance import caption_of, facts_of, setup_of
 from ..reduction.case import Case, save_case, side_of
 from .alone import each_alone, require_pieces
-from .onnx_source import OnnxReference, from_onnx
+from .onnx_source import OnnxReference, from_part
 from .references import Reference, from_device, real_tensor
 from .scoring import Score, scores
 from .selection import exclusions, left_out
@@ -51,40 +51,42 @@ def _thresholds(context: Context, written: dict[str, Any]) -> Thresholds:
     return Thresholds(**numbers)
 
 
-def _file_of(model: Model, graph: str) -> Path:
+def _file_number(model: Model, graph: str) -> int:
     """Each of several files becomes the graph of its own name."""
-    paths = [path for path in model._paths if path.stem == graph or len(model._paths) == 1]
-    if not paths:
+    numbers = [number for number, path in enumerate(model._paths) if path.stem == graph or len(model._paths) == 1]
+    if not numbers:
         raise UsageError(f"The reference has several files, and none is called {graph!r}. Name the one for that graph.")
-    return paths[0]
+    return numbers[0]
 
 
-def _reference_file(context: Context, written: Any, build: Build) -> Path | None:
-    """None if the reference is a device."""
+def _reference_file(context: Context, written: Any, build: Build) -> ModelPart | None:
+    """None if the reference is a device. A Model comes with its encodings, and a plain path is the file as it is."""
     if isinstance(written, str) and written in context.settings.device_names:
         return None
     if written is None and build.recipe:
         written = build.recipe.model
-    path = _file_of(written, build.shipped.graph.name) if isinstance(written, Model) else written
+    number = _file_number(written, build.shipped.graph.name) if isinstance(written, Model) else 0
+    path = written._paths[number] if isinstance(written, Model) else written
     if not str(path).lower().endswith(".onnx"):
         devices = some(context.settings.device_names, 9)
         raise UsageError(f"reference must be an ONNX model or a device ({devices}), not {path and str(path)!r}.")
-    return locate(path, context.site.folders, "reference")
+    path = locate(path, context.site.folders, "reference")
+    return model_part(written, number, path, context.site.folders) if isinstance(written, Model) else ModelPart(path)
 
 
 def _reference(context: Context, written: Any, build: Build, input_sets: Sequence[InputSet], alone: bool) -> Reference:
-    path = _reference_file(context, written, build)
+    part = _reference_file(context, written, build)
     if not alone:
         return (
-            supplied_reference(context, path, build, input_sets)
-            if path
+            supplied_reference(context, part, build, input_sets)
+            if part
             else from_device(context, written, build, input_sets)
         )
-    if path is None:
+    if part is None:
         raise UsageError(f"Layers are judged alone against an ONNX model, and {written!r} is a device.")
     require_pieces(build)
     # Alone, a first layer is computed from what the device holds, clipped or not.
-    return from_onnx(context, path, build, [replace(each, clipping={}) for each in input_sets])
+    return from_part(context, part, build, [replace(each, clipping={}) for each in input_sets])
 
 
 def _scored_alone(
@@ -164,8 +166,8 @@ def check_close(
     result.describe(caption_of(context, build), build.layer_count)
     _mark_hollow(build, source, result)
     warn_of_gaps(result, build, input_sets)
-    if not result and build.backend.compiles and (path := _reference_file(context, reference, build)):
-        result.case = _save_case(context, build, path, input_sets, result, found)
+    if not result and build.backend.compiles and (part := _reference_file(context, reference, build)):
+        result.case = _save_case(context, build, part, input_sets, result, found)
     return result
 
 
@@ -178,14 +180,22 @@ def _set_edges_apart(build: Build, result: Closeness, judged: Collection[str]) -
 
 
 def _save_case(
-    context: Context, build: Build, reference: Path, input_sets: Sequence[InputSet], result: Closeness, found: Scores
+    context: Context,
+    build: Build,
+    reference: ModelPart,
+    input_sets: Sequence[InputSet],
+    result: Closeness,
+    found: Scores,
 ) -> str | None:
     failing = [row for row in result.layers if row.within is False]
     row = next((row for row in failing if row.layer == result.entry), failing[0])
     distances = found[row.pair][row.layer].by_input
     number = next(number for number, each in distances.items() if result.thresholds.met_by(each) is False)
     sides = [side_of(context, build)]
-    case = Case(kind="closeness", sides=sides, layer=row.layer, reference=str(reference), thresholds=result.thresholds)
+    case = Case(kind="closeness", sides=sides, layer=row.layer, thresholds=result.thresholds)
+    case.reference = str(reference.path)
+    if reference.encodings:
+        case.reference_encodings = str(reference.encodings)
     return save_case(context, case, input_sets[number])
 
 

@@ -3,7 +3,7 @@
 import importlib.util
 import secrets
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from ...artifacts.onnx_files import load_onnx
 from ...artifacts.tensors import Array, to_array
 from ...backends.protocol import Build
 from ...compile.conversion import WORKER
+from ...compile.model_parts import ModelPart
 from ...errors import UsageError
 from ...host import child
 from ...wording import some
@@ -23,6 +24,7 @@ from .interface import Interface, declared_shape, feeding
 from .references import Reference, real_tensor
 
 INSTALL_RUNTIME = "pip install onnx onnxruntime"
+_PLACE = "on ONNX Runtime's CPU provider"
 
 
 def has_onnx_runtime() -> bool:
@@ -114,6 +116,12 @@ def ask_worker(context: Context, request: dict[str, Any]) -> None:
         raise UsageError(f"ONNX Runtime cannot run the reference {request['model']}: {error.with_log()}.") from None
 
 
+def from_part(context: Context, part: ModelPart, build: Build, input_sets: Sequence[InputSet]) -> OnnxReference:
+    """A model with its encodings applied, if it has some."""
+    path = part.as_built(context.settings) if has_onnx_runtime() else part.path  # from_onnx says what is missing
+    return replace(from_onnx(context, path, build, input_sets), label=f"{part.name} {_PLACE}")
+
+
 def from_onnx(context: Context, path: Path, build: Build, input_sets: Sequence[InputSet]) -> OnnxReference:
     if not has_onnx_runtime():
         raise UsageError(f"The reference {path.name} runs on ONNX Runtime, which is missing. Run: {INSTALL_RUNTIME}")
@@ -143,7 +151,7 @@ def from_onnx(context: Context, path: Path, build: Build, input_sets: Sequence[I
     absent = [repr(value.name) for value in graph.output if value.name not in compared]
     warning = f"The output {some(absent)} of {path.name} is not in {build.shipped.label}, so it was not compared."
     return OnnxReference(
-        f"{path.name} on ONNX Runtime's CPU provider",
+        f"{path.name} {_PLACE}",
         origins,
         values,
         ends={value.name for value in (*graph.input, *graph.output)},

@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -11,11 +10,12 @@ import numpy as np
 from ...artifacts.inputs import InputSet, digest_of
 from ...artifacts.tensors import Array
 from ...backends.protocol import Build
+from ...compile.model_parts import ModelPart
 from ...errors import UsageError
 from ...host.cache import key_of
 from ...host.handover import REMEDY, Made, Need, NotHandedOver
 from ..context import Context
-from .onnx_source import INSTALL_RUNTIME, from_onnx, has_onnx_runtime
+from .onnx_source import INSTALL_RUNTIME, from_part, has_onnx_runtime
 from .references import Reference
 
 
@@ -36,38 +36,38 @@ def _compact(values: Array) -> Array:
     return narrow if np.array_equal(narrow, values, equal_nan=True) else values
 
 
-def _need(context: Context, path: Path, build: Build, input_sets: Sequence[InputSet]) -> Need:
+def _need(context: Context, part: ModelPart, build: Build, input_sets: Sequence[InputSet]) -> Need:
     """The inputs are in the key: a result for other inputs is another result, and not a stale one."""
     site, shipped, inputs = context.site, build.shipped, digest_of(input_sets)
     if originals := [each.original.name for one in input_sets for each in one.clipping.values() if each.original]:
         inputs = key_of(inputs, originals)
-    what = f"result of the reference {path.name} for {shipped.label}"
+    what = f"result of the reference {part.name} for {shipped.label}"
     programs = ("reference", [program.sha256 for program in (shipped, *build.twins)], shipped.graph.name)
     # A manifest says which tensor of the reference each layer is, and the same bytes may come with or without one.
     tracing = (build.notes.sources, build.notes.source_inputs, build.recipe.model.dims if build.recipe else {})
-    need = site.need_from([path], what, (programs, tracing, shipped.label, inputs))
-    return replace(need, formerly=site.need_from([path], what, programs, inputs))
+    need = site.need_from(part.files, what, (programs, tracing, shipped.label, inputs))
+    return replace(need, formerly=site.need_from(part.files, what, programs, inputs))
 
 
-def supplied_reference(context: Context, path: Path, build: Build, input_sets: Sequence[InputSet]) -> Reference:
+def supplied_reference(context: Context, part: ModelPart, build: Build, input_sets: Sequence[InputSet]) -> Reference:
     """The build host's result for these very inputs or, if it has left none, this host's own."""
     if (supply := context.site.supply) is None:
-        return from_onnx(context, path, build, input_sets)
+        return from_part(context, part, build, input_sets)
 
     def make() -> Made[_Account]:
-        found, folder = from_onnx(context, path, build, input_sets), context.folders.scratch / secrets.token_hex(8)
+        found, folder = from_part(context, part, build, input_sets), context.folders.scratch / secrets.token_hex(8)
         folder.mkdir(parents=True)
         files = [folder / f"{number}.npz" for number in range(len(input_sets))]
         for number, file in enumerate(files):
             np.savez(file, *(_compact(found.values(number, layer, False)) for layer in found.origins))
         return files, msgspec.convert(found, _Account, from_attributes=True)
 
-    need = _need(context, path, build, input_sets)
+    need = _need(context, part, build, input_sets)
     try:
         files, account = supply.provide(need, _Account, make)
     except NotHandedOver:
         if has_onnx_runtime():
-            return from_onnx(context, path, build, input_sets)
+            return from_part(context, part, build, input_sets)
         raise UsageError(
             f"The folder of --qnn-builds has no {need.what} on these inputs, and this host has no ONNX Runtime to "
             "compute it. A test gives other inputs on the build host if they come from qnn.run or an unseeded "

@@ -15,6 +15,7 @@ from ...artifacts.manifest import ModelFile, manifest_path
 from ...artifacts.onnx_files import external_data, file_beside
 from ...backends.protocol import Build
 from ...compile.htp_config import read_htp_config
+from ...compile.requests import model_parts
 from ...config.sdk import Sdk
 from ...errors import QnnvalError, UsageError
 from ...host.cache import key_of
@@ -54,6 +55,7 @@ class CaseSide(msgspec.Struct, kw_only=True):
     wrapper: dict[str, Any] = {}
     """What the user's wrapper of that config holds besides its path."""
     op_packages: list[CasePackage] = []
+    encodings_sha256: str | None = None
 
 
 class Case(msgspec.Struct, kw_only=True):
@@ -70,6 +72,8 @@ class Case(msgspec.Struct, kw_only=True):
     input_sha256: list[str] | None = None
     reference_sha256: str | None = None
     reference_weights: dict[str, str] | None = None
+    reference_encodings: str | None = None
+    reference_encodings_sha256: str | None = None
 
     @property
     def has_hashes(self) -> bool:
@@ -107,10 +111,15 @@ def _add_extras(context: Context, build: Build, side: CaseSide) -> None:
 def _onnx_source(context: Context, build: Build) -> ModelFile | None:
     if build.recipe:
         model = build.recipe.model
-        paths = [path for path in model._paths if path.stem == build.shipped.graph.name or len(model._paths) == 1]
-        return ModelFile(str(locate(paths[0], context.site.folders, "model")), model.dims) if paths else None
+        parts = model_parts(model, context.site.folders)
+        for part in parts:
+            if part.path.stem == build.shipped.graph.name or len(parts) == 1:
+                return ModelFile(str(part.path), model.dims, str(part.encodings) if part.encodings else None)
+        return None
     if build.manifest and (source := build.manifest.source) and len(build.manifest.graphs) == 1:
-        return ModelFile(os.path.abspath(build.files[0].parent / source.path), source.dims)
+        folder = build.files[0].parent
+        encodings = source.encodings and os.path.abspath(folder / source.encodings)
+        return ModelFile(os.path.abspath(folder / source.path), source.dims, encodings)
     return None
 
 
@@ -118,6 +127,7 @@ def side_of(context: Context, build: Build, sdk: Sdk | None = None) -> CaseSide:
     side = CaseSide(binary=facts_of(build), graph=build.binary.graph, sdk=str(sdk.root) if sdk else None)
     with suppress(UsageError):
         if (source := _onnx_source(context, build)) and source.path.lower().endswith(".onnx"):
+            side.encodings_sha256 = source.encodings and file_digest(Path(source.encodings))
             side.source_sha256, side.source = file_digest(Path(source.path)), source
             side.source_weights = _weight_hashes(context, Path(source.path))
     if build.files:
@@ -142,6 +152,8 @@ def save_case(context: Context, case: Case, input_set: InputSet | None) -> str |
         if case.reference:
             case.reference_sha256 = file_digest(Path(case.reference))
             case.reference_weights = _weight_hashes(context, Path(case.reference))
+        if case.reference_encodings:
+            case.reference_encodings_sha256 = file_digest(Path(case.reference_encodings))
         content = msgspec.json.encode(case)
         folder = context.folders.evidence / _folder_name(content.decode())
         write_atomically(folder / _FILE, content)

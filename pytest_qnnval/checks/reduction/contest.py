@@ -14,6 +14,7 @@ from ...artifacts.op_packages import OpPackage
 from ...artifacts.programs import Program
 from ...backends.protocol import Build
 from ...compile.htp_config import HtpConfig, read_htp_config, wrapper_for
+from ...compile.model_parts import ModelPart
 from ...config.sdk import Sdk, release_of, short_version
 from ...errors import QnnvalError, UsageError
 from ...records import kept_builds
@@ -68,10 +69,9 @@ class Contest:
 
     def __init__(self, context: Context, case: Case, results: Path) -> None:
         self.context, self.case, self._results = context, case, results
-        self.reference = self._in_project(case.reference) if case.reference else None
         self.recorded = RecordedFiles(context.settings.cache)
-        if self.reference:
-            self.recorded.require_model(self.reference, case.reference_sha256, case.reference_weights, "the reference")
+        self.given_reference = self._given_reference()
+        self.reference = self.given_reference.as_built(context.settings) if self.given_reference else None
         roles = ("baseline", "candidate")[-len(case.sides) :]
         self.parties = [self._party(role, side) for role, side in zip(roles, case.sides, strict=True)]
 
@@ -81,12 +81,29 @@ class Contest:
         is_moved = not path.exists() and path.is_relative_to(self.case.project)
         return self.context.settings.folder / path.relative_to(self.case.project) if is_moved else path
 
+    def _given_reference(self) -> ModelPart | None:
+        """The user's own files, which must be as the check had them."""
+        case = self.case
+        if not case.reference:
+            return None
+        model = self._in_project(case.reference)
+        self.recorded.require_model(model, case.reference_sha256, case.reference_weights, "the reference")
+        if not case.reference_encodings:
+            return ModelPart(model)
+        encodings = self._in_project(case.reference_encodings)
+        self.recorded.require(encodings, case.reference_encodings_sha256, "the reference's encodings")
+        return ModelPart(model, encodings)
+
+    def _source(self, written: ModelFile) -> ModelFile:
+        encodings = written.encodings and str(self._in_project(written.encodings))
+        return ModelFile(str(self._in_project(written.path)), written.dims, encodings)
+
     def _party(self, role: str, side: CaseSide) -> Party:
         packages = self._op_packages(role, side)
         build = self._load(role, side, packages)
         extras = Extras(self._config(role, side, build), packages)
         runtime = Sdk.at(self._in_project(side.sdk)) if side.sdk else None
-        source = side.source and ModelFile(str(self._in_project(side.source.path)), side.source.dims)
+        source = side.source and self._source(side.source)
         sdk, why = self._sdk_of(build, runtime), None
         if not (source and build.manifest and build.notes.sources):
             why = "there is no ONNX source"
@@ -94,6 +111,9 @@ class Contest:
             why = "the ONNX source is gone or has changed"
         elif sdk is None:
             why = f"this host has no SDK {short_version(build.shipped.info.sdk_build)} to build it with"
+        if source and source.encodings and not why:  # cuts are taken from the QDQ model that was built
+            quantized = ModelPart(Path(source.path), Path(source.encodings)).as_built(self.context.settings)
+            source = ModelFile(str(quantized), source.dims)
         party = Party(role, build, runtime, source, sdk, why, extras)
         if source and not (why or build.twins):
             build = self.build(party, Path(source.path), True, build.shipped.graph.name, source.dims)
@@ -171,6 +191,7 @@ class Contest:
             htp_config=self._write_config(party, name),
             op_packages=[package.argument(package.library) for package in party.extras.op_packages],
             dims=dims,
+            encodings=False,
         )
         backend = self.context.backend(model).with_sdk(party.sdk)
         return backend.load(backend.build(Recipe(model, options.p, options.o, layers)), layers)

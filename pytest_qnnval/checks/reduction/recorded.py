@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ...artifacts.manifest import Manifest, ModelFile
 from ...artifacts.onnx_files import external_data, file_beside
-from ...compile.conversion import fitted_digest
+from ...compile.model_parts import ModelPart
 from ...errors import UsageError
 from ...host.cache import Cache
 from ...host.digests import file_digest
@@ -57,13 +57,16 @@ class RecordedFiles:
     def is_source(self, source: ModelFile, side: CaseSide, manifest: Manifest, role: str) -> bool:
         """Whether a model is the one that a binary was built from. One that has changed since the run is refused."""
         model, what = Path(source.path), f"the {role}'s ONNX source"
-        if not model.is_file():
+        part = ModelPart(model, Path(source.encodings) if source.encodings else None)
+        if not all(file.is_file() for file in part.files):
             return False
+        if part.encodings:
+            self.require(part.encodings, side.encodings_sha256, f"the {role}'s encodings")
         if len(manifest.graphs) > 1:  # the manifest has one hash for all of its models
             self.require_model(model, side.source_sha256, side.source_weights, what)
             return True
         weights = {name: file_beside(model, name, "weights") for name in external_data(model, self.cache)}
-        if fitted_digest(model, source.dims, self.cache) == manifest.model_sha256:
+        if part.digest(source.dims, self.cache) == manifest.model_sha256:
             self.require_model(model, file_digest(model), {name: file_digest(f) for name, f in weights.items()}, what)
             return True
         self.require_model(model, side.source_sha256, side.source_weights, what)

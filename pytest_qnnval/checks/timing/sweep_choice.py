@@ -95,6 +95,7 @@ def _settling_command(context: Context, space: Space, result: Sweep) -> str:
         "inputs": list(map(from_here, inputs)) if are_paths else ["INPUTS"],
         "name": [model.name] * (model.name != model.path.stem),
         "dims": [f"{axis}={size}" for axis, size in model.dims.items()],
+        "encodings": [file and from_here(file) for file in model._encodings],
         "op-packages": model.op_packages,
         "htp-config": [model.htp_config and from_here(model.htp_config)],
         "graph": [space.graph],
@@ -105,7 +106,8 @@ def _settling_command(context: Context, space: Space, result: Sweep) -> str:
     for name, listed in values.items():
         given[name.replace("_", "-")] = [",".join(map(str, listed)) + "," * (len(listed) == 1 and name != "p")]
     options = (word for name, each in given.items() for value in each if value for word in (f"--{name}", str(value)))
-    return shlex.join(["qnnval", "sweep", str(from_here(model.path)), *options, "--device", "BOARD"])
+    flags = ["--no-encodings"] if False in model._encodings else []
+    return shlex.join(["qnnval", "sweep", str(from_here(model.path)), *options, *flags, "--device", "BOARD"])
 
 
 def _advice(context: Context, space: Space, result: Sweep) -> list[str]:

@@ -13,6 +13,7 @@ from . import vendor
 from .story import EMULATOR, HARDWARE, Bytes
 
 TESTS, OTHER_TESTS, RESULTS = "test_story.py", "test_without_fixture.py", "results"
+ENCODINGS = "aimet.encodings"
 SOURCES = {
     "build": "{binary}, qnn.device",
     "run": "qnn.run({binary}, inputs={inputs})",
@@ -104,7 +105,11 @@ def write_surroundings(story, shared):
 
 def write_models(story, retrainings):
     for model in {binary.model for binary in story.binaries}:
-        Path(f"{model}.onnx").write_bytes(vendor.model_bytes(model, retrainings))
+        if model == "aimet":
+            Path("aimet.onnx").write_bytes(vendor.model_bytes(model, 0))
+            Path(ENCODINGS).write_text(str(retrainings))
+        else:
+            Path(f"{model}.onnx").write_bytes(vendor.model_bytes(model, retrainings))
 
 
 def context_of(bytes_, **changes):
@@ -127,6 +132,8 @@ def build_commands(binary):
     common = ["build", f"{binary.model}.onnx", "--soc", "SM8650", "--layers", "--config", "lab.toml"]
     if binary.frames:
         common += ["--dims", f"frames={binary.frames}"]
+    if binary.model == "aimet":
+        common += ["--encodings", ENCODINGS]
     commands = [[*common, "-o", baseline_path(binary)]]
     if binary.form == "bare":
         commands.append([*common, "-o", path_of(binary), "--p", binary.p])
@@ -159,7 +166,8 @@ def write_container(path, form, context, others=()):
 
 def _model_source(binary):
     dims = {"frames": binary.frames} if binary.frames else None
-    return f"Model('{binary.model}.onnx', inputs='good-{binary.frames or 8}.npy', dims={dims})"
+    encodings = ENCODINGS if binary.model == "aimet" else None
+    return f"Model('{binary.model}.onnx', inputs='good-{binary.frames or 8}.npy', dims={dims}, {encodings=})"
 
 
 def _binary_source(binary, p):
@@ -188,7 +196,7 @@ def _step_source(step, p_of):
         baseline=baseline,
         name=binary.model,
         model=_model_source(binary),
-        reference=f"'{binary.model}.onnx'",
+        reference=_model_source(binary) if binary.model == "aimet" else f"'{binary.model}.onnx'",
         inputs=repr(_inputs(step)),
         size=binary.frames or 8,
         layers=_compares_layers(step),
@@ -261,6 +269,8 @@ def command_line(run, number):
     words = COMMANDS[step.action].format(**fields, inputs=_inputs(step), number=number).split()
     if step.action in ("bit_accurate", "close") and not _compares_layers(step):
         words.append("--outputs-only")
+    if step.action in ("close", "alone") and binary.model == "aimet":
+        words.append(f"--encodings={ENCODINGS}")
     if binary.form == "pair":
         words.append(f"--graph={binary.model}")
     if run.is_gate:

@@ -9,7 +9,8 @@ HARDWARE, EMULATOR = "phone", "emulator"
 class Binary:
     name: str
     model: str = "net"
-    """`net`; `open`, which is the same with an open axis; or `flat`, whose output is constant."""
+    """`net`; `open`, which is the same with an open axis; `aimet`, of which a retraining changes only the encodings;
+    or `flat`, whose output is constant."""
     frames: int | None = None
     """The size of the open axis."""
     p: int = 6

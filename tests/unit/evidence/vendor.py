@@ -107,6 +107,9 @@ def _partition(path, fitting, cache, timeout):
 
 
 def _call_library(message, *_, **__):
+    if message["action"] == "encodings":
+        Path(message["file"]).write_bytes(model_bytes("aimet", int(Path(message["encodings"]).read_text())))
+        return {"left_float": []}
     if message["action"] == "inspect":
         try:
             return msgspec.to_builtins(Context.read(message["binary"]).info())
@@ -210,8 +213,7 @@ def install(monkeypatch):
         "host.child.call": _call_library,
         "compile.requests.whole_dlc": _convert,
         "backends.htp_partition.convert": _partition,
-        "checks.accuracy.closeness.from_onnx": _reference,
-        "checks.accuracy.supplied_reference.from_onnx": _reference,
+        "checks.accuracy.onnx_source.from_onnx": _reference,
         "checks.accuracy.closeness.each_alone": lambda context, whole, *_: whole,
         "checks.accuracy.alone.converter_versions": tuple,
         "session.session.ShellDevice": Device,
