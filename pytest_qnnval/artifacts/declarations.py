@@ -37,9 +37,9 @@ def _dims(dims: object, paths: Sequence[Path]) -> dict[str, int]:
         raise UsageError(f'dims takes sizes by axis name, such as {{"batch_size": 1}}, not {dims!r}.')
     sizes = {name: plain(size) for name, size in dims.items()}
     for name, size in sizes.items():
-        if not (is_integer(size) and 0 < size <= _LONGEST_AXIS):
+        if not (is_integer(size) and 0 <= size <= _LONGEST_AXIS):
             raise UsageError(
-                f"The size of {name!r} in dims must be a whole number from 1 to {_LONGEST_AXIS:,}, not {size!r}."
+                f"The size of {name!r} in dims must be a whole number from 0 to {_LONGEST_AXIS:,}, not {size!r}."
             )
     if sizes and not any(path.suffix.lower() == ".onnx" for path in paths):
         raise UsageError(f"dims fixes the open axes of ONNX models, and {paths[0].name} is not one. Leave it out.")

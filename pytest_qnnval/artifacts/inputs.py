@@ -143,6 +143,7 @@ class _Reader:
         self._source_names = ends.source_names
         self._by_source_name = ends.by_source_name()
         self._uses = {self._by_source_name.get(name, name): use for name, use in ends.uses.items()}
+        self._empty = ends.empty
         self._folders = folders
 
     def read(self, source: Any, label: str) -> _Encoded:
@@ -232,9 +233,20 @@ class _Reader:
         hint = did_you_mean(str(written), self._source_names or self._specs)
         raise UsageError(f"{label} names the tensor {written!r}, which is not an input of the graph. {hint}")
 
+    def _is_empty(self, value: Any) -> bool:
+        if not isinstance(value, str | os.PathLike):
+            return not np.size(value)
+        path = locate(value, self._folders, "input")
+        return not (np.size(_load_numpy(path)) if path.suffix.lower() == ".npy" else path.stat().st_size)
+
     def _read_named(self, given: list[tuple[Any, Any]], label: str) -> _Encoded:
         values: dict[str, Any] = {}
         for written, value in given:
+            if written in self._empty and not self._is_empty(value):
+                raise UsageError(
+                    f"{label} gives values for the input {written!r}, which is empty in this build. Leave them out, "
+                    "or build the model with their shape."
+                )
             if (name := self._own_name(written, label)) is None:
                 continue
             if name in values:

@@ -1,7 +1,7 @@
 """A graph's inputs or outputs as the user's model has them, although the converter respells, reorders and drops."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +19,8 @@ class Ends:
     traced: Mapping[str, SourceTensor] = field(default_factory=dict)
     uses: Mapping[str, InputUse] = field(default_factory=dict)
     """What the model does with its inputs, by the source's names or, where there is no source, the graph's."""
+    empty: Collection[str] = ()
+    """The source's inputs that have no values."""
 
     def by_source_name(self) -> dict[str, str | None]:
         """The graph's name for each of the source's, in the source's order. None for one that the converter dropped.

@@ -91,6 +91,8 @@ class GraphNotes(msgspec.Struct, frozen=True):
     ops: tuple[Op, ...] = ()
     estimate: Estimate | None = None
     sources: dict[str, SourceTensor] = {}
+    empty_inputs: dict[str, list[int]] = {}
+    """The shapes of the ONNX model's inputs that have no values. The graph does not take them."""
     source_inputs: tuple[str, ...] = ()
     """The ONNX model's own inputs, in its order. The converter may respell, reorder and drop them."""
     source_outputs: tuple[str, ...] = ()

@@ -80,5 +80,6 @@ def stream_inputs(
         )
     # A binary without a manifest has the interface of the one that it is paired with.
     known = next((build for build in builds if build.notes.source_inputs), builds[0])
-    ends = Ends(builds[0].shipped.graph.inputs, known.notes.source_inputs, known.notes.sources, _uses(known))
+    notes = known.notes
+    ends = Ends(builds[0].shipped.graph.inputs, notes.source_inputs, notes.sources, _uses(known), notes.empty_inputs)
     return prepare_inputs(_for_graph(source, builds[0]), ends, context.site.folders, folder)

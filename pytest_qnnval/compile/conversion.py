@@ -53,6 +53,8 @@ class Conversion(msgspec.Struct, frozen=True):
 
     def refusals(self) -> list[str]:
         lines = refusal_lines(self.on_cpu, self.reasons)[:10]
+        if any(kind.startswith("QLinear") or kind == "QGemm" for _, kind in self.on_cpu):
+            lines.append("The HTP takes few ops in operator form. Quantize the float model with QuantFormat.QDQ")
         return lines if self.loads else [*lines, "ONNX Runtime cannot leave this op on the CPU, so it loads no part"]
 
     def cpu_ops(self) -> str:
@@ -105,6 +107,11 @@ def whole_dlc(path: Path, fitting: Fitting, cache: Cache, timeout: float) -> tup
     folder, conversion = convert(path, fitting, cache, timeout)
     if not conversion.knows_soc:  # the build SDK may be newer, and has the last word
         folder, conversion = convert(path, Fitting(None, fitting.shapes), cache, timeout)
+    if not (conversion.on_cpu or conversion.islands):
+        raise UsageError(
+            f"{path.name} leaves the HTP nothing to compute: with its shapes fixed, each output is a constant or an "
+            "input. Check the model's outputs, and that its inputs are not all empty."
+        )
     if conversion.on_cpu or len(conversion.islands) != 1:
         left = (
             f"it splits into {counted(len(conversion.islands), 'partition')}, and these ops would stay on the CPU"

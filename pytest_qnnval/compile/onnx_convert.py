@@ -15,7 +15,9 @@ import onnxruntime
 
 from ..artifacts.onnx_files import load_onnx
 from ..native.library import NativeError
-from .onnx_session import open_session
+from .onnx_constants import settle_inputs
+from .onnx_functions import Expander, opset_of
+from .onnx_session import has_cpu_kernel, open_session
 from .open_axes import fix_axes
 from .recorder import Recorder
 from .refusals import reasons_in, source_node
@@ -114,12 +116,30 @@ def _write(model: Any, path: Path, soc_model: int | None, folder: Path) -> _Writ
     """Write each island as a DLC, or as a recording if any has an op that a DLC would lose."""
     import onnxruntime_qnn as qnn
 
+    for file in folder.iterdir():  # of an earlier try
+        file.unlink()
     if any(_may_be_lost_in_dlc(part.node) for part in (model.graph, *model.functions)):
         with closing(Recorder(_dlc_writer(), folder)) as recorder:
             parts = _partition(model, path, _session_options(soc_model, folder, recorder.library), qnn.get_ep_name())
         if recorder.lost_in_dlc:
             return _Written(*parts, recorder.lost_in_dlc)
     return _Written(*_partition(model, path, _session_options(soc_model, folder, _dlc_writer()), qnn.get_ep_name()), [])
+
+
+def _expand_as_the_runtime_did(expander: Expander, model: Any, written: _Written) -> bool:
+    """Expand the ops, such as Mish, that neither provider has. False if there are none.
+
+    ONNX Runtime does so only once it has partitioned the rest, which splits the model at each and loses their names.
+    """
+    placed = {name for name, _ in itertools.chain(written.on_cpu, *written.islands)}
+    placed |= {name.rpartition("_token_")[0] for name in placed}
+    gone = {
+        node.name
+        for node in model.graph.node
+        if node.name not in placed and node.op_type != "Constant"
+        if not has_cpu_kernel(node.domain, node.op_type, opset_of(model, node.domain))
+    }
+    return expander.expand(lambda node: node.name in gone)
 
 
 def _sources(ops: list[str], op_sources: dict[str, list[str]], islands: list[_Nodes]) -> _Nodes:
@@ -149,12 +169,20 @@ def convert(request: dict[str, Any]) -> dict[str, Any]:
         raise NativeError("it is an EPContext model, which is already compiled. Use it as a Binary")
     fix_axes(model, request["shapes"])
     _name_nodes(graph)
+    expander = Expander(model)
+    expander.expand(expander.is_local)
+    described = describe_graph(model)
+    settle_inputs(model)
     onnxruntime.set_default_logger_severity(_VERBOSE)  # the provider never logs more than it may when it is loaded
     onnxruntime.register_execution_provider_library(qnn.get_ep_name(), qnn.get_library_path())
     onnxruntime.set_default_logger_severity(_ERRORS)
     loads = True
     try:
-        islands, on_cpu, lost_in_dlc = _write(model, path, soc_model, folder)
+        written = _write(model, path, soc_model, folder)
+        while _expand_as_the_runtime_did(expander, model, written):
+            described = msgspec.structs.replace(described, nodes=describe_graph(model).nodes)
+            written = _write(model, path, soc_model, folder)
+        islands, on_cpu, lost_in_dlc = written
     except Exception as error:  # ONNX Runtime's errors share no base class
         # An op that is refused only after it was made NHWC cannot go back to the CPU.
         nodes = {node.name: node.op_type for node in graph.node}
@@ -179,6 +207,6 @@ def convert(request: dict[str, Any]) -> dict[str, Any]:
         "knows_soc": "QNN_DEVICE_ERROR_INVALID_CONFIG" not in log,
         "loads": loads,
         "recorded_for": _sources(lost_in_dlc, op_sources, islands),
-        "graph": msgspec.to_builtins(describe_graph(model)),
+        "graph": msgspec.to_builtins(described),
         "op_sources": op_sources,
     }

@@ -1,16 +1,17 @@
 """The worker's cut of an ONNX model: the nodes between some tensors, as a model with only their own weights."""
 
+import itertools
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..artifacts.onnx_files import load_onnx
 from ..native.library import NativeError
+from .onnx_functions import load_exposing
 from .onnx_pieces import Wiring, renamed
 from .onnx_reference import cpu_session, input_types
 from .open_axes import fix_axes
-from .source_graph import open_inputs
+from .source_graph import empty_inputs, open_inputs
 
 OUTPUT = "output"
 _QUANTIZE, _DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
@@ -40,6 +41,7 @@ def _evaluate(model: Any, path: Path, tensors: list[str]) -> dict[str, Any]:
     """On zeros, which is enough for shapes, types and whatever follows from shapes alone."""
     types = input_types(model)
     shapes = {v.name: [axis.dim_value or 1 for axis in v.type.tensor_type.shape.dim] for v in open_inputs(model.graph)}
+    shapes |= empty_inputs(model.graph)
     feeds = {name: np.zeros(shape, types[name]) for name, shape in shapes.items()}
     return dict(zip(tensors, cpu_session(model, path, tensors).run(tensors, feeds), strict=True))
 
@@ -52,7 +54,7 @@ def cut(request: dict[str, Any]) -> dict[str, Any]:
     from .onnx_essence import constants_in, messages_in, model_of
 
     path = Path(request["model"])
-    model = load_onnx(path)
+    model = load_exposing(path, list(itertools.chain(request["output"], *request["given"])))
     fix_axes(model, request["shapes"])
     wiring = Wiring(model.graph)
     starts, output = _starts(wiring, request), next(iter(wiring.holding(request["output"])), None)

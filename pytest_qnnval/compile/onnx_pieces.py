@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from .source_graph import empty_inputs, open_inputs
+
 _READ_ONLY_SHAPES = ("Shape", "Size")
 
 
@@ -35,8 +37,8 @@ class Wiring:
     def __init__(self, graph: Any) -> None:
         self.nodes = list(graph.node)
         self._places = {name: place for place, node in enumerate(self.nodes) for name in node.output if name}
-        inputs = {value.name for value in graph.input} - {tensor.name for tensor in graph.initializer}
-        self.dependent, self.variable = set(inputs), set(inputs)
+        inputs = {value.name for value in open_inputs(graph)}
+        self.dependent, self.variable = inputs, inputs - empty_inputs(graph).keys()
         """The tensors that follow from the inputs in any way, and those that follow from their values."""
         for node in self.nodes:
             if not self.dependent.isdisjoint(reads(node)):

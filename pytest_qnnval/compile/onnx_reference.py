@@ -7,27 +7,41 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from ..artifacts.onnx_files import load_onnx
-from .onnx_pieces import Wiring, renamed
+from ..native.library import NativeError
+from .onnx_exact import multiply_exactly
+from .onnx_functions import load_exposing
+from .onnx_pieces import Wiring, reads, renamed
 from .onnx_session import open_session
 
 
-def _multiply_exactly(graph: Any) -> None:
-    """A MatMulNBits may allow the CPU to round its input to 8 bits. That error would be counted as the device's."""
-    for node in graph.node:
-        for attribute in node.attribute:
-            if node.op_type == "MatMulNBits" and attribute.name == "accuracy_level":
-                attribute.i = 0
+class _Evaluator:
+    """ONNX's own evaluator in place of a session, for a model with an op that the CPU provider lacks. It is slow."""
+
+    def __init__(self, model: Any, path: Path, lack: str) -> None:
+        self._model, self._folder, self._lack = model, path.parent, lack
+
+    def run(self, outputs: list[str], feeds: dict[str, Any]) -> list[Any]:
+        from onnx.external_data_helper import load_external_data_for_model
+        from onnx.reference import ReferenceEvaluator
+
+        try:
+            load_external_data_for_model(self._model, str(self._folder))
+            return [np.asarray(tensor) for tensor in ReferenceEvaluator(self._model).run(outputs, feeds)]
+        except Exception as error:  # each of its ops fails in its own way
+            raise NativeError(f"{self._lack}. Nor can ONNX's evaluator run it: {error}") from None
 
 
 def cpu_session(model: Any, path: Path, outputs: Sequence[str]) -> Any:
     """For the model as it is written, with these tensors as further outputs."""
     for name in set(outputs) - {value.name for value in model.graph.output}:
         model.graph.output.add().name = name
-    _multiply_exactly(model.graph)
+    multiply_exactly(model.graph)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return open_session(model, path, options, providers=["CPUExecutionProvider"])
+    try:
+        return open_session(model, path, options, providers=["CPUExecutionProvider"])
+    except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented as lack:
+        return _Evaluator(model, path, str(lack))
 
 
 def input_types(model: Any) -> dict[str, Any]:
@@ -45,14 +59,45 @@ def _inputs(request: dict[str, Any], types: dict[str, Any], number: int) -> dict
     return feeds
 
 
+def _cut_to_partition(model: Any, request: dict[str, Any]) -> None:
+    """If the binary takes results of the model's nodes, keep only what lies between its inputs and its outputs."""
+    graph, tensors, folder = model.graph, request["inputs"], Path(request["folder"])
+    declared = {value.name for value in graph.input}
+    if declared.issuperset(tensors):
+        return
+    from onnx import helper, shape_inference
+
+    inferred = shape_inference.infer_shapes(model.SerializeToString()).graph
+    types = {value.name: value.type.tensor_type.elem_type for value in (*inferred.value_info, *inferred.output)}
+    for place, name in enumerate(tensors):
+        if name not in declared:
+            with np.load(folder / f"in-0-{place}.npz") as given:
+                kind = types.get(name) or helper.np_dtype_to_tensor_dtype(given["stored"].dtype)
+            graph.input.append(helper.make_tensor_value_info(name, kind, None))
+    needed, kept = set(request["outputs"]), []
+    for node in reversed(graph.node):
+        node.output[:] = [f"{name}#replaced" if name in tensors else name for name in node.output]
+        if not needed.isdisjoint(node.output):
+            needed.update(reads(node))
+            kept.append(node)
+    del graph.node[:], graph.output[:], graph.value_info[:]
+    graph.node.extend(reversed(kept))
+
+
+def _load(request: dict[str, Any]) -> Any:
+    model = load_exposing(Path(request["model"]), request["outputs"])
+    _cut_to_partition(model, request)
+    return model
+
+
 def run_reference(request: dict[str, Any]) -> dict[str, Any]:
     path, folder, wanted = Path(request["model"]), Path(request["folder"]), request["outputs"]
-    model = load_onnx(path)
+    model = _load(request)
     session, types = cpu_session(model, path, wanted), input_types(model)
     for number in range(request["count"]):
         for place, tensor in enumerate(session.run(wanted, _inputs(request, types, number))):
             np.save(folder / f"out-{number}-{place}.npy", tensor)
-    return {}
+    return {"is_evaluated": isinstance(session, _Evaluator)}
 
 
 def _side_by_side(graph: Any, layers: list[dict[str, Any]]) -> list[str]:
@@ -82,7 +127,7 @@ def run_alone(request: dict[str, Any]) -> dict[str, Any]:
     from onnx import helper
 
     path, folder, layers = Path(request["model"]), Path(request["pieces"]), request["layers"]
-    model = load_onnx(path)
+    model = _load(request)
     results, types = _side_by_side(model.graph, layers), input_types(model)
     for place in range(len(layers)):
         first = np.load(folder / f"device-0-{place}.npy", mmap_mode="r")

@@ -22,7 +22,7 @@ _PLACEHOLDERS = ("", "?", "-1", "None")  # what exporters call an axis that has 
 
 
 class InputAxis(msgspec.Struct, frozen=True):
-    """One axis of a model's input. It is open if it has no size."""
+    """One axis of a model's input. It is open if it has no size, or 0, which some exporters write for none."""
 
     place: str
     """The input and the axis's position, as x[0]. It is a name for any open axis."""
@@ -40,12 +40,25 @@ class InputAxis(msgspec.Struct, frozen=True):
         return [] if self.size else [self.place, *filter(None, [self.name]), *variables(self.name)]
 
     def size_with(self, dims: Mapping[str, int]) -> int | None:
-        return self.size or dims.get(self.place) or dims.get(self.name) or evaluate(self.name, dims)
+        if self.size:
+            return self.size
+        for name in (self.place, self.name):
+            if name in dims:
+                return dims[name]
+        return 0 if self.size == 0 else evaluate(self.name, dims)
 
 
 Axes = dict[str, list[InputAxis]]
 """The axes of each input."""
 Shapes = dict[str, list[int]]
+
+
+def axes_of(value: Any) -> list[InputAxis]:
+    axes = []
+    for number, axis in enumerate(value.type.tensor_type.shape.dim):
+        has_size = axis.HasField("dim_value") and axis.dim_value >= 0
+        axes.append(InputAxis(f"{value.name}[{number}]", axis.dim_param, axis.dim_value if has_size else None))
+    return axes
 
 
 def read_axes(path: Path, cache: Cache) -> Axes:
@@ -57,10 +70,7 @@ def read_axes(path: Path, cache: Cache) -> Axes:
                     f"The input {value.name!r} of {path} has no shape, not even a number of axes, and the HTP needs "
                     "a fixed one. Export the model with shapes."
                 )
-            axes[value.name] = [
-                InputAxis(f"{value.name}[{number}]", axis.dim_param, axis.dim_value if axis.dim_value > 0 else None)
-                for number, axis in enumerate(value.type.tensor_type.shape.dim)
-            ]
+            axes[value.name] = axes_of(value)
         return axes
 
     return cache.entry("axes", file_digest(path), Axes, read)[1]

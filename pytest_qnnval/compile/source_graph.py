@@ -24,12 +24,24 @@ class SourceGraph(msgspec.Struct, frozen=True):
     nodes: tuple[Node, ...]
     int64_inputs: tuple[str, ...] = ()
     input_uses: dict[str, InputUse] = {}
+    empty_inputs: dict[str, list[int]] = {}
 
 
 def open_inputs(graph: Any) -> list[Any]:
     """Old exporters list every weight as an input too."""
     constants = {tensor.name for tensor in graph.initializer}
+    constants.update(tensor.values.name for tensor in graph.sparse_initializer)
     return [value for value in graph.input if value.name not in constants]
+
+
+def empty_inputs(graph: Any) -> dict[str, list[int]]:
+    """The shape of each input that has no values, such as the cache of a decoder's first step."""
+    found = {}
+    for value in open_inputs(graph):
+        axes = value.type.tensor_type.shape.dim
+        if any(axis.HasField("dim_value") and axis.dim_value == 0 for axis in axes):
+            found[value.name] = [axis.dim_value for axis in axes]
+    return found
 
 
 def _describe_node(node: Any) -> Node:
@@ -50,6 +62,7 @@ def describe_graph(model: Any) -> SourceGraph:
         inputs=tuple(value.name for value in open_inputs(graph)),
         outputs=tuple(value.name for value in graph.output),
         nodes=tuple(map(_describe_node, graph.node)),
+        empty_inputs=empty_inputs(graph),
         int64_inputs=tuple(value.name for value in open_inputs(graph) if value.type.tensor_type.elem_type == _INT64),
         input_uses=input_uses(graph, [value.name for value in open_inputs(graph)]),
     )

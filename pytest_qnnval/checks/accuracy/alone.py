@@ -15,7 +15,7 @@ from ...errors import UsageError
 from ...runners.executor import Outputs
 from ..context import Context
 from .onnx_source import OnnxReference, ask_worker
-from .references import Reference, as_source_tensor
+from .references import Reference, as_source_tensor, real_tensor
 
 
 def require_pieces(build: Build) -> None:
@@ -44,14 +44,23 @@ def each_alone(
     for name, place in places.items():
         like = whole.own_tensor(name)
         for number in range(len(outputs.hashes)):
-            held = as_source_tensor(specs[name], outputs.files[number, name], like.dtype)
+            file = outputs.files[number, name]
+            if name in whole.encodings:
+                held = whole.encodings[name].integers(real_tensor(specs[name], file), like.dtype)
+            else:
+                held = as_source_tensor(specs[name], file, like.dtype)
             np.save(folder / f"device-{number}-{place}.npy", sources[name].restore(held, like.shape).copy())
-    described = [{"names": sources[name].names, "fed_by": [places[each] for each in feeding[name]]} for name in places]
+    described = []
+    for name in places:
+        names = [whole.origins[name]] if name in whole.encodings else sources[name].names
+        described.append({"names": names, "fed_by": [places[each] for each in feeding[name]]})
     if described:
         ask_worker(context, {**whole.request, "action": "alone", "pieces": str(folder), "layers": described})
 
     def values(number: int, layer: str, is_shipped: bool) -> Array:
         tensor = np.load(folder / f"alone-{number}-{places[layer]}.npy").astype(np.float64)
+        if layer in whole.encodings:
+            tensor = whole.encodings[layer].real(tensor)
         return sources[layer].arrange(tensor, specs[layer].shape)
 
     return replace(whole, origins={name: whole.origins[name] for name in places}, values=values)

@@ -32,9 +32,15 @@ def _read_by(node: Any) -> list[str]:
     return [*own, *(name for each in inner for name in _read_by(each))]
 
 
-def feeding(graph: Any, tensors: Collection[str]) -> set[str]:
-    """These tensors of an ONNX graph, and all whose values go into them."""
-    producers = {name: node for node in graph.node for name in node.output}
+def inner_tensors(graph: Any) -> dict[str, Shape | None]:
+    """The results of an ONNX graph's nodes, with their shapes where it states them."""
+    shapes = {value.name: declared_shape(value) for value in (*graph.value_info, *graph.output)}
+    return {name: shapes.get(name) for node in graph.node for name in node.output if name}
+
+
+def feeding(graph: Any, tensors: Collection[str], given: Collection[str] = ()) -> set[str]:
+    """These tensors of an ONNX graph, and all whose values go into them, back to those that are `given`."""
+    producers = {name: node for node in graph.node for name in node.output if name not in given}
     found, pending = set[str](), list(tensors)
     while pending:
         if (name := pending.pop()) not in found:
@@ -54,12 +60,17 @@ class Interface:
     """The tensors whose layout the shapes leave open."""
     _transposed: bool = False
 
-    def names(self, specs: Sequence[TensorSpec], theirs: Mapping[str, Shape | None]) -> dict[str, str]:
-        """The reference's name for each tensor that has exactly one counterpart."""
+    def names(
+        self, specs: Sequence[TensorSpec], theirs: Mapping[str, Shape | None], others: Collection[str] = ()
+    ) -> dict[str, str]:
+        """The reference's name for each tensor that has exactly one counterpart.
+
+        `theirs` are its inputs or its outputs. A partition ends at `others` of its tensors, which match only by name.
+        """
         found: dict[str, str] = {}
 
-        def pair(matches: Callable[[TensorSpec, str], bool], how: str | None) -> None:
-            free = [name for name in theirs if name not in found.values()]
+        def pair(among: Collection[str], matches: Callable[[TensorSpec, str], bool], how: str | None) -> None:
+            free = [name for name in among if name not in found.values()]
             options = {s.name: [name for name in free if matches(s, name)] for s in specs if s.name not in found}
             for ours, names in options.items():
                 if len(names) == 1 and sum(names[0] in others for others in options.values()) == 1:
@@ -68,9 +79,11 @@ class Interface:
 
         for spell in _SPELLINGS:
             is_plain = spell is _SPELLINGS[0] or (self.is_traced and spell is converter_name)
-            pair(lambda spec, name: spell(spec.name) == spell(name), None if is_plain else "name")  # noqa: B023
+            how = None if is_plain else "name"
+            for among in (theirs, others):
+                pair(among, lambda spec, name: spell(spec.name) == spell(name), how)  # noqa: B023
         if not self.is_traced:
-            pair(lambda spec, name: bool(possible_layouts(theirs[name], spec.shape)), "shape alone")
+            pair(theirs, lambda spec, name: bool(possible_layouts(theirs[name], spec.shape)), "shape alone")
         return found
 
     def layouts(self, pairs: Sequence[tuple[TensorSpec, Shape | None]]) -> dict[str, Layout]:

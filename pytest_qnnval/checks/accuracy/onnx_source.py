@@ -2,7 +2,7 @@
 
 import importlib.util
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,26 +10,31 @@ from typing import Any
 import numpy as np
 
 from ...artifacts.inputs import InputSet
-from ...artifacts.onnx_files import load_onnx
-from ...artifacts.tensors import Array, to_array
+from ...artifacts.tensors import Array, TensorSpec, to_array
 from ...backends.protocol import Build
 from ...compile.conversion import WORKER
 from ...compile.model_parts import ModelPart
+from ...compile.onnx_functions import load_exposing
+from ...compile.source_graph import empty_inputs, open_inputs
 from ...errors import UsageError
 from ...host import child
 from ...wording import some
 from ..clipping import as_reference_takes
 from ..context import Context
-from .interface import Interface, declared_shape, feeding
+from .integer_tensors import Encoding, encoding_of, encoding_tensors, kept_as_integers
+from .interface import Interface, declared_shape, feeding, inner_tensors
 from .references import Reference, real_tensor
 
 INSTALL_RUNTIME = "pip install onnx onnxruntime"
-_PLACE = "on ONNX Runtime's CPU provider"
 
 
 def has_onnx_runtime() -> bool:
     """A reference needs only the CPU provider, which hosts without the emulator can have too."""
     return all(importlib.util.find_spec(package) for package in ("onnx", "onnxruntime"))
+
+
+def _layers(build: Build) -> dict[str, TensorSpec]:
+    return {spec.name: spec for program in (*build.twins, build.shipped) for spec in program.graph.outputs}
 
 
 def _origins(graph: Any, build: Build, interface: Interface) -> dict[str, str]:
@@ -42,9 +47,15 @@ def _origins(graph: Any, build: Build, interface: Interface) -> dict[str, str]:
         if (source := build.notes.sources.get(spec.name))
         if (name := next((name for name in source.names if name in present), None))
     }
+    integers = kept_as_integers(graph)
+    for spec in _layers(build).values():
+        if spec.quantization and traced.get(spec.name) in integers:
+            traced[spec.name] = integers[traced[spec.name]]  # which is rounded and clipped, as the layer is
     taken = {traced.get(spec.name) for spec in build.shipped.graph.outputs}
     outputs = {value.name: declared_shape(value) for value in graph.output if value.name not in taken}
-    return traced | interface.names([s for s in build.shipped.graph.outputs if s.name not in traced], outputs)
+    untraced = [spec for spec in build.shipped.graph.outputs if spec.name not in traced]
+    inner = () if interface.is_traced else inner_tensors(graph)
+    return traced | interface.names(untraced, outputs, inner)
 
 
 def _stand_ins(values: Sequence[Any], sizes: Mapping[str, int]) -> dict[str, list[int]]:
@@ -64,15 +75,17 @@ def _write_inputs(
     build: Build,
     input_sets: Sequence[InputSet],
     interface: Interface,
-    used: set[str],
+    wanted: Collection[str],
     folder: Path,
 ) -> dict[str, Any]:
     """Save the binary's inputs as the reference takes them, and return the worker's account of them."""
-    constants = {tensor.name for tensor in graph.initializer}
-    theirs = {value.name: value for value in graph.input if value.name not in constants}
-    shapes, specs = {name: declared_shape(value) for name, value in theirs.items()}, build.shipped.graph.inputs
-    names = interface.names(specs, shapes)
+    theirs, specs = {value.name: value for value in open_inputs(graph)}, build.shipped.graph.inputs
+    # ONNX Runtime's own builds take the weights that are listed as inputs, and its partitions take inner tensors.
+    shapes = {value.name: declared_shape(value) for value in graph.input} | inner_tensors(graph)
+    names = interface.names(specs, {name: shapes[name] for name in theirs}, () if interface.is_traced else shapes)
     absent = [name for name in theirs if name not in names.values()]
+    empty = empty_inputs(graph) | build.notes.empty_inputs
+    used = feeding(graph, wanted, given=names.values()) - empty.keys()
     if len(names) < len(specs) or any(name in used and name not in build.notes.source_inputs for name in absent):
         raise UsageError(
             f"{path.name} has the inputs {sorted(theirs)}, which are not those of {build.shipped.label}: "
@@ -95,9 +108,10 @@ def _write_inputs(
                 for values in (to_array(spec, file.read_bytes()), given)
             )
             np.savez(folder / f"in-{number}-{place}.npz", stored=stored, real=real)
-        axes = theirs[name].type.tensor_type.shape.dim
+        axes = theirs[name].type.tensor_type.shape.dim if name in theirs else ()
         sizes |= {axis.dim_param: size for axis, size in zip(axes, real.shape, strict=False) if axis.dim_param}
     unused = _stand_ins([theirs[name] for name in absent], sizes)
+    unused |= {name: empty[name] for name in absent if name in empty}
     return {"inputs": [names[spec.name] for spec in specs], "unused": unused, "count": len(input_sets)}
 
 
@@ -107,11 +121,13 @@ class OnnxReference(Reference):
     """What the worker was asked."""
     own_tensor: Callable[[str], Array]
     """A layer's tensor for the first input, in the model's own shape and type."""
+    encodings: dict[str, Encoding]
+    """For each layer whose tensor is one of quantized integers."""
 
 
-def ask_worker(context: Context, request: dict[str, Any]) -> None:
+def ask_worker(context: Context, request: dict[str, Any]) -> dict[str, Any]:
     try:
-        child.call(request, context.settings.build_timeout, WORKER)
+        return child.call(request, context.settings.build_timeout, WORKER)
     except child.ChildError as error:
         raise UsageError(f"ONNX Runtime cannot run the reference {request['model']}: {error.with_log()}.") from None
 
@@ -119,24 +135,40 @@ def ask_worker(context: Context, request: dict[str, Any]) -> None:
 def from_part(context: Context, part: ModelPart, build: Build, input_sets: Sequence[InputSet]) -> OnnxReference:
     """A model with its encodings applied, if it has some."""
     path = part.as_built(context.settings) if has_onnx_runtime() else part.path  # from_onnx says what is missing
-    return replace(from_onnx(context, path, build, input_sets), label=f"{part.name} {_PLACE}")
+    found = from_onnx(context, path, build, input_sets)
+    return replace(found, label=part.name + found.label.removeprefix(path.name))
 
 
 def from_onnx(context: Context, path: Path, build: Build, input_sets: Sequence[InputSet]) -> OnnxReference:
     if not has_onnx_runtime():
         raise UsageError(f"The reference {path.name} runs on ONNX Runtime, which is missing. Run: {INSTALL_RUNTIME}")
-    graph, sources, interface = load_onnx(path).graph, build.notes.sources, Interface(bool(build.notes.sources))
+    sources, interface = build.notes.sources, Interface(bool(build.notes.sources))
+    graph = load_exposing(path, [name for source in sources.values() for name in source.names]).graph
     origins, finals = _origins(graph, build, interface), build.shipped.graph.outputs
-    wanted = {name: number for number, name in enumerate(dict.fromkeys(origins.values()))}
+    specs, stated = _layers(build), encoding_tensors(graph)
+    stated = {origins[layer]: stated.get(origins[layer], []) for layer in origins if specs[layer].quantization}
+    parameters = [name for tensor in stated.values() for name in tensor]
+    wanted = {name: number for number, name in enumerate(dict.fromkeys([*origins.values(), *parameters]))}
     folder = context.folders.scratch / secrets.token_hex(8)
     folder.mkdir(parents=True)
     request = {"action": "reference", "model": str(path), "folder": str(folder), "outputs": list(wanted)}
-    request |= _write_inputs(path, graph, build, input_sets, interface, feeding(graph, wanted), folder)
-    ask_worker(context, request)
-    shapes = {spec.name: spec.shape for program in (*build.twins, build.shipped) for spec in program.graph.outputs}
+    request |= _write_inputs(path, graph, build, input_sets, interface, wanted, folder)
+    place = "ONNX's own evaluator" if ask_worker(context, request)["is_evaluated"] else "ONNX Runtime's CPU provider"
+    shapes = {name: spec.shape for name, spec in specs.items()}
+
+    def computed(tensor: str, number: int = 0) -> Array:
+        return np.asarray(np.load(folder / f"out-{number}-{wanted[tensor]}.npy", mmap_mode="r"))
+
+    encodings = {}
+    for layer, tensor in origins.items():
+        encoding = encoding_of(specs[layer], computed(tensor), [computed(name) for name in stated.get(tensor, ())])
+        if encoding:
+            encodings[layer] = encoding
 
     def as_traced(number: int, layer: str) -> Array:
-        tensor: Array = np.load(folder / f"out-{number}-{wanted[origins[layer]]}.npy").astype(np.float64)
+        tensor = computed(origins[layer], number).astype(np.float64)
+        if layer in encodings:
+            tensor = encodings[layer].real(tensor)
         return sources[layer].arrange(tensor, shapes[layer]) if layer in sources else tensor
 
     layouts = interface.layouts([(s, as_traced(0, s.name).shape) for s in finals if s.name in origins])
@@ -151,7 +183,7 @@ def from_onnx(context: Context, path: Path, build: Build, input_sets: Sequence[I
     absent = [repr(value.name) for value in graph.output if value.name not in compared]
     warning = f"The output {some(absent)} of {path.name} is not in {build.shipped.label}, so it was not compared."
     return OnnxReference(
-        f"{path.name} {_PLACE}",
+        f"{path.name} on {place}",
         origins,
         values,
         ends={value.name for value in (*graph.input, *graph.output)},
@@ -159,5 +191,6 @@ def from_onnx(context: Context, path: Path, build: Build, input_sets: Sequence[I
         unsettled=interface.unsettled,
         warnings=[warning] if absent else [],
         request=request,
-        own_tensor=lambda layer: np.load(folder / f"out-0-{wanted[origins[layer]]}.npy", mmap_mode="r"),
+        own_tensor=lambda layer: computed(origins[layer]),
+        encodings=encodings,
     )

@@ -48,6 +48,9 @@ def test_the_error_shows_what_to_write(shapes, shape, given, python, shell):
         (["a", "b", "a + 2*b"], {"a": 2, "b": 3}, [2, 3, 8]),
         (["a", "a + 1"], {"a": 2, "a + 1": 10}, [2, 10]),
         (["floor(h/2)"], {"h": 7}, [3]),
+        (["past", "past + 1"], {"past": 0}, [0, 1]),
+        ([0, 4], {}, [0, 4]),
+        ([0, 4], {"x[0]": 2}, [2, 4]),
     ],
 )
 def test_sizes(shapes, shape, dims, fixed):
@@ -73,7 +76,7 @@ def test_dims_that_do_not_fit(shapes, shape, dims, message):
         shapes(dims, {"x": shape})
 
 
-@pytest.mark.parametrize("size", [0, -1, True, np.True_, 2.0, "2", None, [2], np.array([2]), 10**12])
+@pytest.mark.parametrize("size", [-1, True, np.True_, 2.0, "2", None, [2], np.array([2]), 10**12])
 def test_bad_sizes(size):
     with pytest.raises(UsageError, match="size of 'n' in dims must be a whole number"):
         Model("m.onnx", dims={"n": size})
