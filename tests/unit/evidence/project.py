@@ -297,7 +297,7 @@ def apply_change(change, run):
         write_container(path_of(binary), binary.form, context + b" ")
     else:
         folder = Path(RESULTS if binary.is_built else binary.name)
-        for file in [file for file in folder.rglob("*.bin") if file.read_bytes() == context]:
+        for file in [file for file in folder.rglob("*.bin") if file.is_file() and file.read_bytes() == context]:
             if change.part == "context":
                 _replace(file, context + b" ")
             else:
