@@ -82,7 +82,7 @@ class InputUse(msgspec.Struct, frozen=True, omit_defaults=True):
     is_index: bool = False
     """Whether it serves as an index, a mask or a length."""
     is_cast_to_float: bool = False
-    """Whether nothing else is done with its values before."""
+    """Whether it is cast straight to a float type before any other use."""
     quantized_to: tuple[float, float] | None = None
     """The lowest and highest value that are kept, if the graph itself quantizes it before any other use."""
 

@@ -40,13 +40,19 @@ class ClipWatch:
         advice = "Such data tests little. Scale it as the model expects, or calibrate the model on data like it."
         return [f"{self._finding(name)} {advice}" for name, found in self._totals.items() if found.is_much]
 
+    def _is_noteworthy(self, name: str) -> bool:
+        found = self._totals[name]
+        return name in self._spoilt or found.count > max(2, _NOTEWORTHY * found.total)
+
     def warnings(self) -> list[str]:
         """For clipping that is more than the odd outlier, and too little to make a pass hollow."""
-        return [
-            self._finding(name)
-            for name, found in self._totals.items()
-            if not found.is_much and (name in self._spoilt or found.count > max(2, _NOTEWORTHY * found.total))
-        ]
+        mild = (name for name, found in self._totals.items() if not found.is_much)
+        return [self._finding(name) for name in mild if self._is_noteworthy(name)]
+
+    def outliers(self) -> list[str]:
+        """For the clipping that is worth no warning, unless a check has failed."""
+        clipped = (name for name, found in self._totals.items() if found.count)
+        return [self._finding(name) for name in clipped if not self._is_noteworthy(name)]
 
 
 def clipping_warnings(input_sets: Sequence[InputSet]) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 from ..accuracy.liveness import Flatness, flatness, flatness_by_hash, has_non_finite, should_vary
 from ..artifacts.inputs import InputSet
 from ..artifacts.programs import Program
-from ..artifacts.tensors import TensorSpec
+from ..artifacts.tensors import TensorSpec, converter_name
 from ..backends.protocol import Build
 from ..records.results import Result
 from ..runners.executor import Hashes, Outputs
@@ -115,6 +115,22 @@ def dropped_outputs(build: Build) -> list[str]:
     return [f"{lost}: the binary does not give it, and it was not checked."] if dropped else []
 
 
+def _casts_of_bytes(build: Build) -> list[str]:
+    """ONNX Runtime's QNN provider, run directly on the emulator, shows the same fault."""
+    as_bytes = {spec.name for spec in build.shipped.graph.inputs if spec.dtype == "uint8"}
+    names = [
+        name
+        for name, use in build.notes.input_uses.items()
+        if use.is_cast_to_float and not use.is_index and converter_name(name) in as_bytes
+    ]
+    if not (names and build.backend.compiles):
+        return []
+    return [
+        f"The model casts the uint8 input {some(map(repr, names))} straight to float, which the HTP emulator of SDK "
+        "2.51 gets wrong: every value but 0 becomes 1. Cast it to int32 first."
+    ]
+
+
 def warn_of_gaps(result: Result, build: Build, input_sets: Sequence[InputSet]) -> None:
     """Gaps that a pass must own to, although they do not make it hollow."""
     if others := build.other_graphs:
@@ -122,7 +138,7 @@ def warn_of_gaps(result: Result, build: Build, input_sets: Sequence[InputSet]) -
             f"Only the graph {build.shipped.graph.name!r} of {build.shipped.label} was checked. "
             f"Left out: {some(others, 50)}. Check each with graph= or --graph."
         )
-    result.warnings += dropped_outputs(build) + ClipWatch(input_sets).warnings()
+    result.warnings += dropped_outputs(build) + ClipWatch(input_sets).warnings() + _casts_of_bytes(build)
     if repeated := len(input_sets) - len({input_set.digest for input_set in input_sets}):
         result.warnings.append(
             f"The {len(input_sets):,} inputs hold only {counted(len(input_sets) - repeated, 'distinct input')}: "

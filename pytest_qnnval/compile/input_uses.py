@@ -74,7 +74,8 @@ class _Readers:
     def is_cast_to_float(self, tensor: str) -> bool:
         readers = list(self._reached(tensor, _MOVERS, ends_at_floats=True))
         only_moved = all(place == 0 and node.op_type in _MOVERS for node, place in readers)
-        return only_moved and any(_cast_to(node) in _FLOATS for node, _ in readers)
+        casts = {_cast_to(node) for node, _ in readers if node.op_type == "Cast"}
+        return only_moved and bool(casts) and casts.issubset(_FLOATS)
 
     def quantized_to(self, tensor: str) -> tuple[float, float] | None:
         """The range of real values that survives, if nothing but QuantizeLinear nodes uses the tensor."""

@@ -56,6 +56,8 @@ def _inputs(request: dict[str, Any], types: dict[str, Any], number: int) -> dict
     for place, name in enumerate(request["inputs"]):
         with np.load(Path(request["folder"], f"in-{number}-{place}.npz")) as given:
             feeds[name] = given["real" if types[name].kind == "f" else "stored"].astype(types[name])
+    for place in range(len(request.get("given", ()))):
+        feeds[f"given#{place}"] = np.load(Path(request["folder"], f"given-{number}-{place}.npy"))
     return feeds
 
 
@@ -90,9 +92,23 @@ def _load(request: dict[str, Any]) -> Any:
     return model
 
 
+def _take_as_given(graph: Any, request: dict[str, Any]) -> None:
+    """Have inputs of the graph stand in for the results of some nodes."""
+    from onnx import helper
+
+    for place, name in enumerate(request.get("given", ())):
+        first = np.load(Path(request["folder"], f"given-0-{place}.npy"))
+        kind = helper.np_dtype_to_tensor_dtype(first.dtype)
+        graph.input.append(helper.make_tensor_value_info(f"given#{place}", kind, first.shape))
+        for node in graph.node:
+            node.output[:] = [f"{name}#own" if each == name else each for each in node.output]
+        graph.node.insert(0, helper.make_node("Identity", [f"given#{place}"], [name]))
+
+
 def run_reference(request: dict[str, Any]) -> dict[str, Any]:
     path, folder, wanted = Path(request["model"]), Path(request["folder"]), request["outputs"]
     model = _load(request)
+    _take_as_given(model.graph, request)
     session, types = cpu_session(model, path, wanted), input_types(model)
     for number in range(request["count"]):
         for place, tensor in enumerate(session.run(wanted, _inputs(request, types, number))):

@@ -24,6 +24,8 @@ def _depth(title: str, divergences: Sequence[Divergence], depth: int) -> Iterato
 
 def _closeness(title: str, result: Closeness) -> Iterator[Plot]:
     scored = [layer for layer in reversed(result.layers) if layer.scored]
+    if not scored:
+        return
     points = {layer.layer: (layer.position, min(layer.distance.sqnr_db, 150)) for layer in scored}
     floor = [result.thresholds.min_sqnr_db] if result.thresholds.min_sqnr_db is not None else []
     depths, values = zip(*((row.position, min(row.distance.sqnr_db, 150)) for row in scored), strict=True)

@@ -15,12 +15,13 @@ from ...compile.model_parts import ModelPart, model_part
 from ...config.per_device import for_device
 from ...errors import UsageError, Verdict
 from ...host.files import locate
-from ...records.kinds.closeness import RangeCause
+from ...records.kinds.closeness import RangeCause, Underflow
 from ...records.results import Closeness, LayerDistance, Pair
 from ...runners.executor import Outputs, pull_everything
 from ...scalars import finite_number, plain
 from ...wording import some
 from ..blame import run_or_blame
+from ..clipping import ClipWatch
 from ..context import Context
 from ..hashes import leave_hashes, plain_outputs
 from ..hollow import hollow_reasons, warn_of_gaps
@@ -28,6 +29,7 @@ from ..inputs import read_inputs
 from ..provenance import caption_of, facts_of, setup_of
 from ..reduction.case import Case, save_case, side_of
 from .alone import each_alone, require_pieces
+from .choices import Choices, Follower
 from .onnx_source import OnnxReference, from_part
 from .references import Reference, from_device, real_tensor
 from .scoring import Score, scores
@@ -35,6 +37,7 @@ from .selection import exclusions, left_out
 from .supplied_reference import supplied_reference
 from .twin_edges import edge_layers, may_start_earlier
 from .twin_gap import twin_gaps
+from .underflow import find_underflow
 
 Scores = Mapping[Pair, Mapping[str, Score]]
 
@@ -133,15 +136,25 @@ def check_close(
     finals, excluded = {spec.name for spec in build.shipped.graph.outputs}, set(result.excluded)
     runs: list[tuple[Program, Outputs]] = []
     found: dict[Pair, dict[str, Score]] = {"layers": {}, "outputs": {}}
+    follower, underflows = Follower(context, build, source, input_sets), dict[tuple[Pair, str], Underflow | None]()
     for program in build.twins if alone else (*build.twins, build.shipped):
         pair: Pair = "outputs" if program is build.shipped else "layers"
         outputs = run_or_blame(
             context, build, program, lambda each: executor.outputs(each, input_sets, pull_everything)
         )
         runs.append((program, outputs))
+        choices = follower.follow(program, outputs)
         scored = scores(build, program, source, outputs)
-        scored = _scored_alone(context, source, build, program, outputs, scored) if alone else scored
+        if alone:
+            indices = {name: scored[name] for name in choices.indices & scored.keys()}
+            scored = _scored_alone(context, source, build, program, outputs, scored) | indices
+        scored = _with_choices(scored, choices, thresholds)
+        result.tied += [name for name in choices.tied if name not in result.tied]
         found[pair] |= scored
+        failing = [name for name in scored if name not in excluded and scored[name].meets(thresholds) is False]
+        if first := min(failing, key=positions.__getitem__, default=None):
+            number = scored[first].first_failing_input(thresholds)
+            underflows[pair, first] = find_underflow(build, program, source, input_sets, outputs, scored, first, number)
         on_plain = plain_outputs(context, build, program, executor, input_sets, outputs)
         leave_hashes(context, result, pair, program, outputs, positions, on_plain)
         for reason in hollow_reasons(build.shipped, input_sets, outputs) if alone or pair == "outputs" else ():
@@ -162,13 +175,29 @@ def check_close(
     result.layers = _rows(build, source, result, found, positions)
     result.setup = setup_of(executor, input_sets)
     _require_judgement(result)
-    _explain(build, input_sets, result, found)
+    _explain(build, input_sets, result, found, underflows)
     result.describe(caption_of(context, build), build.layer_count)
     _mark_hollow(build, source, result)
     warn_of_gaps(result, build, input_sets)
-    if not result and build.backend.compiles and (part := _reference_file(context, reference, build)):
-        result.case = _save_case(context, build, part, input_sets, result, found)
+    if result.verdict is Verdict.FAIL:
+        result.warnings += ClipWatch(input_sets).outliers()
+        if build.backend.compiles and (part := _reference_file(context, reference, build)):
+            result.case = _save_case(context, build, part, input_sets, result, found)
     return result
+
+
+def _with_choices(scored: Mapping[str, Score], choices: Choices, thresholds: Thresholds) -> dict[str, Score]:
+    """What follows from an unknown choice is set apart only if it fails: a match is evidence all the same."""
+    found = {}
+    for name, score in scored.items():
+        opening = choices.drawn.get(name)
+        if score.meets(thresholds) is False:
+            opening = opening or choices.unknown.get(name)
+        if opening:
+            found[name] = replace(score, distance=None, rests=[], dead=None, opening=opening)
+        else:
+            found[name] = replace(score, wrong_indices=tuple(choices.wrong.get(name, ())))
+    return found
 
 
 def _set_edges_apart(build: Build, result: Closeness, judged: Collection[str]) -> None:
@@ -189,8 +218,9 @@ def _save_case(
 ) -> str | None:
     failing = [row for row in result.layers if row.within is False]
     row = next((row for row in failing if row.layer == result.entry), failing[0])
-    distances = found[row.pair][row.layer].by_input
-    number = next(number for number, each in distances.items() if result.thresholds.met_by(each) is False)
+    number = found[row.pair][row.layer].first_failing_input(result.thresholds)
+    if any(each.original and each.is_much for each in input_sets[number].clipping.values()):
+        return None  # a case holds only the device's bytes, with which the reference would be clipped too
     sides = [side_of(context, build)]
     case = Case(kind="closeness", sides=sides, layer=row.layer, thresholds=result.thresholds)
     case.reference = str(reference.path)
@@ -212,12 +242,14 @@ def _rows(
             reference=source.origins[name],
             source=nodes.get(name),
             distance=score.distance or Distance(SQNR_LIMIT_DB, 1.0, None),
-            within=result.thresholds.met_by(score.distance) if score.distance else None,
+            within=score.meets(result.thresholds),
             scored=score.distance is not None,
             saturated=score.excess.left_out,
             dead=score.dead,
             cumulative=score.cumulative,
             rest=score.hidden(result.thresholds),
+            opening=score.opening,
+            has_wrong_indices=bool(score.wrong_indices),
         )
         for pair, scored in found.items()
         for name, score in scored.items()
@@ -232,7 +264,7 @@ def _require_judgement(result: Closeness) -> None:
         raise UsageError(
             f"The output {some(unjudged)} is not quantized, so max_steps judges nothing there. Add min_sqnr_db."
         )
-    if all(row.within is None for row in result.layers):
+    if all(row.within is None and not row.opening for row in result.layers):
         raise UsageError(
             f"Nothing is left to judge against {result.reference}: every tensor is excluded, unmapped, beyond "
             "range in all its values, or without a threshold that applies."
@@ -241,10 +273,26 @@ def _require_judgement(result: Closeness) -> None:
         )
 
 
-def _explain(build: Build, input_sets: Sequence[InputSet], result: Closeness, found: Scores) -> None:
+def _verdict_without_failure(result: Closeness) -> Verdict:
+    """A tensor that differs after a tie may be wrong. One that is random was bound to differ."""
+    if any(row.opening and not row.opening.is_random for row in result.layers):
+        return Verdict.INCONCLUSIVE
+    if any(row.within for row in result.layers):
+        return Verdict.PASS
+    return Verdict.NOT_JUDGED
+
+
+def _explain(
+    build: Build,
+    input_sets: Sequence[InputSet],
+    result: Closeness,
+    found: Scores,
+    underflows: Mapping[tuple[Pair, str], Underflow | None],
+) -> None:
     """Give the verdict and, for a failure, its place and cause. Only a layer that fails in the twin is blamed."""
     failing = [row for row in result.layers if row.within is False]
     if not failing:
+        result.verdict = _verdict_without_failure(result)
         return
     result.verdict = Verdict.FAIL
     first = next((row for row in failing if row.pair == "layers"), failing[0])
@@ -268,6 +316,7 @@ def _explain(build: Build, input_sets: Sequence[InputSet], result: Closeness, fo
         if (tensor := harmful_excess(ops, excess, sqnr_db, name)) and (harm := excess[tensor].harm):
             result.cause = RangeCause(harm, tensor, excess[tensor].peak)
             return
+    result.underflow = underflows.get((first.pair, first.layer))
 
 
 def _mark_hollow(build: Build, source: Reference, result: Closeness) -> None:
@@ -277,8 +326,11 @@ def _mark_hollow(build: Build, source: Reference, result: Closeness) -> None:
             "model's names and a threshold that applies to them, or pass layers=False."
         )
     outputs = [row for row in result.layers if row.pair == "outputs"]
-    if unscored := [repr(row.layer) for row in outputs if not row.scored]:
+    if unscored := [repr(row.layer) for row in outputs if not (row.scored or row.opening)]:
         result.mark_hollow(f"The output {some(unscored)} holds nothing but a mask or infinity, so it was not judged.")
+    for row in outputs:
+        if row.opening and result:
+            result.mark_hollow(f"The output {row.layer!r} was not judged, because {row.opening}.")
     if not (outputs or result.alone):
         result.mark_hollow("Every output of the shipped binary is excluded, so only its twin was judged.")
     result.own_to_hidden_values()

@@ -12,6 +12,7 @@ from ...accuracy.ranges import Excess, find_excess
 from ...artifacts.programs import Program
 from ...artifacts.tensors import Array, TensorSpec
 from ...backends.protocol import Build
+from ...records.kinds.closeness import Opening
 from ...runners.executor import Outputs
 from .references import Reference, real_tensor
 
@@ -29,6 +30,19 @@ class Score:
     """Over all inputs. Those that can fail count in the distances too."""
     cumulative: Distance | None = None
     """For a layer that was judged alone, its distance from the reference that was run whole."""
+    opening: Opening | None = None
+    wrong_indices: tuple[int, ...] = ()
+    """The numbers of the inputs for which the device's own scores refute it."""
+
+    def meets(self, thresholds: Thresholds) -> bool | None:
+        """None if it is not judged."""
+        if self.wrong_indices:
+            return False
+        return thresholds.met_by(self.distance) if self.distance else None
+
+    def first_failing_input(self, thresholds: Thresholds) -> int:
+        missing = [number for number, each in self.by_input.items() if thresholds.met_by(each) is False]
+        return min([*self.wrong_indices, *missing])
 
     def hidden(self, thresholds: Thresholds) -> RestDistance | None:
         """The worst of the rests that miss the thresholds, which huge values would have hidden."""

@@ -16,6 +16,7 @@ from ...host.cache import key_of
 from ...host.handover import REMEDY, Made, Need, NotHandedOver
 from ..context import Context
 from .onnx_source import INSTALL_RUNTIME, from_part, has_onnx_runtime
+from .open_nodes import has_open_ops
 from .references import Reference
 
 
@@ -74,6 +75,8 @@ def supplied_reference(context: Context, part: ModelPart, build: Build, input_se
             f"generator. Then read them from a file that both hosts have, or run `{INSTALL_RUNTIME}` here. "
             f"Otherwise the check was left out there, or its files have changed since. {REMEDY}."
         ) from None
+    if has_open_ops(build.notes.ops) and has_onnx_runtime():
+        return from_part(context, part, build, input_sets)  # only this one can follow the device's ties and draws
     places = {layer: place for place, layer in enumerate(account.origins)}
 
     def values(number: int, layer: str, is_shipped: bool) -> Array:

@@ -8,9 +8,34 @@ import msgspec
 from ...accuracy.closeness import Distance, RestDistance, Thresholds
 from ...accuracy.dead_channels import DeadChannels
 from ...accuracy.ranges import Harm
+from ...errors import Verdict
 from ...wording import beside, counted, some
 from ..divergences import Pair
 from ..result import Caption, Change, Hashed, RecordPair
+
+
+class Opening(msgspec.Struct, frozen=True):
+    """A node that has more than one right result: a random one, or one that ranks scores which tie."""
+
+    node: str
+    is_random: bool
+
+    def __str__(self) -> str:
+        return f"{self.node} is random" if self.is_random else f"scores tie in {self.node}"
+
+
+class Underflow(msgspec.Struct, frozen=True):
+    """Values too small for fp16 that explain a failure."""
+
+    tensor: str
+    peak: float
+    """The largest of those that were lost."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.tensor!r} underflows fp16 (values of {self.peak:.3g} and less are lost: fp16 is coarse below "
+            "6.1e-05, and ends at 6e-08)"
+        )
 
 
 class LayerDistance(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -34,9 +59,15 @@ class LayerDistance(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     """If `distance` is what the layer adds alone, its distance with all the error that came before."""
     rest: RestDistance | None = None
     """Set if the values beside a mask or other huge values miss the thresholds."""
+    opening: Opening | None = None
+    """Why it was not scored, if the reference's values need not be the device's."""
+    has_wrong_indices: bool = False
+    """Whether the device's own scores refute its indices, which fails it whatever its distance."""
 
 
 def _advice_for(layer: LayerDistance) -> str:
+    if layer.has_wrong_indices:
+        return "check that node against the reference's"
     if layer.distance.steps is None:
         return "check that node against the reference's, and whether the device's precision suffices for it"
     return "check that layer's quantization range, or give it more bits"
@@ -55,6 +86,7 @@ def _hidden_values(rests: Mapping[str, RestDistance]) -> str:
 
 
 _RANKED = 10
+_SHOW_CHOICES = "check it with a twin, make that node's result an output, or exclude= what follows from it"
 _HARMS: dict[Harm, tuple[str, str]] = {
     "overflow": (
         "{tensor!r} overflows fp16 (the reference reaches {peak:.3g}, and fp16 ends at 65,504)",
@@ -98,6 +130,9 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
     steepest_drop: str | None = None
     """A layer before `entry` that does not fail, although it loses more SQNR."""
     cause: RangeCause | None = None
+    underflow: Underflow | None = None
+    tied: list[str] = []
+    """The tensors of indices in which the device broke a tie otherwise than the reference, which then followed it."""
     excluded: list[str] = []
     """What `layers=` and `exclude=` left out."""
     assumed: list[str] = []
@@ -145,6 +180,9 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
         """`layer_count` is how many layers the graph has, if that is known."""
         judged = [row for row in self.layers if row.within is not None]
         covered = f"{self._coverage(judged, layer_count)}{caption.graphs}"
+        if self.verdict in (Verdict.INCONCLUSIVE, Verdict.NOT_JUDGED):
+            self._describe_open(caption, covered)
+            return
         lowest = min(judged, key=lambda row: row.distance.sqnr_db)
         remarks = [f"lowest: {lowest.layer!r}, {self.how_far(lowest)}", *self._remarks()]
         self.warnings += self._warnings()
@@ -168,6 +206,16 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
             f"next: {advice}",
         ]
 
+    def _describe_open(self, caption: Caption, covered: str) -> None:
+        rows = [row for row in self.layers if row.opening]
+        first = next((row for row in rows if row.opening and not row.opening.is_random), rows[0])
+        self.summary = (
+            f"{caption.label} cannot be held to {self.reference} at {first.layer!r}, because {first.opening}, "
+            f"so that more than one result is right, {caption.place}"
+        )
+        self.details = [*self._remarks(), f"covered: {covered}", f"next: {_SHOW_CHOICES}"]
+        self.warnings += self._warnings()
+
     @property
     def asked(self) -> str:
         limits = msgspec.structs.asdict(self.thresholds).items()
@@ -176,7 +224,9 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
     def how_far(self, row: LayerDistance) -> str:
         found, asked = row.distance, self.thresholds
         sqnr, cosine = beside(found.sqnr_db, ".1f", asked.min_sqnr_db), beside(found.cosine, ".5f", asked.min_cosine)
-        return f"SQNR {sqnr} dB, cosine {cosine}{'' if found.steps is None else f', up to {found.steps:g} steps'}"
+        steps = "" if found.steps is None else f", up to {found.steps:g} steps"
+        wrong = ", with indices that are not those of the best scores" if row.has_wrong_indices else ""
+        return f"SQNR {sqnr} dB, cosine {cosine}{steps}{wrong}"
 
     def _describe_alone(self, caption: Caption, covered: str) -> None:
         ranking = self.ranking
@@ -226,6 +276,9 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
             finding, advice = f"the error enters at {place}", _advice_for(first)
         if self.cause:
             return f"{finding}, because {self.cause}", _HARMS[self.cause.harm][1]
+        if self.underflow:
+            advice = "scale the model's values up before that tensor, or raise an epsilon there to 1e-4"
+            return f"{finding}, because {self.underflow}", advice
         if self.unsettled:
             return (
                 f"{finding}, but the shapes do not settle the layout of {some(map(repr, self.unsettled))}",
@@ -247,7 +300,14 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
                 f"left out of the scores: {counted(sum(saturated.values()), 'value')} beyond the device's range, "
                 f"saturated with the right sign, in {some(saturated, 3)}"
             )
-        if unscored := dict.fromkeys(row.layer for row in self.layers if not row.scored):
+        if self.tied:
+            lines.append(
+                f"ties were broken otherwise, which is as right, and the reference followed: {some(self.tied)}"
+            )
+        for opening in dict.fromkeys(row.opening for row in self.layers if row.opening):
+            names = dict.fromkeys(row.layer for row in self.layers if row.opening == opening)
+            lines.append(f"not judged, because {opening}: {some(names)}")
+        if unscored := dict.fromkeys(row.layer for row in self.layers if not (row.scored or row.opening)):
             lines.append(f"not judged, with no value left to score: {some(unscored)}")
         apart = {row.layer: row.rest for row in self.layers if row.rest and row.rest.can_fail and row.within is False}
         if apart:

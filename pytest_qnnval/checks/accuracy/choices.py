@@ -1,0 +1,216 @@
+"""Having a reference follow a device where more than one result is right, so that later layers are still judged."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from ...accuracy import ties
+from ...artifacts.inputs import InputSet
+from ...artifacts.manifest import Op
+from ...artifacts.programs import Program
+from ...artifacts.tensors import Array
+from ...backends.protocol import Build
+from ...compile.onnx_functions import load_exposing
+from ...records.kinds.closeness import Opening
+from ...runners.executor import Outputs
+from ..context import Context
+from .interface import feeding
+from .onnx_source import OnnxReference, ask_worker
+from .open_nodes import OpenNode, computed_from, has_open_ops, is_random, is_ranking, open_nodes
+from .references import Reference, real_tensor
+
+
+@dataclass
+class Choices:
+    """What ties and random draws mean for the tensors of one program."""
+
+    indices: set[str] = field(default_factory=set)
+    """The tensors of indices that were held to their scores."""
+    tied: list[str] = field(default_factory=list)
+    """Those in which the device broke a tie otherwise than the reference."""
+    wrong: dict[str, list[int]] = field(default_factory=dict)
+    """Those that the device's own scores refute, each with the numbers of the inputs."""
+    drawn: dict[str, Opening] = field(default_factory=dict)
+    """The tensors of random values."""
+    unknown: dict[str, Opening] = field(default_factory=dict)
+    """The tensors that follow from a choice which the reference could not follow."""
+
+
+class Follower:
+    """Gives a reference the choices of one program after another. Those that a program hides stay its twin's."""
+
+    def __init__(self, context: Context, build: Build, reference: Reference, input_sets: Sequence[InputSet]) -> None:
+        self._context, self._build, self._reference, self._input_sets = context, build, reference, input_sets
+        self._numbers = range(len(input_sets))
+        self._nodes: list[OpenNode] = []
+        self._given: list[str] = []
+        self._twin_scores: dict[OpenNode, list[Array]] = {}
+        if not (isinstance(reference, OnnxReference) and (has_open_ops(build.notes.ops) or not build.notes.ops)):
+            return
+        self._request = reference.request
+        judged, given = self._request["outputs"], self._request["inputs"]
+        graph = load_exposing(Path(self._request["model"]), judged).graph
+        computed = feeding(graph, judged, given).difference(given)
+        self._nodes = [node for node in open_nodes(graph) if node.result in computed]
+        needed = [name for node in self._nodes for name in (node.result, node.scores) if name]
+        self._wanted = list(dict.fromkeys([*self._request["outputs"], *needed]))
+        if self._wanted != self._request["outputs"]:
+            self._run()
+
+    def follow(self, program: Program, outputs: Outputs) -> Choices:
+        if not isinstance(self._reference, OnnxReference):
+            return Choices(unknown=self._left_open_by_ops())
+        found = Choices()
+        for node in self._nodes:
+            layers = self._layers_of(program, [name for name, origin in self._origins() if origin in node.copies])
+            held = self._on_device(program, outputs, layers, node.result)
+            scores = self._own_scores(program, outputs, node)
+            if held is None:
+                if node.scores is None or self._may_tie(node):
+                    later = (name for name, origin in self._origins() if origin in node.later)
+                    found.unknown |= dict.fromkeys(later, Opening(node.label, is_random=node.scores is None))
+            elif node.scores is None:
+                found.drawn |= dict.fromkeys(layers, Opening(node.label, is_random=True))
+                self._give(node, held)
+            else:
+                self._follow_ranking(node, layers, held, scores, found)
+        return found
+
+    def _origins(self) -> list[tuple[str, str]]:
+        return list(self._reference.origins.items())
+
+    def _run(self) -> None:
+        """Further tensors come last, so that the reference finds its own where they were."""
+        ask_worker(self._context, {**self._request, "outputs": self._wanted, "given": self._given})
+
+    def _tensor(self, name: str, number: int) -> Array:
+        return np.asarray(np.load(Path(self._request["folder"], f"out-{number}-{self._wanted.index(name)}.npy")))
+
+    def _give(self, node: OpenNode, values: Sequence[Array]) -> bool:
+        """Compute the reference again with these results of a node, unless they are the ones that it has."""
+        own = [self._tensor(node.result, number) for number in self._numbers]
+        values = [new.reshape(old.shape).astype(old.dtype) for new, old in zip(values, own, strict=True)]
+        if all(map(np.array_equal, values, own)):
+            return False
+        if node.result not in self._given:
+            self._given.append(node.result)
+        for number, each in enumerate(values):
+            np.save(Path(self._request["folder"], f"given-{number}-{self._given.index(node.result)}.npy"), each)
+        self._run()
+        return True
+
+    def _layers_of(self, program: Program, names: Sequence[str]) -> list[str]:
+        exposed = {spec.name for spec in program.graph.outputs}.intersection(names)
+        return [name for name in self._build.layer_order() if name in exposed]
+
+    def _on_device(self, program: Program, outputs: Outputs, layers: Sequence[str], tensor: str) -> list[Array] | None:
+        """A tensor of the reference for each input, from the first of these layers whose layout is known."""
+        specs, own = {spec.name: spec for spec in program.graph.outputs}, self._tensor(tensor, 0)
+        for layer in layers:
+            spec, expected = specs[layer], self._reference.values(0, layer, True)
+            has_shape = expected.shape == spec.shape or expected.size == 1
+            if spec.size != own.size or not has_shape or (spec.quantization and own.dtype.kind != "f"):
+                continue
+            held = [real_tensor(spec, outputs.files[number, layer]) for number in self._numbers]
+            if source := self._build.notes.sources.get(layer):
+                shape = self._tensor(self._reference.origins[layer], 0).shape
+                return [source.restore(each, shape).reshape(own.shape) for each in held]
+            if np.array_equal(expected.ravel(), own.ravel()):
+                return [each.reshape(own.shape) for each in held]
+        return None
+
+    def _own_scores(self, program: Program, outputs: Outputs, node: OpenNode) -> list[Array] | None:
+        """The very scores that the device ranked, if the program exposes them or takes them as an input."""
+        if node.scores is None:
+            return None
+        sources = self._build.notes.sources
+        ranked = [op.inputs[0] for op in self._build.notes.ops if op.inputs and is_ranking(op.type)]
+        ranked = [name for name in ranked if name in sources and node.scores in sources[name].names]
+        if any(spec.name in ranked and not spec.quantization for spec in program.graph.inputs):
+            return [self._tensor(node.scores, number) for number in self._numbers]
+        layers = self._layers_of(program, [name for name in ranked if name in self._reference.origins])
+        scores = self._on_device(program, outputs, layers, node.scores)
+        if scores:
+            self._twin_scores[node] = scores
+        return scores
+
+    def _rows(self, node: OpenNode, scores: Array) -> Array:
+        return node.sign * node.in_rows(ties.comparable(scores), scores.shape)
+
+    def _slack(self, node: OpenNode, number: int, scores: Array, count: int) -> Array:
+        if scores.dtype.kind != "f":
+            return np.zeros(())
+        seen = self._rows(node, self._twin_scores[node][number]) if node in self._twin_scores else None
+        return ties.unseen_error(self._rows(node, scores), count, node.step, seen)
+
+    def _may_tie(self, node: OpenNode) -> bool:
+        assert node.scores
+        for number in self._numbers:
+            scores = self._tensor(node.scores, number)
+            count = node.in_rows(self._tensor(node.result, number), scores.shape).shape[-1]
+            is_shuffled = count > 1 and not node.is_sorted
+            if is_shuffled or ties.has_ties(self._rows(node, scores), count, self._slack(node, number, scores, count)):
+                return True
+        return False
+
+    def _follow_ranking(
+        self, node: OpenNode, layers: list[str], held: list[Array], own_scores: list[Array] | None, found: Choices
+    ) -> None:
+        """The reference takes each row of indices that is right, and keeps its own best for the others."""
+        assert node.scores
+        taken, is_tied = [], False
+        for number in self._numbers:
+            scores = self._tensor(node.scores, number)
+            rows, picked = self._rows(node, scores), node.in_rows(held[number], scores.shape).astype(np.int64)
+            if own_scores:
+                ranked = self._rows(node, own_scores[number].astype(scores.dtype))
+                slack = ties.rounding(ranked) if scores.dtype.kind == "f" else np.zeros(())
+                is_right = ties.right_rows(ranked, picked, slack, node.is_sorted)
+            else:
+                slack = self._slack(node, number, scores, picked.shape[-1])
+                is_right = ties.right_rows(rows, picked, slack, node.is_sorted)
+                if node in self._twin_scores:
+                    in_twin = self._rows(node, self._twin_scores[node][number])
+                    is_right |= ties.right_rows(in_twin, picked, np.zeros(()), node.is_sorted)
+            best = ties.best_indices(rows, picked.shape[-1])
+            if own_scores and not (is_right | (picked == best).all(-1)).all():
+                found.wrong.setdefault(layers[0], []).append(number)
+            is_tied |= bool((is_right & (picked != best).any(-1)).any())
+            taken.append(np.moveaxis(np.where(is_right[..., None], picked, best), -1, node.axis))
+        found.indices.update(layers)
+        if self._give(node, taken) and is_tied:
+            found.tied.append(layers[0])
+
+    def _left_open_by_ops(self) -> dict[str, Opening]:
+        """For a reference that cannot be computed again here: another device, or a result from the build host."""
+        ops, unknown = self._build.notes.ops, dict[str, Opening]()
+        for op in ops:
+            if is_random(op.type) or (is_ranking(op.type) and self._has_ties(op)):
+                later = computed_from([(each.inputs, each.outputs) for each in ops], op.outputs[-1])
+                unknown |= dict.fromkeys(later, Opening(f"the {op.type} {op.source or op.name!r}", is_random(op.type)))
+        return unknown
+
+    def _has_ties(self, op: Op) -> bool:
+        """Whether the reference's scores for an op are known, and tie. The shapes tell which axis is ranked."""
+        graphs = [program.graph for program in (self._build.shipped, *self._build.twins)]
+        specs = {spec.name: spec for graph in graphs for spec in (*graph.inputs, *graph.outputs)}
+        scores, indices = specs.get(op.inputs[0]), specs.get(op.outputs[-1])
+        if not (scores and indices):
+            return False
+        kept = (*indices.shape, 0)
+        axis = next((axis for axis, size in enumerate(scores.shape) if size != kept[axis]), -1)
+        count = indices.size * scores.shape[axis] // scores.size
+        step = max(scores.quantization.scales) if scores.quantization else 0.0
+        for number, input_set in enumerate(self._input_sets):
+            if scores.name in input_set.files:
+                values = real_tensor(scores, input_set.files[scores.name])
+            elif scores.name in self._reference.origins:
+                values = self._reference.values(number, scores.name, False)
+            else:
+                return False
+            rows = np.moveaxis(ties.comparable(-values if op.type.lower() == "argmin" else values), axis, -1)
+            if ties.has_ties(rows, count, ties.unseen_error(rows, count, step)):
+                return True
+        return False

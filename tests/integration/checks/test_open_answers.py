@@ -1,0 +1,95 @@
+"""Ties, random ops, underflow and clipped inputs, on the emulator."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto
+
+from pytest_qnnval import CheckFailed, Model
+from pytest_qnnval.errors import Verdict
+from testbed.models import node, save
+
+
+def close(qnn, binary, **options):
+    try:
+        return qnn.assert_close(binary, **{"min_sqnr_db": 20, **options})
+    except CheckFailed:
+        return qnn.test_run.results[-1]
+
+
+def picking(path, largest=1):
+    """It takes values by the indices of two rankings, one after the other, as a detector does."""
+    nodes = [
+        node("Sigmoid", ["x"], ["s"]),
+        node("TopK", ["s", "k"], ["best", "where"], largest=largest),
+        node("GatherElements", ["v", "where"], ["taken"], axis=1),
+        node("ArgMin", ["taken"], ["least"], axis=1),
+        node("GatherElements", ["taken", "least"], ["lowest"], axis=1),
+        node("Sub", ["taken", "lowest"], ["y"]),
+    ]
+    return save(path, nodes, {"x": [2, 300], "v": [2, 300]}, {"y": [2, 20]}, {"k": np.int64([20])})
+
+
+def test_ties_are_followed_and_a_wrong_index_fails(emulator):
+    rng = np.random.default_rng(0)
+    inputs = {"x": rng.integers(0, 4, (2, 300)).astype("f"), "v": rng.integers(0, 9, (2, 300)).astype("f")}
+    binary = emulator.build(Model(picking("m.onnx"), inputs=inputs))
+    sound = close(emulator, binary)
+    assert (sound.verdict, sound.tied[0], sound.hollow) == (Verdict.PASS, "where", []), sound
+    assert all(row.within for row in sound.layers)
+    assert close(emulator, binary, alone=True)
+    unseen = close(emulator, binary, layers=False)
+    assert (unseen.verdict, unseen.entry) == (Verdict.INCONCLUSIVE, None)
+    assert "at 'y', because scores tie in the" in unseen.summary
+    wrong = close(emulator, binary, reference=picking("wrong.onnx", largest=0), min_sqnr_db=-20)
+    assert (wrong.verdict, wrong.entry) == (Verdict.FAIL, "where")
+    assert "indices that are not those of the best scores" in wrong.details[0]
+
+
+def noisy(path, last="Add"):
+    nodes = [node("RandomUniformLike", ["x"], ["r"]), node(last, ["x", "r"], ["y"])]
+    return save(path, nodes, {"x": [1, 64]}, {"y": [1, 64]})
+
+
+def test_what_follows_a_random_op_is_judged_on_the_devices_draw(emulator):
+    binary = emulator.build(Model(noisy("m.onnx"), inputs="random"))
+    sound = close(emulator, binary)
+    assert sound, sound
+    assert "not judged, because the RandomUniformLike that gives 'r' is random: r_uint8, r" in sound.details
+    assert close(emulator, binary, reference=noisy("wrong.onnx", "Sub")).entry == "y"
+    assert close(emulator, binary, layers=False).verdict is Verdict.NOT_JUDGED
+
+
+def test_underflow_is_named(emulator):
+    nodes = [node("Mul", ["x", "x"], ["t"]), node("Sqrt", ["t"], ["root"]), node("Div", ["x", "root"], ["y"])]
+    binary = emulator.build(save("m.onnx", nodes, {"x": [1, 8]}, {"y": [1, 8]}))
+    result = close(emulator, binary, inputs=np.float32([1e-4, -1e-4, 1, 2, 3, 4, 5, 6]))
+    assert (result.entry, "because 't' underflows fp16" in result.summary) == ("y", True), result
+
+
+def test_a_reference_is_not_clipped_with_an_input_that_the_host_quantizes(emulator):
+    encoding = {"scale": np.float32(1 / 255), "zero": np.uint8(0)}
+    nodes = [node("DequantizeLinear", ["x", *encoding], ["real"]), node("Neg", ["real"], ["y"])]
+    model = onnx.load(save("m.onnx", nodes, {"x": [1, 64]}, {"y": [1, 64]}, encoding))
+    model.graph.input[0].type.tensor_type.elem_type = TensorProto.UINT8
+    onnx.save(model, "m.onnx")
+    source = save("float.onnx", [node("Neg", ["x"], ["y"])], {"x": [1, 64]}, {"y": [1, 64]})
+    binary, ramp = emulator.build("m.onnx", layers=False), np.linspace(0, 1, 64, dtype="f")
+    sound, clipped = (close(emulator, binary, reference=source, inputs=x, layers=False) for x in (ramp, ramp * 255))
+    assert (bool(sound), sound.warnings, clipped.verdict) == (True, [], Verdict.FAIL)
+    assert "Quantization clips 63 of the 63 non-zero values of the input 'x'" in clipped.hollow[0]
+    assert clipped.hollow[0] in emulator.measure(binary, inputs=ramp * 255).warnings
+
+
+@pytest.mark.parametrize("by_int32", [False, True])
+def test_a_random_image_is_not_black(emulator, by_int32):
+    casts = [TensorProto.INT32, TensorProto.FLOAT] if by_int32 else [TensorProto.FLOAT]
+    nodes = [node("Cast", ["x" + "_" * n], ["x" + "_" * (n + 1)], to=kind) for n, kind in enumerate(casts)]
+    nodes.append(node("Neg", nodes[-1].output, ["y"]))
+    model = onnx.load(save("m.onnx", nodes, {"x": [1, 3, 16, 16]}, {"y": [1, 3, 16, 16]}))
+    model.graph.input[0].type.tensor_type.elem_type = TensorProto.UINT8
+    onnx.save(model, "m.onnx")
+    binary = emulator.build(Model("m.onnx", inputs="random"), layers=False)
+    result = close(emulator, binary, layers=False)
+    assert result.setup.plain_digest
+    assert (bool(result), "Cast it to int32 first" in str(result)) == (by_int32, not by_int32)
