@@ -34,6 +34,7 @@ class Faults:
         self._board = lab.board
         self._chance = chance
         self._threads = []
+        self._rotten = {}
 
     def _soon(self, step):
         """While the command runs. Most take a few milliseconds, and a launch some hundreds."""
@@ -46,6 +47,15 @@ class Faults:
         for thread in self._threads:
             thread.join()
         (self._lab.disk / "filler").unlink(missing_ok=True)
+
+    def _note_rot(self, file):
+        with suppress(OSError):
+            self._rotten[file] = file.stat().st_mtime_ns
+
+    @property
+    def is_rot_unmet(self):
+        """Whether a file rotted after its last use, so that it is the next run which meets the fault."""
+        return any(file.exists() and file.stat().st_mtime_ns == changed for file, changed in self._rotten.items())
 
     def link_drops_before(self, open_command):
         self._board.cable.cut()
@@ -97,6 +107,7 @@ class Faults:
         """Into a program that still runs, and gives other outputs."""
         for copy in self._lab.copies_of(self._lab.candidates):
             copy.write_bytes(self._lab.rotten_candidate)
+            self._note_rot(copy)
         return open_command()
 
     def another_file_rots(self, open_command):
@@ -110,6 +121,8 @@ class Faults:
             elif file.name == name:
                 with suppress(OSError), file.open("r+b") as opened:
                     opened.write(bytes(64))
+            if file.name == name:
+                self._note_rot(file)
         return open_command()
 
     def lease_is_taken(self, open_command):

@@ -97,6 +97,9 @@ def breaches_of(lab, scenario, plan, record_property):
     finally:
         faults.undo()
     breaches = [f"with {plan}: {each}" for each in untrue(found, allowed=[Verdict.INFRASTRUCTURE])]
+    if faults.is_rot_unmet:
+        later = untrue(lab.play(scenario, None), allowed=[Verdict.INFRASTRUCTURE])
+        breaches += [f"on meeting {plan}: {each}" for each in later]
     breaches += [f"after {plan}: {each}" for each in untrue(lab.play(scenario, None))]
     record_property("run", f"{plan} {[str(got) for _, got, _ in found]} {time.monotonic() - started:.1f} s")
     return breaches
