@@ -28,7 +28,8 @@ evidence: .venv/.development
 # FAULTS is the share of the sweep that runs, such as 0.1.
 FAULTS ?= all
 faults: .venv/.development $(RIGS)
-	QNNVAL_FAULTS=$(FAULTS) $(BIN)/pytest tests/integration/faults -q -n 2 --dist worksteal $(ARGS)
+	QNNVAL_FAULTS=$(FAULTS) $(BIN)/pytest tests/integration/faults tests/integration/runners/ai_hub/test_faults.py \
+		-q -n 2 --dist worksteal $(ARGS)
 
 # Tests skip, with the reason, where the model or the rigs could not be had. With CI=true they fail instead.
 test: .venv/.development $(OLDER_SDKS)

@@ -1,10 +1,11 @@
 """The fault sweep for AI Hub: each fault at each request of each scenario, and then a run without one.
 
-A seeded sample runs by default, and all of it with QNNVAL_FAULTS=all. A fault that lasts moves the clock of the
-deadlines forward, so no run waits for one.
+A seeded sample runs by default, all of it with QNNVAL_FAULTS=all, and a seeded share with a fraction such as 0.1. A
+fault that lasts moves the clock of the deadlines forward, so no run waits for one.
 """
 
 import itertools
+import math
 import os
 import random
 import re
@@ -27,6 +28,7 @@ from testbed import models
 from testbed.bench import open_bench
 from tests.standin.ai_hub import BOARDS, TOKEN
 
+WANTED = os.environ.get("QNNVAL_FAULTS")
 SAMPLE = 3
 PLAN = {"launches": 6, "samples": 20}
 TRUTH = {"good": Verdict.PASS, "wrong": Verdict.FAIL, "crashing": Verdict.FAIL, "timed": Verdict.PASS}
@@ -146,6 +148,13 @@ class Lab:
         return verdict
 
 
+def wanted_among(cases, seed):
+    if WANTED == "all":
+        return cases
+    count = math.ceil(float(WANTED) * len(cases)) if WANTED else SAMPLE
+    return random.Random(seed).sample(cases, count)
+
+
 @pytest.mark.parametrize("scenario", TRUTH)
 def test_no_fault_gives_a_false_verdict_or_spoils_the_next_run(hub, tmp_path, digits, monkeypatch, scenario):
     lab, truth = Lab(hub, tmp_path, scenario, digits, monkeypatch), TRUTH[scenario]
@@ -153,9 +162,7 @@ def test_no_fault_gives_a_false_verdict_or_spoils_the_next_run(hub, tmp_path, di
         lab.start_afresh()
         assert lab.run() is truth
     requests = len(hub.requests)
-    cases = list(itertools.product(range(requests), FAULTS))
-    if os.environ.get("QNNVAL_FAULTS") != "all":
-        cases = random.Random(scenario).sample(cases, SAMPLE)
+    cases = wanted_among(list(itertools.product(range(requests), FAULTS)), seed=scenario)
     verdicts = Counter()
     for place, fault in cases:
         lab.start_afresh()
