@@ -11,7 +11,7 @@ from .dialogue import Dialogue
 
 LOG_LIMIT = 200_000
 
-# Android 11's setsid always forks, and its -w misreports signals. So the program's parent is a shell of ours that leads
+# Android 11's setsid always forks, and not every setsid has -w. So the program's parent is a shell of ours that leads
 # the new session, and tells the guard the status through a pipe. It outlives a program's `kill 0`. Each of the two says
 # its pid before it does anything else, so that nothing runs which the guard cannot end.
 _PARENT = """echo $$; trap '' TERM; (trap - TERM; exec sh -c "$1" "$0") & wait $!; echo $?"""
