@@ -13,6 +13,7 @@ __all__ = [
     "InfrastructureError",
     "Inputs",
     "Latency",
+    "Loop",
     "Metric",
     "Model",
     "QnnvalError",
@@ -24,6 +25,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from .artifacts.declarations import Binary, Inputs, Model
+    from .artifacts.loops import Loop
     from .errors import CheckFailed, InfrastructureError, QnnvalError, UsageError, Verdict
     from .records.results import Closeness, Comparison, Delegation, Latency, Metric, Relative, Sweep
     from .session.bench import Bench, Device

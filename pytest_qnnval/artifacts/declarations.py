@@ -11,11 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 from ..errors import UsageError
 from ..host.files import PathLike
 from ..scalars import is_integer, plain
+from .loops import Loop
 
-Inputs: TypeAlias = PathLike | NDArray[Any] | Mapping[str, ArrayLike | PathLike] | Iterable["Inputs"]
-"""What a binary is run on: `"random"`, a file or folder, an array, arrays by tensor name, or several of these."""
 EncodingsFile: TypeAlias = PathLike | Literal[False]
 """A file of AIMET encodings, or False for none."""
+Inputs: TypeAlias = PathLike | NDArray[Any] | Mapping[str, ArrayLike | PathLike] | Iterable["Inputs"] | Loop
+"""What a binary runs on: `"random"`, a file or folder, an array, arrays by name, several of these, or a `Loop`."""
 _LONGEST_AXIS = 1 << 24
 
 

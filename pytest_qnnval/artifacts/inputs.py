@@ -20,6 +20,7 @@ from .clipping import Clipping, bounds_of, is_clipped, measure_clipping
 from .encoding import encode_array, read_raw, split_stack
 from .input_list import read_input_list
 from .interface import Ends
+from .loops import Loop, LoopTrace
 from .quantize import real_values
 from .random_data import plain_bytes, spanning_bytes
 from .tensors import Array, TensorSpec, converter_name, unpack
@@ -52,6 +53,11 @@ class InputSet:
     """For each tensor whose real values are quantized, by the host or at the head of the graph."""
     plain: "InputSet | None" = None
     """For random data that was fitted to the model's ranges, what its types and shapes alone would have given."""
+    step: int | None = None
+    loop: LoopTrace | None = None
+    """These two are set if a loop gave the inputs. Steps count from 0."""
+    checked_graphs: tuple[str, ...] = ()
+    """The graphs that one call checks, each on its own steps of that loop."""
 
     @property
     def digest(self) -> str:
@@ -101,15 +107,17 @@ def _input_set(label: str, tensors: Mapping[str, _Tensor], scratch: Path) -> Inp
     return InputSet(label, files, clipping, InputSet(f"plain {label}", files | plain) if plain else None)
 
 
-def prepare_inputs(source: Any, ends: Ends, folders: Sequence[Path], scratch: Path) -> Iterator[InputSet]:
-    """Each input is read and written only when it is asked for."""
+def prepare_inputs(
+    source: Any, ends: Ends, folders: Sequence[Path], scratch: Path, name: str = "inputs"
+) -> Iterator[InputSet]:
+    """Each input is read and written only when it is asked for. `name` is what errors call the source."""
     is_empty = True
-    for label, tensors in _Reader(ends, folders).read(source, "inputs"):
+    for label, tensors in _Reader(ends, folders).read(source, name):
         is_empty = False
         yield _input_set(label, tensors, scratch)
     if is_empty:
         hint = " An iterator can be read only once: was it used up before?" * isinstance(source, Iterator)
-        raise UsageError(f"inputs is empty, so there is nothing to run.{hint}")
+        raise UsageError(f"{name} is empty, so there is nothing to run.{hint}")
 
 
 def _items(source: Iterable[Any], label: str) -> Iterator[Any]:
@@ -151,6 +159,8 @@ class _Reader:
             yield from self._draw()
         elif isinstance(source, str | os.PathLike):
             yield from self._read_path(locate(source, self._folders, "input"))
+        elif isinstance(source, Loop):
+            raise UsageError(f"{label} is a Loop. Give it to qnn.run_loop, or to a check as all of its inputs.")
         elif isinstance(source, Mapping):
             yield from self._read_named(list(source.items()), label)
         elif hasattr(source, "__array__"):
@@ -158,6 +168,8 @@ class _Reader:
         elif isinstance(source, Iterable) and not isinstance(source, bytes | bytearray | memoryview | Set):
             for number, item in enumerate(_items(source, label)):
                 yield from self.read(item, f"{label}[{number}]")
+        elif callable(source):
+            raise UsageError(f"{label} is a function. If it is a loop, give Loop(function).")
         else:
             raise UsageError(
                 f"{label} is a {type(source).__name__}. Give a path, a mapping of arrays, a list or generator "
