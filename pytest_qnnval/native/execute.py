@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _ACCELERATOR_TIME, _OP = 3004, 404
 
 
-class _Buffers:
+class Buffers:
     """Tensors with memory of their own."""
 
     def __init__(self, tensors: list[abi.Tensor]) -> None:
@@ -88,7 +88,7 @@ def outline(request: dict[str, Any]) -> dict[str, Any]:
         }
 
 
-def _claim_core(stack: ExitStack) -> None:
+def claim_core(stack: ExitStack) -> None:
     """The emulator works on one core and spins on all others, so each run keeps to a core that no other run has."""
     import fcntl
 
@@ -116,13 +116,13 @@ def execute(request: dict[str, Any]) -> dict[str, Any]:
 def _execute(request: dict[str, Any], first_result: int = 0) -> dict[str, Any]:
     with ExitStack() as stack:
         if request["emulated"]:
-            _claim_core(stack)
+            claim_core(stack)
         system = load_system(request["system"])
         backend = Backend(stack, request["backend"])
         cast_vote(backend, request.get("perf_profile"))
         open_graph = _open_dlc if "dlc" in request else _open_binary
         graph, input_tensors, output_tensors = open_graph(backend, system, request)
-        inputs, outputs = _Buffers(input_tensors), _Buffers(output_tensors)
+        inputs, outputs = Buffers(input_tensors), Buffers(output_tensors)
         samples = request["inputs"]
         level = request["profile"] if backend.is_htp else None
         call_us: list[float] = []

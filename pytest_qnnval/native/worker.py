@@ -13,12 +13,13 @@ from .build import build, identify
 from .describe import inspect
 from .execute import execute, outline
 from .library import NativeError
+from .resident import stay_loaded
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
-_ACTIONS = {action.__name__: action for action in (build, execute, identify, inspect, outline)}
+_ACTIONS = {action.__name__: action for action in (build, execute, identify, inspect, outline, stay_loaded)}
 
 
 def _end_with_parent() -> None:

@@ -4,6 +4,9 @@ import io
 import json
 import sys
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -11,10 +14,11 @@ import msgspec
 from ..errors import InfrastructureError, UsageError
 from ..host.cache import Cache, key_of
 from ..host.child import BOOTSTRAP, PACKAGE_PARENT
-from ..targets.deployment import deployed
+from ..targets.deployment import Deployment, deployed
 from ..targets.files import RemoteFile
 from .process import run_and_collect
 from .protocol import Job, Launch
+from .resident import ResidentProcess
 
 _ARCHIVE = "native.zip"
 
@@ -70,42 +74,76 @@ def _outputs(job: Job, names: list[str], listing: list[RemoteFile]) -> list[dict
     return outputs
 
 
+@dataclass(frozen=True)
+class _Worker:
+    """The worker on a target, ready to be started."""
+
+    there: Deployment
+    command: list[str]
+    request: dict[str, object]
+    """What every request for this binary begins with."""
+
+
 class BuiltinRunner:
     name = "builtin"
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
 
-    def launch(self, job: Job) -> Launch:
+    @contextmanager
+    def _deployed(self, job: Job) -> Iterator[_Worker]:
         target, program = job.target, job.program
         self._check(job)
-        is_local, backend = target.config.transport == "local", program.library
-        assert backend
-        archive = None if is_local else _native_archive(self._cache)
-        files = {program.path: "context.bin", **{path: "input.raw" for s in job.inputs for path in s.files.values()}}
-        names = [spec.name for spec in program.graph.outputs]
-        with deployed(target, job.runtime, [backend], {**files, **({archive: _ARCHIVE} if archive else {})}) as there:
-            request = {
-                "action": "execute",
-                "backend": there.named[backend],
+        assert program.library
+        files = {program.path: "context.bin"}
+        for input_set in job.inputs:
+            files.update(dict.fromkeys(input_set.files.values(), "input.raw"))
+        archive = None
+        if target.config.transport != "local":
+            archive = _native_archive(self._cache)
+            files[archive] = _ARCHIVE
+        with deployed(target, job.runtime, [program.library], files) as there:
+            request: dict[str, object] = {
+                "backend": there.named[program.library],
                 "system": there.named["libQnnSystem.so"],
                 "binary" if program.is_context else "dlc": there.files[program.path],
+                "perf_profile": target.config.perf_profile,
+                "emulated": target.facts.emulated,
+            }
+            python, package = ("python3", there.files[archive]) if archive else (sys.executable, str(PACKAGE_PARENT))
+            command = [python, "-I", "-S", "-c", BOOTSTRAP, package, "request.json", "reply.json"]
+            yield _Worker(there, command, request)
+
+    @contextmanager
+    def resident(self, job: Job) -> Iterator[ResidentProcess]:
+        """A process that keeps the job's binary loaded until the block ends."""
+        with self._deployed(job) as worker:
+            process = ResidentProcess(job, worker.there, worker.command, worker.request)
+            try:
+                yield process
+            finally:
+                process.stop()
+
+    def launch(self, job: Job) -> Launch:
+        names = [spec.name for spec in job.program.graph.outputs]
+        with self._deployed(job) as worker:
+            there = worker.there
+            inputs = []
+            for input_set in job.inputs:
+                inputs.append({name: there.files[path] for name, path in input_set.files.items()})
+            request = {
+                **worker.request,
+                "action": "execute",
                 "expose": names,
-                "graph": program.graph.name,
-                "inputs": [
-                    {name: there.files[path] for name, path in input_set.files.items()} for input_set in job.inputs
-                ],
+                "graph": job.program.graph.name,
+                "inputs": inputs,
                 "outputs": names if job.keep_outputs else [],
                 "count": job.count,
                 "seconds": job.seconds,
                 "profile": job.profile,
-                "perf_profile": target.config.perf_profile,
-                "emulated": target.facts.emulated,
             }
-            python = ["python3", there.files[archive]] if archive else [sys.executable, str(PACKAGE_PARENT)]
-            command = [python[0], "-I", "-S", "-c", BOOTSTRAP, python[1], "request.json", "reply.json"]
             texts, listed = {"request.json": json.dumps(request)}, "out" if job.keep_outputs else None
-            left = run_and_collect(job, there, command, texts, read=["reply.json"], listed=listed)
+            left = run_and_collect(job, there, worker.command, texts, read=["reply.json"], listed=listed)
         reply = _read_reply(job, left.contents.get("reply.json"))
         return Launch(
             completed=reply.completed,

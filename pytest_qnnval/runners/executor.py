@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from ..artifacts.inputs import InputSet
 from ..artifacts.programs import Program
@@ -33,6 +33,10 @@ class Outputs:
     algorithm: str = "sha256"
     hashes: list[Hashes] = field(default_factory=list)
     files: dict[Key, Path] = field(default_factory=dict)
+
+
+Step = Callable[[Program, InputSet], Outputs]
+"""Runs one graph on one input, and brings all of its outputs to the host."""
 
 
 @dataclass(frozen=True)
@@ -94,3 +98,13 @@ class Executor(Protocol):
 
     def require_intact_files(self) -> None:
         """Raise if a file that was sent to the device has since been damaged, before a build is blamed for that."""
+
+
+@runtime_checkable
+class KeepsLoaded(Protocol):
+    """An executor that may be able to keep a binary loaded between the steps of a loop."""
+
+    def can_stay_loaded(self, program: Program) -> bool: ...
+
+    def loaded(self, program: Program) -> AbstractContextManager[Step]:
+        """The means to run any graph of this program's file, which is loaded once for the whole block."""

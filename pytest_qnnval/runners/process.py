@@ -12,7 +12,7 @@ from ..host.files import write_atomically
 from ..targets.deployment import Deployment, skel_name
 from ..targets.diagnosis import diagnose
 from ..targets.files import RemoteFile, listing_script, read_listing
-from ..targets.guard import Exit
+from ..targets.guard import Exit, Guarded
 from ..targets.noexec import explain_noexec
 from ..targets.system_log import SystemLog, noting_pid, read_system_log
 from ..transports.shell import quote, words
@@ -53,6 +53,24 @@ def run_process(
     return run_and_collect(job, deployment, command, files).log
 
 
+def start_process(
+    job: Job,
+    deployment: Deployment,
+    command: Sequence[object],
+    files: Mapping[str, str] | None,
+    follow_ups: Sequence[str] = (),
+    talks: bool = False,
+) -> Guarded:
+    script = f"{noting_pid(job.target)}{deployment.exports}\nexec {words(command)}"
+    return job.target.start(job.folder, script, files, "run", follow_ups, talks)
+
+
+def require_good_end(job: Job, ended: Exit, timeout: float) -> None:
+    if ended.status or ended.stopped or "Unknown Key" in ended.log or "SSR detected" in ended.log:
+        job.target.confirm_lease()  # a runner that was ended because the lease went has not crashed
+        raise _explain(job, ended, timeout)
+
+
 def run_and_collect(
     job: Job,
     deployment: Deployment,
@@ -72,11 +90,8 @@ def run_and_collect(
     folder = f"{job.folder}/{listed}"
     follow_ups = [*(f"exec >&2\n{script}" for script in then.values()), *(f"cat <{quote(path)}" for path in read)]
     follow_ups += [listing_script(target.facts, folder)] if listed else []
-    script = f"{noting_pid(target)}{deployment.exports}\nexec {words(command)}"
-    ended = target.start(job.folder, script, files, "run", follow_ups).wait(timeout)
-    if ended.status or ended.stopped or "Unknown Key" in ended.log or "SSR detected" in ended.log:
-        target.confirm_lease()  # a runner that was ended because the lease went has not crashed
-        raise _explain(job, ended, timeout)
+    ended = start_process(job, deployment, command, files, follow_ups).wait(timeout)
+    require_good_end(job, ended, timeout)
     for doing, reply in zip(then, ended.replies, strict=False):
         if reply.status:
             raise InfrastructureError(f"Could not {doing}: {reply.complaint}.")

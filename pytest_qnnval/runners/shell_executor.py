@@ -4,13 +4,13 @@ import re
 import secrets
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 
@@ -31,12 +31,16 @@ from ..targets.thermal import read_thermal
 from ..transports.shell import quote
 from ..wording import counted, some
 from .background import BackgroundLoad
-from .executor import Chooser, Key, Outputs, Queue, pull_nothing
+from .builtin import BuiltinRunner
+from .executor import Chooser, Key, Outputs, Queue, Step, pull_nothing
 from .protocol import Job, Launch, Runner
+from .stepping import ResidentSteps, as_outputs
 from .verification import BadReturn, text, verified
 
+T = TypeVar("T")
 BATCH_BYTES = 256 << 20
 BATCH_INPUTS = 32
+_BATCH_STEPS = 1024
 _SPARE_BYTES = 1 << 20  # for a launch's scripts, log and profile
 _SMALL_BYTES = 1 << 20  # results that may stay on the target until the next launch
 _SECRET = re.compile(r"password|passphrase|secret|token", re.IGNORECASE)
@@ -131,10 +135,13 @@ class ShellExecutor:
     def outputs(self, program: Program, inputs: Sequence[InputSet], choose: Chooser = pull_nothing) -> Outputs:
         """Inputs run in batches that are deleted in turn, so the target's disk use does not grow with their number."""
         per_input = sum(spec.nbytes for spec in (*program.graph.inputs, *program.graph.outputs))
-        step = max(1, min(BATCH_INPUTS, BATCH_BYTES // max(1, per_input)))
+        most = _BATCH_STEPS if inputs and inputs[0].loop else BATCH_INPUTS
+        step = max(1, min(most, BATCH_BYTES // max(1, per_input)))
         collected = Outputs(self._algorithm)
         for start in range(0, len(inputs), step):
             batch = inputs[start : start + step]
+            if start:
+                self.target.progress(f"running {program.label}: {start:,} of {len(inputs):,} inputs")
             folders: list[str] = []
             with self._slots, self.target.cleaning(folders, are_small=len(batch) * per_input <= _SMALL_BYTES):
                 launch = self._launch(replace(self._job(program, batch, len(batch)), keep_outputs=True), folders)
@@ -168,13 +175,42 @@ class ShellExecutor:
     def _job(self, program: Program, inputs: Sequence[InputSet], count: int) -> Job:
         return Job(self.target, self.runtime, program, inputs, "", self._logs, count)
 
-    def _launch(self, job: Job, folders: list[str]) -> Launch:
-        where = f"{job.program.label} on {self.target.config.name!r}"
+    def can_stay_loaded(self, program: Program) -> bool:
+        return type(self.runner) is BuiltinRunner and program.is_context
 
-        def attempt() -> Launch:
+    @contextmanager
+    def loaded(self, program: Program) -> Iterator[Step]:
+        assert isinstance(self.runner, BuiltinRunner)
+        steps, job = ResidentSteps(self.runner), self._job(program, [], 1)
+
+        def step(graph: Program, input_set: InputSet) -> Outputs:
+            answer = self._attempt(replace(job, program=graph), [], partial(steps.step, input_set))
+            self._take_report(graph, answer.runtime_build, log="")
+            return as_outputs(answer, self._algorithm, self._scratch)
+
+        self.check(program)
+        with self.target.cleaning(steps.folders, are_small=True):
+            try:
+                yield step
+                self._take_report(program, None, self._attempt(job, [], steps.finish))
+            finally:
+                steps.abandon()
+
+    def _launch(self, job: Job, folders: list[str]) -> Launch:
+        self.check(job.program)
+        if self._load and not job.seconds:  # a load may take the time of a soak to get going
+            self._load.look()
+        launch = self._attempt(job, folders, self._call_runner)
+        self._take_report(job.program, launch.runtime_build, launch.log)
+        return launch
+
+    def _attempt(self, job: Job, folders: list[str], call: Callable[[Job], T]) -> T:
+        """Make a call for a job under the lease, in a new folder, and again after a fault that can be mended."""
+
+        def attempt() -> T:
             folders.append(folder := self.target.new_folder())
             try:
-                return self._call_runner(replace(job, folder=folder), where)
+                return call(replace(job, folder=folder))
             except LinkError:
                 raise
             except InfrastructureError as error:
@@ -187,27 +223,28 @@ class ShellExecutor:
             self.target.shell.run(f"rm -rf {quote(folder)}", self.device.timeout)
             return attempt()
 
-        self.check(job.program)
-        if self._load and not job.seconds:  # a load may take the time of a soak to get going
-            self._load.look()
         try:
-            launch = self.target.retrying(attempt)
+            return self.target.retrying(attempt)
         except QnnvalError:
             # A damaged library or binary can cause any error, and would cause it in every later run too.
             if self.target.is_held:
                 self.require_intact_files()
             raise
-        if launch.runtime_build:
-            if self.runtime.sdk and release_of(launch.runtime_build) != release_of(self.runtime.build_id):
-                raise InfrastructureError(
-                    f"{where} ran on runtime {launch.runtime_build}, not {self.runtime.build_id}."
-                )
-            self.runtime_build = launch.runtime_build
-        self.warnings += [f"The backend logged an error for {where}: {line}" for line in error_lines(launch.log)[:3]]
-        return launch
 
-    def _call_runner(self, job: Job, where: str) -> Launch:
-        started = time.monotonic()
+    def _take_report(self, program: Program, runtime_build: str | None, log: str) -> None:
+        """Take note of the runtime that a runner has used, and of the errors that it logged."""
+        where = self._where(program)
+        if runtime_build:
+            if self.runtime.sdk and release_of(runtime_build) != release_of(self.runtime.build_id):
+                raise InfrastructureError(f"{where} ran on runtime {runtime_build}, not {self.runtime.build_id}.")
+            self.runtime_build = runtime_build
+        self.warnings += [f"The backend logged an error for {where}: {line}" for line in error_lines(log)[:3]]
+
+    def _where(self, program: Program) -> str:
+        return f"{program.label} on {self.target.config.name!r}"
+
+    def _call_runner(self, job: Job) -> Launch:
+        started, where = time.monotonic(), self._where(job.program)
         try:
             launch = self.runner.launch(job)
         except LaunchError:

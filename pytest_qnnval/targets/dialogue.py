@@ -11,11 +11,12 @@ from ..host import interrupts
 from ..transports.shell import Reply, Shell, quote
 
 _LONGEST_INLINE = 2500  # with its frame, within what old adb daemons take
+_POLL_SECONDS = 0.002
 
 
 class Dialogue:
     def __init__(self, shell: Shell, script: str) -> None:
-        self._answers: queue.SimpleQueue[Iterable[bytes]] = queue.SimpleQueue()
+        self._answers: queue.SimpleQueue[Iterable[bytes] | None] = queue.SimpleQueue()
         self._heard = bytearray()
         self._log_end = None
         opening = []
@@ -29,7 +30,8 @@ class Dialogue:
 
     def _input(self, opening: list[bytes]) -> Iterator[bytes]:
         yield from opening
-        yield from self._answers.get()
+        for answer in iter(self._answers.get, None):
+            yield from answer
 
     def has_said(self, text: str) -> bool:
         return text.encode() in self._heard
@@ -39,7 +41,7 @@ class Dialogue:
         deadline = time.monotonic() + timeout
         try:
             while not self.has_said(text):
-                if interrupts.wait(self.done, 0.002):
+                if interrupts.wait(self.done, _POLL_SECONDS):
                     return None if self.has_said(text) else self.wait(0)
                 if time.monotonic() > deadline:
                     threading.Thread(target=self._command.abort, daemon=True).start()  # this too can block
@@ -57,7 +59,26 @@ class Dialogue:
 
     def close(self, answer: Iterable[bytes] = ()) -> None:
         """Send the answer, and then end the script's input. Only the first call counts."""
+        self.say(answer)
+        self._answers.put(None)
+
+    def say(self, answer: Iterable[bytes]) -> None:
+        """Send something, and leave the script's input open."""
         self._answers.put(answer)
+
+    def take_line(self, skipping: int, timeout: float) -> bytes | None:
+        """That many bytes of any kind, and the rest of the line after them. None if the script or the time ends."""
+        deadline = time.monotonic() + timeout
+        while True:
+            has_ended = self.done.is_set()
+            end = self._heard.find(b"\n", skipping) + 1
+            if end:
+                line = bytes(self._heard[:end])
+                del self._heard[:end]
+                return line
+            if has_ended or time.monotonic() > deadline:
+                return None
+            interrupts.wait(self.done, _POLL_SECONDS)
 
     def wait(self, timeout: float) -> Reply:
         reply = self._command.wait(timeout)

@@ -1,7 +1,7 @@
 """Running a program on a target so that it ends when we say so, when we vanish, or when the lease is lost."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ..errors import InfrastructureError, LinkError
@@ -19,9 +19,11 @@ _CHILD = 'echo job $$; exec >"$0.log" 2>&1; . "$0"'
 _START = rf"""
 trap '' HUP PIPE
 true >"$SCRIPT.log" || exit
-exec 3<&0
+exec 3<&0 4>&1
 true >"$L.$T.run$$"
-$SETSID sh -c {quote(_PARENT)} "$SCRIPT" {quote(_CHILD)} </dev/null 3<&-"""
+$SETSID sh -c {quote(_PARENT)} "$SCRIPT" {quote(_CHILD)}"""
+# A program that talks with the host gets the command's own streams as 5 and 6. It has to end when its input does.
+_SILENT, _TALKING = " </dev/null 3<&- 4>&-", " </dev/null 5<&3 6>&4 3<&- 4>&-"
 # The guard says why it ends the program before it does so. It says it on its output, which needs no room on the disk.
 # The group is ended last, once the parent has seen the program go. (toybox's pkill would take a -9 for a pattern.)
 _GUARD = r"""
@@ -29,7 +31,7 @@ read -r group && read -r word job && [ "$word" = job ] || { rm -f "$L.$T.run$$";
 echo begun
 end() { [ -n "$SETSID" ] || kill -9 $(pgrep -P $job); kill -9 $job; }
 end_group() { [ -z "$SETSID" ] || kill -9 -$group; }
-(read -r line <&3; echo input-ended; exec >/dev/null; end
+([ -z "$TALKS" ] || exit; read -r line <&3; echo input-ended; exec >/dev/null; end
  while kill -0 $job; do sleep 1; done; end_group) 2>/dev/null &  # in case the guard itself was killed
 on_close=$!
 (trap 'kill -9 $nap; exit' TERM
@@ -40,7 +42,7 @@ on_close=$!
  echo lease-lost; end >/dev/null) </dev/null 2>/dev/null 3<&- &
 on_loss=$!
 read -r status || { echo parent-lost; status=137; end 2>/dev/null; }
-{ kill -9 $on_close; kill $on_loss; end_group; } 2>/dev/null
+{ [ -n "$TALKS" ] || kill -9 $on_close; kill $on_loss; end_group; } 2>/dev/null
 rm -f "$L.$T.run$$"
 [ $status = 0 ] || { echo room >"$SCRIPT.room"; [ -s "$SCRIPT.room" ]; } 2>/dev/null || echo unwritable
 echo log:
@@ -72,35 +74,57 @@ class Guarded:
     """
 
     def __init__(
-        self, shell: Shell, setup: str, folder: str, name: str, has_setsid: bool, follow_ups: Sequence[str] = ()
+        self,
+        shell: Shell,
+        setup: str,
+        folder: str,
+        name: str,
+        has_setsid: bool,
+        follow_ups: Sequence[str] = (),
+        talks: bool = False,
     ) -> None:
         """`setup` writes the script, and sets the lease's variables."""
         self._shell = shell
         self._was_stopped = False
+        self._has_begun = False
         self._folder = folder
         self._was_given_up = False
         self._follow_ups = len(follow_ups)
         self._mark = mark = f"part-{secrets.token_hex(8)}"
         variables = f"SCRIPT={quote(f'{folder}/{name}')} SETSID={'setsid' if has_setsid else ''}"
+        variables += f" TALKS={'yes' if talks else ''}"
+        start = _START + (_TALKING if talks else _SILENT)
         guard = _GUARD + _LOG
         for follow_up in follow_ups:
             guard += (
                 f"printf {mark}; printf {mark} >&2\n(cd {quote(folder)} || exit\n{follow_up}\n) </dev/null 3<&-\n"
                 f"printf {mark}%s $?\n"
             )
-        self._command = Dialogue(shell, f"{setup}\n{variables}{_START} | {{{guard}exit 0\n}}")
+        self._command = Dialogue(shell, f"{setup}\n{variables}{start} | {{{guard}exit 0\n}}")
 
     def stop(self) -> None:
         """End the program because the device is let go. Whoever waits for it gets a `LinkError`."""
         self._was_stopped = True
         self._command.close()
 
+    def say(self, data: Iterable[bytes]) -> None:
+        """Send something to a program that talks."""
+        self._command.say(data)
+
+    def hear(self, size: int, timeout: float) -> bytes | None:
+        """Its answer of `size` bytes and the rest of that line. None if it has ended or takes too long."""
+        return self._command.take_line(size, timeout)
+
     def wait_for_start(self) -> None:
+        if self._has_begun:
+            return
         if reply := self._command.listen("begun\n", self._shell.quick_timeout):
             self.stop()
             if reply.status >= 128:
                 raise LinkError("the shell that guards the runner was killed")
             raise InfrastructureError(f"Could not start the runner in {self._folder}: {reply.complaint}.")
+        self._has_begun = True
+        self._command.take_line(0, 0)
 
     def wait(self, timeout: float) -> Exit:
         """A program that outlasts `timeout` is ended. If even that gets no answer, it is the link that hangs.

@@ -182,6 +182,9 @@ class Target:
         self.events.append(event)
         self._site.progress(event)
 
+    def progress(self, line: str) -> None:
+        self._site.progress(line)
+
     def confirm_lease(self) -> None:
         if not self._leases:
             raise LinkError("the lease was lost")
@@ -270,6 +273,7 @@ class Target:
         files: Mapping[str, str] | None = None,
         name: str = "run",
         follow_ups: Sequence[str] = (),
+        talks: bool = False,
     ) -> Guarded:
         """Write `files` into `folder`, run `script` there under guard, and then `follow_ups`, all in one command."""
         contents = {f"{name}.sh": f"cd {quote(folder)} || exit\n{script}\n", **(files or {})}
@@ -282,6 +286,7 @@ class Target:
         if not self._leases:
             raise LinkError("the lease was lost")
         setup.append(self._leases[-1].variables)
-        running = Guarded(self.shell, "\n".join(setup), folder, f"{name}.sh", "setsid" in self.facts.tools, follow_ups)
+        has_setsid = "setsid" in self.facts.tools
+        running = Guarded(self.shell, "\n".join(setup), folder, f"{name}.sh", has_setsid, follow_ups, talks)
         self._running.add(running)
         return running
