@@ -7,13 +7,17 @@ import numpy as np
 from ..accuracy.difference import Difference, measure_difference
 from ..errors import Verdict, is_failure, worst
 from ..wording import counted, some
+from .drift import judge_drift, why_unrepeatable
 from .lookup import Stored
 from .results import (
     BinaryFacts,
     Change,
     Divergence,
     Hashed,
+    Metric,
+    Pair,
     Result,
+    Setup,
     Waiver,
 )
 from .sdk_change import RunFacts, sdk_change
@@ -55,18 +59,73 @@ def _run_facts(result: Result) -> RunFacts:
     return RunFacts(binary, result.setup.runtime_build if result.setup else None)
 
 
+def _first_other_input(old: Result, new: Result) -> int | None:
+    """For two runs of a loop, the first step in which they cannot be compared."""
+    if old.setup and old.setup.loop and new.setup and new.setup.loop and _has_other_inputs(old, new):
+        return old.setup.loop.first_other_input(new.setup.loop)
+    return None
+
+
+def _on_equal_inputs(old: Hashed, new: Hashed, pair: Pair, name: str) -> list[tuple[str, str]]:
+    """A tensor's golden files on both sides, for each input that both had."""
+    files = list(zip(old.golden[pair][name].sha256, new.golden[pair][name].sha256, strict=False))
+    parting = _first_other_input(old, new)
+    if parting is None:
+        return files
+    assert new.setup
+    assert new.setup.loop
+    graphs = [step.graph for step in new.setup.loop.steps]
+    if len(set(graphs)) == 1:  # a baseline from elsewhere may have another name for it
+        return files[:parting]
+    return files[: graphs[:parting].count(new.graph_of(name))]
+
+
+def _differs_while_alike(old: Hashed, new: Hashed, pair: Pair, name: str) -> bool:
+    """For a tensor whose hashes differ. It is false if golden tensors show that only later steps' inputs do that."""
+    has_golden = all(name in side.golden.get(pair, {}) for side in (old, new))
+    if _first_other_input(old, new) is None or not has_golden:
+        return True
+    return any(before != after for before, after in _on_equal_inputs(old, new, pair, name))
+
+
 class ResultDiffer:
     """Compares results of two records, whose golden tensors tell the size of a change."""
 
     def __init__(self, old: Stored, new: Stored, waivers: Sequence[Waiver], is_emulated: bool) -> None:
         self._old, self._new, self._waivers = old, new, waivers
         self.is_emulated = is_emulated
+        self._has_changed_outputs = False
+
+    def _on_other_inputs(self, setup: Setup) -> Change:
+        if not self._has_changed_outputs:
+            return Change.refused("they were run on other inputs")
+        cause = "and an earlier run's outputs have changed"
+        advice = "Write the loop as a Loop, so that its result is compared"
+        if not setup.is_fed_back:
+            return Change.refused(f"they were run on other inputs, {cause}. If those are fed back: {advice}")
+        return Change.not_comparable(f"its inputs are fed back from earlier outputs, {cause}. {advice}")
+
+    def _diff(self, old: Result, new: Result) -> Change:
+        if not (old.setup and new.setup):
+            return new.diff(old, self)
+        before, after = old.setup.loop, new.setup.loop
+        if not (before and after) or before.by_reference or after.by_reference:
+            is_alike = not _has_other_inputs(old, new) or old.setup.as_plain == new.setup.as_plain
+            # A metric is about the task, which is the same although changed outputs have changed the later inputs.
+            is_same_task = isinstance(new, Metric) and new.setup.is_fed_back and self._has_changed_outputs
+            return new.diff(old, self) if is_alike or is_same_task else self._on_other_inputs(new.setup)
+        if unrepeatable := why_unrepeatable(before, after):
+            return Change.refused(f"the loop is not the same: {unrepeatable}")
+        change = new.diff(old, self)
+        if new.binary:
+            sdks = sdk_change(_run_facts(old), _run_facts(new))
+            judge_drift(change, before, after, self._waivers, new.binary.model, sdks)
+        return change
 
     def compare(self, old: Result, new: Result) -> Change:
-        if old.setup and new.setup and _has_other_inputs(old, new) and old.setup.as_plain != new.setup.as_plain:
-            change = Change.refused("they were run on other inputs")
-        else:
-            change = new.diff(old, self)
+        """Results have to be given in the order in which their test made them."""
+        change = self._diff(old, new)
+        self._has_changed_outputs |= any(divergence.pair == "outputs" for divergence in change.divergences)
         if old and not new and change.verdict is not Verdict.ERROR:
             if old.asserted or new.asserted:
                 change.verdict = worst([change.verdict, new.verdict if is_failure(new.verdict) else Verdict.FAIL])
@@ -85,7 +144,7 @@ class ResultDiffer:
         return change
 
     def tensors(self, old: Hashed, new: Hashed) -> Change:
-        if not _has_other_inputs(old, new):
+        if not _has_other_inputs(old, new) or _first_other_input(old, new) is not None:
             return self._tensors(old, new)
         change = self._tensors(old.on_plain_inputs, new.on_plain_inputs)
         change.summary += ", on plain random data"
@@ -103,6 +162,7 @@ class ResultDiffer:
                 f"the device hashed with {old.hash_algorithm} before, and with {new.hash_algorithm} now"
             )
         change = Change(verdict=Verdict.PASS, summary="")
+        parting = _first_other_input(old, new)
         compared = 0
         for pair in ("layers", "outputs"):
             before, after = old.hashes.get(pair, {}), new.hashes.get(pair, {})
@@ -114,13 +174,19 @@ class ResultDiffer:
             change.only_before += [name for name in before if name not in after]
             change.only_after += [name for name in after if name not in before]
             for position, name in enumerate(after, 1):
-                if name in shared and before[name] != after[name]:
+                if name in shared and before[name] != after[name] and _differs_while_alike(old, new, pair, name):
                     change.divergences.append(Divergence(layer=name, pair=pair, position=position))
         measured = {(d.pair, d.layer): self._measure(old, new, d) for d in change.divergences}
         assert new.binary
         sdks, model = sdk_change(_run_facts(old), _run_facts(new)), new.binary.model
         advice = waive(change, self._waivers, model, sdks, change.divergences, lambda d: measured[d.pair, d.layer])
         _describe_layers(change, compared)
+        if parting is not None:
+            change.summary = f"before step {parting}, {change.summary}"
+            change.warnings.append(
+                f"From step {parting} on, the loop's inputs came from earlier outputs that have changed, so those "
+                "steps' tensors were not compared. --qnn-upgrade-from gives both sides the same inputs in every step."
+            )
         change.details += advice
         return change
 
@@ -134,7 +200,7 @@ class ResultDiffer:
             return []
         files = [
             (self._old.golden_file(a), self._new.golden_file(b))
-            for a, b in zip(before.sha256, after.sha256, strict=True)
+            for a, b in _on_equal_inputs(old, new, divergence.pair, divergence.layer)
             if a != b
         ]
         pairs = [(a, b) for a, b in files if a and b]

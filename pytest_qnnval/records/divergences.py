@@ -26,6 +26,8 @@ class Divergence(msgspec.Struct, kw_only=True, omit_defaults=True):
     """Why the bytes could not be compared at all."""
     only_in: Literal["baseline", "candidate"] | None = None
     input: str | None = None
+    step: int | None = None
+    """For the steps of a loop, the first in which it differs."""
     inputs_affected: int = 0
     origin: bool | None = None
     """Whether it diverges although its inputs match. None if the graph's edges are not known."""
@@ -33,6 +35,10 @@ class Divergence(msgspec.Struct, kw_only=True, omit_defaults=True):
     waiver: str | None = None
     graph: str | None = None
     """Set in a result that covers several graphs."""
+
+
+def at_step(step: int | None) -> str:
+    return "" if step is None else f" at step {step}"
 
 
 def name_of(divergence: Divergence) -> str:
@@ -44,14 +50,13 @@ def explain(divergence: Divergence) -> list[str]:
     """Observed against expected, for the divergence that leads a report."""
     if divergence.problem:
         return [f"{divergence.layer!r} {divergence.problem}"]
-    others = (
-        f" (and {counted(divergence.inputs_affected - 1, 'other input')})" if divergence.inputs_affected > 1 else ""
-    )
+    where, unit = (f"input {divergence.input}", "input") if divergence.step is None else (divergence.input, "step")
+    if divergence.inputs_affected > 1:
+        where = f"{where} (and {counted(divergence.inputs_affected - 1, f'other {unit}')})"
     if (found := divergence.difference) is None:
-        return [f"input {divergence.input}{others}: the bytes differ"]
+        return [f"{where}: the bytes differ"]
     return [
-        f"input {divergence.input}{others}, element {list(found.element)}: "
-        f"expected {found.expected}, got {found.observed}",
+        f"{where}, element {list(found.element)}: expected {found.expected}, got {found.observed}",
         f"{found.count:,} of {found.size:,} elements differ, by at most {found.extent}",
     ]
 

@@ -6,10 +6,12 @@ from typing import Annotated, ClassVar, Literal, NamedTuple, Protocol, Self
 
 import msgspec
 
+from ..artifacts.loops import LoopTrace
 from ..artifacts.manifest import Estimate
 from ..artifacts.tensors import TensorSpec
 from ..errors import Verdict
 from ..host.cache import key_of
+from ..wording import counted
 from .divergences import Divergence, Pair
 
 Filled = Annotated[str, msgspec.Meta(min_length=1)]
@@ -86,6 +88,10 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     input_count: int
     plain_digest: str | None = None
     """If random data was fitted to the model's ranges, the digest of the plain random data that stands beside it."""
+    loop: LoopTrace | None = None
+    """Set if the inputs are steps of a loop. It has all of the loop's steps, on whichever graph."""
+    is_fed_back: bool = False
+    """Whether an input was, byte for byte, an output of an earlier run of the same test."""
 
     @property
     def as_plain(self) -> str:
@@ -101,6 +107,10 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             plain_digest=key_of([part.as_plain for part in parts]) if has_plain else None,
         )
 
+    @property
+    def inputs_text(self) -> str:
+        return counted(self.input_count, "step" if self.loop else "input")
+
 
 class Waiver(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A change that the user accepts, within a tolerance, for one model and SDK release."""
@@ -114,6 +124,8 @@ class Waiver(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     max_fp16_steps: Annotated[float, msgspec.Meta(ge=0, le=1e9)] | None = None
     min_sqnr_db: Annotated[float, msgspec.Meta(ge=-300, le=300)] | None = None
     min_cosine: Annotated[float, msgspec.Meta(ge=-1, le=1)] | None = None
+    allow_result_change: bool = False
+    """Whether a loop may return something else when it runs freely."""
 
     @property
     def tolerance(self) -> str:
@@ -209,6 +221,11 @@ class Result(msgspec.Struct, kw_only=True, tag_field="kind"):
     def has_mismatch(self) -> bool:
         """Whether what it holds against a binary is that it did not do as its baseline does."""
         return False
+
+    @property
+    def failing_step(self) -> int | None:
+        """The first step of a loop in which it fails."""
+        return None
 
     @property
     def ran_binary(self) -> bool:
@@ -339,6 +356,10 @@ class Hashed(Result, kw_only=True):
         if self.setup and self.setup.plain_digest:
             return msgspec.structs.replace(self, hashes=self.plain_hashes, golden=self.plain_golden)
         return self
+
+    def graph_of(self, tensor: str) -> str:
+        """The name of the graph that a key of `hashes` belongs to."""
+        return self.binary.graph if self.binary else ""
 
     @property
     def twin_gap_line(self) -> str | None:

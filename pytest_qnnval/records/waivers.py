@@ -53,6 +53,13 @@ def _covers(waiver: Waiver, build_id: str | None) -> bool:
     return bool(ends and release and ends[0] <= release[: len(ends[0])] and release[: len(ends[1])] <= ends[1])
 
 
+def in_force(waivers: Sequence[Waiver], model: str, change: SdkChange) -> list[Waiver]:
+    """The waivers that may accept what this change of SDK does to a model."""
+    if change.obstacle:
+        return []
+    return [waiver for waiver in waivers if fnmatchcase(model, waiver.model) and _covers(waiver, change.build_id)]
+
+
 def _names(waiver: Waiver, divergence: Divergence) -> bool:
     return any(fnmatchcase(name, waiver.layers) for name in (divergence.layer, divergence.source) if name is not None)
 

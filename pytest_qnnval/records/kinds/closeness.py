@@ -10,7 +10,7 @@ from ...accuracy.dead_channels import DeadChannels
 from ...accuracy.ranges import Harm
 from ...errors import Verdict
 from ...wording import beside, counted, some
-from ..divergences import Pair
+from ..divergences import Pair, at_step
 from ..result import Caption, Change, Hashed, RecordPair
 
 
@@ -63,6 +63,8 @@ class LayerDistance(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     """Why it was not scored, if the reference's values need not be the device's."""
     has_wrong_indices: bool = False
     """Whether the device's own scores refute its indices, which fails it whatever its distance."""
+    step: int | None = None
+    """For the steps of a loop, the first in which it is out of bounds."""
 
 
 def _advice_for(layer: LayerDistance) -> str:
@@ -170,6 +172,20 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
         return sorted((row for row in self.layers if row.within is not None), key=lambda row: row.distance.sqnr_db)
 
     @property
+    def failing(self) -> list[LayerDistance]:
+        """The tensors that are out of bounds, by step and then in graph order."""
+        return sorted((row for row in self.layers if row.within is False), key=lambda row: row.step or 0)
+
+    @property
+    def first_failing(self) -> LayerDistance:
+        """The tensor that a failure is reported at."""
+        return next((row for row in self.failing if row.layer == self.entry), self.failing[0])
+
+    @property
+    def failing_step(self) -> int | None:
+        return self.failing[0].step if self.failing else None
+
+    @property
     def fails_only_as_shipped(self) -> bool:
         """Whether the twin passes, even in the outputs in which the shipped binary fails."""
         failing = [row for row in self.layers if row.within is False]
@@ -193,14 +209,16 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
             self.summary = f"{caption.label} is close to {self.reference}: {covered}, {caption.place}"
             self.details = remarks
             return
-        failing = [row for row in judged if not row.within]
-        first = next((row for row in failing if row.layer == self.entry), failing[0])
+        failing, first = self.failing, self.first_failing
         finding, advice = self._reading(first)
-        self.summary = f"{caption.label} is not close to {self.reference}: {finding}, {caption.place}"
+        self.summary = (
+            f"{caption.label} is not close to {self.reference}{at_step(first.step)}: {finding}, {caption.place}"
+        )
         self.details = [
             f"there: {self.how_far(first)}; asked for: {self.asked}",
             *self._earlier_loss(),
-            f"{counted(len(failing), 'tensor')} out of bounds, first {failing[0].layer!r} ({self.how_far(failing[0])})",
+            f"{counted(len(failing), 'tensor')} out of bounds, first {failing[0].layer!r}{at_step(failing[0].step)} "
+            f"({self.how_far(failing[0])})",
             *remarks,
             f"covered: {covered}",
             f"next: {advice}",
@@ -244,7 +262,8 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
         failing = [row for row in ranking if not row.within]
         self.summary = (
             f"{caption.label} is not close to {self.reference} in {counted(len(failing), 'layer')} alone, worst in "
-            f"{failing[0].layer!r}{f' (node {failing[0].source})' if failing[0].source else ''}, {caption.place}"
+            f"{failing[0].layer!r}{f' (node {failing[0].source})' if failing[0].source else ''}"
+            f"{at_step(failing[0].step)}, {caption.place}"
         )
         there = f"there: {self.how_far(failing[0])}; asked for: {self.asked}"
         self.details = [there, *costs, *self._remarks(), f"covered: {covered}", f"next: {_advice_for(failing[0])}"]
@@ -257,7 +276,7 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
         outputs = counted(sum(row.pair == "outputs" for row in judged), "shipped output")
         outputs = "shipped outputs not judged" if self.alone else outputs
         excluded = f", {len(self.excluded):,} left out as asked ({some(self.excluded, 3)})" if self.excluded else ""
-        return f"{layers}, {counted(self.setup.input_count, 'input')}, {outputs}{excluded}"
+        return f"{layers}, {self.setup.inputs_text}, {outputs}{excluded}"
 
     def _reading(self, first: LayerDistance) -> tuple[str, str]:
         """What a failure's first line says of it, and what to try next."""

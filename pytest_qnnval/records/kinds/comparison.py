@@ -1,12 +1,12 @@
 """The result of a bit-accuracy check."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, Self, TypeVar
 
 from msgspec.structs import replace
 
 from ...errors import Verdict
-from ...wording import counted
+from ...wording import counted, some
 from ..divergences import Divergence, explain, name_of, overview
 from ..result import BinaryFacts, Caption, Change, Hashed, Judgement, RecordPair
 
@@ -29,9 +29,12 @@ class Comparison(Hashed, kw_only=True, tag="bit_accuracy"):
     """One for each of `graphs`, which a container may keep in different contexts."""
 
     @classmethod
-    def of_graphs(cls, parts: Mapping[str, Self], caption: Caption, baseline: str) -> Self:
+    def of_graphs(
+        cls, parts: Mapping[str, Self], caption: Caption, baseline: str, unreached: Sequence[str] = ()
+    ) -> Self:
         """One result for all the graphs of a binary. It leads with the first that failed, and lists every one."""
-        lead = next((graph for graph, part in parts.items() if not part), next(iter(parts)))
+        failed = [graph for graph, part in parts.items() if not part]
+        lead = min(failed, key=lambda graph: parts[graph].failing_step or 0, default=next(iter(parts)))
         first, results = parts[lead], parts.values()
         assert first.binary
         assert first.baseline
@@ -43,6 +46,7 @@ class Comparison(Hashed, kw_only=True, tag="bit_accuracy"):
         def noted(field: Callable[[Self], list[str]]) -> list[str]:
             return [f"In the graph {graph!r}: {line}" for graph, part in parts.items() for line in field(part)]
 
+        lead_first = dict.fromkeys([lead, *parts])
         totals, setups = [part.layers_total or 0 for part in results], [part.setup for part in results if part.setup]
         plain_hashes, plain_golden = {}, {}
         for pair in first.hashes if any(setup.plain_digest for setup in setups) else ():
@@ -64,15 +68,18 @@ class Comparison(Hashed, kw_only=True, tag="bit_accuracy"):
             twin_gaps=by_graph(lambda part: part.twin_gaps),
             layers_compared=sum(part.layers_compared for part in results),
             layers_total=sum(totals) if all(totals) else None,
-            divergences=[replace(d, graph=graph) for graph, part in parts.items() for d in part.divergences],
+            divergences=[replace(d, graph=graph) for graph in lead_first for d in parts[graph].divergences],
             ignores_inputs=any(part.ignores_inputs for part in results),
             files=[file for part in results for file in part.files],
         )
         lines = [f"graph {graph!r}: {part.verdict.label.lower()}, {part.coverage}" for graph, part in parts.items()]
+        which = f"all {len(parts)} graphs"
+        if unreached:
+            which = f"{len(parts)} of {len(parts) + len(unreached)} graphs"
+            whole.warnings.append(f"The loop never runs the graph {some(map(repr, unreached))}, which was not checked.")
         if whole:
             whole.summary = (
-                f"{caption.label} is bit-accurate with {baseline}: all {len(parts)} graphs, {whole.coverage}, "
-                f"{caption.place}"
+                f"{caption.label} is bit-accurate with {baseline}: {which}, {whole.coverage}, {caption.place}"
             )
             whole.details = [*lines, *filter(None, [whole.twin_gap_line])]
         else:
@@ -90,6 +97,16 @@ class Comparison(Hashed, kw_only=True, tag="bit_accuracy"):
             is_bystander = bool(differing) and graph not in differing
             judgements.append(Judgement(binary, Verdict.NOT_JUDGED if is_bystander else self.verdict_on_bytes))
         return judgements
+
+    def graph_of(self, tensor: str) -> str:
+        for graph, binary in zip(self.graphs, self.binaries, strict=False):
+            if tensor.startswith(f"{graph}:"):
+                return binary.graph
+        return super().graph_of(tensor)
+
+    @property
+    def failing_step(self) -> int | None:
+        return self.divergences[0].step if self.divergences else None
 
     @property
     def has_mismatch(self) -> bool:
@@ -112,7 +129,7 @@ class Comparison(Hashed, kw_only=True, tag="bit_accuracy"):
             layers = f"{self.layers_compared:,} of {counted(self.layers_total, 'layer')}"
         else:
             layers = f"{self.layers_compared:,} of {counted(len(self.hashes['layers']), 'exposed layer')}"
-        return f"{layers}, {counted(self.setup.input_count, 'input')}, {outputs}"
+        return f"{layers}, {self.setup.inputs_text}, {outputs}"
 
     def describe(self, caption: Caption, baseline: str, covered: str, equal_runs: int = 0) -> None:
         """`equal_runs` is how often the candidate matched before it differed."""
@@ -123,6 +140,8 @@ class Comparison(Hashed, kw_only=True, tag="bit_accuracy"):
             return
         lead = self.divergences[0]
         where = f"first at layer {lead.position}" if lead.pair == "layers" else "in the output"
+        if lead.step is not None:
+            where = f"at step {lead.step}, {where}"
         self.summary = f"{caption.label} differs from {baseline} {where}, {name_of(lead)}, {caption.place}"
         self.details = [*explain(lead), *overview(self.divergences)]
         if equal_runs:

@@ -58,7 +58,7 @@ class Metric(Result, kw_only=True, tag="metric"):
         labels = some(dict.fromkeys(each.label for each in self.binaries))
         self.summary = (
             f"{self.name} is {self._reading}, {f'asked for {asked}' if asked else 'with no limit for this device'}: "
-            f"{labels}, {counted(self.setup.input_count, 'input')} in {counted(run_count, 'run')}, {place}"
+            f"{labels}, {self.setup.inputs_text} in {counted(run_count, 'run')}, {place}"
         )
 
     def figures(self) -> dict[str, object]:

@@ -18,7 +18,7 @@ class Run(Hashed, kw_only=True, tag="run"):
 
     def describe(self, caption: Caption) -> None:
         assert self.setup
-        covered = f"{counted(self.setup.input_count, 'input')}, {counted(len(self.hashes['outputs']), 'output')}"
+        covered = f"{self.setup.inputs_text}, {counted(len(self.hashes['outputs']), 'output')}"
         self.summary = f"{caption.label} ran: {covered}{caption.graphs}, {caption.place}"
 
     def diff(self, old: Self, records: RecordPair) -> Change:

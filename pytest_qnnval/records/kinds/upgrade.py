@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Self
 
 from ...wording import counted, some
-from ..divergences import Divergence, explain, name_of, overview
+from ..divergences import Divergence, at_step, explain, name_of, overview
 from ..result import BinaryFacts, Change, RecordPair, Result
 from .comparison import Comparison
 
@@ -20,6 +20,8 @@ class Upgrade(Result, kw_only=True, tag="upgrade"):
     """The old binary against the new one, on the new runtime."""
     total: Comparison | None = None
     """Old on old against new on new."""
+    parting_step: int | None = None
+    """For a loop that each side also ran freely, the first step whose outputs differ."""
 
     @property
     def baselines(self) -> list[BinaryFacts]:
@@ -43,7 +45,7 @@ class Upgrade(Result, kw_only=True, tag="upgrade"):
             self.summary = f"{title}: unchanged, {covered}"
             return
         culprits = " and the ".join(name for name, share in shares.items() if share is not None and not share)
-        self.summary = f"{title}: changed by the {culprits}, starting at {name_of(judged[0])}"
+        self.summary = f"{title}: changed by the {culprits}, starting at {name_of(judged[0])}{at_step(judged[0].step)}"
         if unwaived := [d for d in judged if not d.waiver]:
             first = [] if unwaived[0] is judged[0] else [f"the first that no waiver accepts is {name_of(unwaived[0])}"]
             self.details += [*first, *explain(unwaived[0]), *overview(changes_in(total))]
