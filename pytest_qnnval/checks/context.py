@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..backends import backend_for
@@ -11,6 +11,7 @@ from ..config.device import DeviceConfig
 from ..config.sdk import Sdk
 from ..config.settings import Settings
 from ..runners.executor import Executor
+from .feedback import GivenOutputs
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Folders:
 
 @dataclass(frozen=True)
 class Context:
-    """The surroundings of one test on one device. It holds no state of its own."""
+    """The surroundings of one test on one device."""
 
     site: BuildSite
     is_emulated: bool
@@ -36,6 +37,7 @@ class Context:
     on_other_device: Callable[[str], AbstractContextManager["Context"]]
     """Holds another device, by name, in place of this one."""
     keep_golden: bool = False
+    given_outputs: GivenOutputs = field(default_factory=GivenOutputs)
 
     @property
     def device(self) -> DeviceConfig:

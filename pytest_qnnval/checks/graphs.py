@@ -4,6 +4,7 @@ import copy
 
 from ..artifacts.declarations import Binary
 from ..backends.protocol import Subject
+from ..errors import UsageError
 from .context import Context
 
 
@@ -13,6 +14,15 @@ def unpicked_graphs(context: Context, subject: Subject) -> tuple[str, ...]:
         return ()
     names = context.backend(subject).graph_names(subject)
     return names if len(names) > 1 else ()
+
+
+def pick_graph(subject: Subject, graph: object) -> Subject:
+    """What a check's `graph=` makes of its binary."""
+    if graph is None:
+        return subject
+    if not isinstance(graph, str):
+        raise UsageError(f"graph must be the name of a graph, not {graph!r}.")
+    return with_graph(subject, graph)
 
 
 def with_graph(subject: Subject, graph: str) -> Binary:

@@ -15,7 +15,7 @@ from ..records.results import Result
 from ..runners.executor import Hashes, Outputs
 from ..wording import counted, some
 from .clipping import ClipWatch
-from .inputs import outputs_of
+from .ends import outputs_of
 
 
 def bytes_of(path: Path) -> Any:
@@ -133,7 +133,8 @@ def _casts_of_bytes(build: Build) -> list[str]:
 
 def warn_of_gaps(result: Result, build: Build, input_sets: Sequence[InputSet]) -> None:
     """Gaps that a pass must own to, although they do not make it hollow."""
-    if others := build.other_graphs:
+    checked = [repr(graph) for graph in input_sets[0].checked_graphs] if input_sets else []
+    if others := [graph for graph in build.other_graphs if graph not in checked]:
         result.warnings.append(
             f"Only the graph {build.shipped.graph.name!r} of {build.shipped.label} was checked. "
             f"Left out: {some(others, 50)}. Check each with graph= or --graph."

@@ -1,39 +1,21 @@
 """Which inputs a check runs on."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from ..accuracy.locate import copies_of
-from ..artifacts.clipping import bounds_of
 from ..artifacts.declarations import Inputs
 from ..artifacts.inputs import InputSet, prepare_inputs
-from ..artifacts.interface import Ends
-from ..artifacts.manifest import InputUse
+from ..artifacts.loops import Loop
 from ..backends.protocol import Build
 from ..errors import UsageError
+from .blame import as_yardstick, held_against
 from .context import Context
-
-
-def outputs_of(build: Build) -> Ends:
-    return Ends(build.shipped.graph.outputs, build.notes.source_outputs, build.notes.sources)
-
-
-def _uses(build: Build) -> dict[str, InputUse]:
-    """What the manifest says or, for a model that was not ONNX, what a twin shows of the Quantize ops at its head."""
-    if build.notes.input_uses:
-        return build.notes.input_uses
-    layers = {spec.name: spec for twin in build.twins for spec in twin.graph.outputs if spec.quantization}
-    uses = {}
-    for spec in build.shipped.graph.inputs if layers else ():
-        copies = copies_of(build.notes.ops, spec.name)
-        users = [op for op in build.notes.ops if copies.intersection(op.inputs) and not copies.issuperset(op.outputs)]
-        if len(users) == 1 and users[0].type == "Quantize" and users[0].outputs[0] in layers:
-            low, high = bounds_of(layers[users[0].outputs[0]])
-            uses[spec.name] = InputUse(quantized_to=(float(np.min(low)), float(np.max(high))))
-    return uses
+from .ends import inputs_of
+from .loops.on_device import roll_on, roll_or_blame
+from .loops.replay import Replay, Roller
+from .loops.rollout import Rollout
 
 
 def _for_graph(source: Any, build: Build) -> Any:
@@ -49,13 +31,52 @@ def _for_graph(source: Any, build: Build) -> Any:
     raise UsageError(f"The inputs are given by graph, and there are none for {build.shipped.graph.name!r}.")
 
 
-def read_inputs(
-    context: Context, given: Inputs | InputSet | None, *builds: Build, default: str | None = None
-) -> list[InputSet]:
+def _source(given: Any, builds: Sequence[Build], default: str | None) -> Any:
     """Those given to the check, else those of the first build that has any, else the default."""
-    if isinstance(given, InputSet):
-        return [given]
-    return list(stream_inputs(context, context.folders.scratch / "inputs", given, *builds, default=default))
+    if given is not None:
+        return given
+    for build in builds:
+        if isinstance(build.binary.inputs, Iterator):
+            raise UsageError(
+                f"The inputs of {builds[0].model_name} are an iterator, which only its first check could read. Give it "
+                "to the check itself, or give the Model or Binary a list."
+            )
+        if build.binary.inputs is not None:
+            return build.binary.inputs
+    if default is None:
+        raise UsageError(
+            f"There are no inputs for {builds[0].shipped.label}. Give inputs to the check, the Model or the "
+            'Binary; "random" is seeded random data.'
+        )
+    return default
+
+
+def _roll_on_baseline(context: Context, builds: Sequence[Build], loop: Loop, default_graph: str | None) -> Rollout:
+    """A check that has no baseline rolls its loop out on the binary itself."""
+    if len(builds) == 1:
+        return roll_or_blame(context, builds[0], loop, default_graph)
+    baseline = builds[-1]
+    executor = context.executor(baseline)
+    with held_against(baseline), as_yardstick(executor, "baseline"):
+        return roll_on(context, executor, baseline, loop, default_graph)
+
+
+def read_inputs(
+    context: Context,
+    given: Inputs | InputSet | Replay | None,
+    *builds: Build,
+    default: str | None = None,
+    roll: Roller | None = None,
+) -> list[InputSet]:
+    """A check's inputs for the first of `builds`. The last is its baseline, on which a loop runs unless `roll` does."""
+    source = _source(given, builds, default)
+    if isinstance(source, InputSet):
+        return [source]
+    if isinstance(source, Loop):
+        source = Replay(source, builds[0].binary.graph)
+    if isinstance(source, Replay):
+        return source.steps_of(builds[0], roll or partial(_roll_on_baseline, context, builds))
+    return list(stream_inputs(context, context.folders.scratch / "inputs", source, *builds))
 
 
 def timing_inputs(context: Context, given: Inputs | None, *builds: Build) -> list[InputSet]:
@@ -63,23 +84,7 @@ def timing_inputs(context: Context, given: Inputs | None, *builds: Build) -> lis
     return [each.plain or each for each in read_inputs(context, given, *builds, default="random")]
 
 
-def stream_inputs(
-    context: Context, folder: Path, given: Inputs | None, *builds: Build, default: str | None = None
-) -> Iterator[InputSet]:
-    """What `read_inputs` gives, written into `folder` one at a time."""
-    source = next((s for s in (given, *(build.binary.inputs for build in builds), default) if s is not None), None)
-    if source is None:
-        raise UsageError(
-            f"There are no inputs for {builds[0].shipped.label}. Give inputs to the check, the Model or the "
-            'Binary; "random" is seeded random data.'
-        )
-    if given is None and isinstance(source, Iterator):
-        raise UsageError(
-            f"The inputs of {builds[0].model_name} are an iterator, which only its first check could read. Give it to "
-            "the check itself, or give the Model or Binary a list."
-        )
-    # A binary without a manifest has the interface of the one that it is paired with.
-    known = next((build for build in builds if build.notes.source_inputs), builds[0])
-    notes = known.notes
-    ends = Ends(builds[0].shipped.graph.inputs, notes.source_inputs, notes.sources, _uses(known), notes.empty_inputs)
-    return prepare_inputs(_for_graph(source, builds[0]), ends, context.site.folders, folder)
+def stream_inputs(context: Context, folder: Path, given: Inputs | None, *builds: Build) -> Iterator[InputSet]:
+    """Inputs that are no loop, written into `folder` one at a time."""
+    source = _for_graph(_source(given, builds, None), builds[0])
+    return prepare_inputs(source, inputs_of(*builds), context.site.folders, folder)

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
+from msgspec.structs import replace
+
 from ..config.per_device import for_device
 from ..errors import UsageError, Verdict
-from ..records.results import Metric, Result, Run
+from ..records.results import Metric, Result, Run, Setup
 from ..scalars import finite_number, plain
 from ..wording import some
 from .context import Context
@@ -41,11 +43,17 @@ def check_metric(
         binary=binaries[0] if len(binaries) == 1 else None,
         binaries=binaries,
         is_settled=True,
-        setup=setups[-1].with_inputs_of(setups),
+        setup=_setup_of(setups),
     )
     result.hollow = list(dict.fromkeys(reason for run in runs for reason in run.hollow))  # the runs warn of these
     result.describe(context.place, len(runs))
     return result
+
+
+def _setup_of(setups: Sequence[Setup]) -> Setup:
+    """One for all the runs. A loop's steps are compared in its own result, and count here as inputs fed back."""
+    is_fed_back = any(setup.loop or setup.is_fed_back for setup in setups)
+    return replace(setups[-1].with_inputs_of(setups), loop=None, is_fed_back=is_fed_back)
 
 
 def _only_runs(earlier: Sequence[Result], name: str) -> list[Run]:

@@ -55,6 +55,7 @@ def setup_of(executor: Executor, input_sets: Sequence[InputSet]) -> Setup:
         inputs_digest=digest_of(input_sets),
         input_count=len(input_sets),
         plain_digest=plain_digest_of(input_sets),
+        loop=input_sets[0].loop if input_sets else None,
     )
 
 

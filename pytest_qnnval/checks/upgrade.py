@@ -10,6 +10,7 @@ from ..artifacts.inputs import InputSet
 from ..backends.protocol import Build, Subject
 from ..config.sdk import Sdk, release_of, short_version
 from ..errors import BuildError, UsageError, Verdict
+from ..records.drift import judge_drift
 from ..records.kinds.upgrade import changes_in, share_of
 from ..records.results import Comparison, Upgrade
 from ..records.sdk_change import RunFacts, SdkChange, sdk_change
@@ -18,6 +19,8 @@ from .accuracy.bit_accuracy import require_twins, wants_layers
 from .accuracy.comparison import Side, compare_builds, discard_pulled
 from .context import Context
 from .inputs import read_inputs
+from .loops.free_run import run_freely, steps_on_old_sdk
+from .loops.replay import Replay, as_replay
 from .provenance import caption_of, facts_of
 from .reduction.case import Case, first_input, save_case, side_of
 
@@ -38,7 +41,7 @@ def check_upgrade(
     context: Context,
     old_sdk: Sdk,
     binary: Subject,
-    inputs: Inputs | None,
+    inputs: Inputs | Replay | None,
     layers: bool,
     shipped: Binary | None = None,
     default_inputs: str | None = None,
@@ -56,7 +59,8 @@ def check_upgrade(
         old = _old_build(old_sdk, new, context.load(shipped, layers) if shipped else None, layers)
     except BuildError as error:
         raise UsageError(f"The old SDK cannot build the model, so there is nothing to compare with. {error}") from None
-    return _compare_sdks(context, old_sdk, old, new, read_inputs(context, inputs, new, default=default_inputs))
+    given = as_replay(inputs, binary) or read_inputs(context, inputs, new, default=default_inputs)
+    return _compare_sdks(context, old_sdk, old, new, given)
 
 
 def _change(old: Build, from_sdk: str | None, new: Build, to_sdk: str | None) -> SdkChange:
@@ -67,7 +71,9 @@ def _change(old: Build, from_sdk: str | None, new: Build, to_sdk: str | None) ->
     return sdk_change(RunFacts(before, from_sdk), RunFacts(after, to_sdk))
 
 
-def _compare_sdks(context: Context, old_sdk: Sdk, old: Build, new: Build, input_sets: Sequence[InputSet]) -> Upgrade:
+def _compare_sdks(
+    context: Context, old_sdk: Sdk, old: Build, new: Build, given: Replay | Sequence[InputSet]
+) -> Upgrade:
     before, after = context.executor(old, old_sdk), context.executor(new, context.settings.build_sdk())
     from_sdk, to_sdk = before.runtime.build_id, after.runtime.build_id
     if from_sdk == to_sdk:
@@ -79,6 +85,7 @@ def _compare_sdks(context: Context, old_sdk: Sdk, old: Build, new: Build, input_
         result.summary = f"{title}: it was built elsewhere with the new SDK, so there is no old result to compare with"
         return result
     waivers = read_waivers(context.settings.waivers)
+    input_sets = steps_on_old_sdk(context, given, Side(before, old), new) if isinstance(given, Replay) else given
     measured: dict[int, Sequence[Difference]] = {}
 
     def compare(baseline: Side, candidate: Side) -> Comparison:
@@ -98,18 +105,22 @@ def _compare_sdks(context: Context, old_sdk: Sdk, old: Build, new: Build, input_
             result.total = compare(Side(before, old), Side(after, new))
     # Binaries in the field meet the new runtime too, so its share counts even where the new compiler undoes it.
     judged = [*changes_in(result.total), *(changes_in(result.runtime) if result.runtime is not result.total else [])]
-    advice = waive(
-        result, waivers, new.model_name, _change(old, from_sdk, new, to_sdk), judged, lambda d: measured[id(d)]
-    )
+    change = _change(old, from_sdk, new, to_sdk)
+    advice = waive(result, waivers, new.model_name, change, judged, lambda d: measured[id(d)])
     result.setup = result.total.setup
     shares = [share for share in (result.total, result.runtime, result.compiler) if share is not None]
     result.hollow = list(dict.fromkeys(reason for share in shares for reason in share.hollow))
     result.warnings += dict.fromkeys(warning for share in shares for warning in share.warnings)
     result.verdict = Verdict.PASS if all(divergence.waiver for divergence in judged) else Verdict.FAIL
+    # If the new compiler undoes the runtime's share, that share is all there is to show.
+    later = old if judged and not changes_in(result.total) else new
     if unwaived := [divergence for divergence in judged if not divergence.waiver]:
-        # If the new compiler undoes the runtime's share, that share is all there is to show.
-        later = new if changes_in(result.total) else old
         sides = [side_of(context, old, old_sdk), side_of(context, later, context.settings.build_sdk())]
         result.case = save_case(context, Case(kind="upgrade", sides=sides), first_input(unwaived, input_sets))
     result.describe(title, result.total.coverage + caption_of(context, new).graphs, judged, advice)
+    if isinstance(given, Replay):
+        assert given.rollout
+        freely = run_freely(context, given, Side(before, old), Side(after, later))
+        result.parting_step = given.rollout.trace.first_other_output(freely)
+        judge_drift(result, given.rollout.trace, freely, waivers, new.model_name, change)
     return result

@@ -1,30 +1,33 @@
 """The `qnn` object."""
 
-import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, SupportsFloat, TypeVar
 
 from ..artifacts.declarations import Binary, Inputs, Model, Recipe, as_model, layer_choice
+from ..artifacts.loops import Loop, LoopFunction, as_loop
 from ..artifacts.tensors import Array
 from ..backends.protocol import Subject
 from ..checks.accuracy.bit_accuracy import check_bit_accuracy
 from ..checks.accuracy.closeness import check_close
 from ..checks.context import Context
 from ..checks.delegation import check_delegated
-from ..checks.graphs import unpicked_graphs, with_graph
+from ..checks.graphs import pick_graph, unpicked_graphs
+from ..checks.loops.each_graph import checks_by_graph
+from ..checks.loops.replay import as_replay
+from ..checks.loops.run import run_loop
 from ..checks.metric import check_metric
 from ..checks.outputs import run_to_arrays
 from ..checks.timing.budgets import Timing, check_latency
 from ..checks.timing.relative import check_not_slower
 from ..checks.timing.sweep import run_sweep
-from ..checks.upgrade import check_upgrade
 from ..config.per_device import for_device
 from ..errors import UsageError
 from ..host.files import PathLike
 from ..records.results import Closeness, Comparison, Delegation, Latency, Metric, Relative, Result, Run, Sweep
 from ..scalars import plain
+from .revalidation import Revalidation
 from .test_run import TestRun
 
 Limit = float | Mapping[str, float | None] | None
@@ -55,34 +58,56 @@ class Bench:
 
     def __init__(self, test_run: TestRun) -> None:
         self._test_run = test_run
-        self._revalidated: dict[tuple[str, str | None, int, bool], object] = {}
+        self._revalidation = Revalidation(test_run)
 
     @property
     def _context(self) -> Context:
         return self._test_run.context
 
-    def _assert(self, check: Callable[[], R]) -> R:
+    def _assert(self, checks: Iterable[Callable[[], R]]) -> R:
         __tracebackhide__ = True
-        return self._test_run.judge(check)
+        return self._test_run.judge(checks)
 
-    def _revalidate(self, binary: Subject, inputs: Inputs | None, layers: bool) -> Inputs | None:
-        """In an upgrade run, compare a binary with the old SDK's, once for each graph and set of inputs.
-
-        Gives the inputs for the test's own check, since an iterator is used up by then.
-        """
-        if (old_sdk := self._test_run.session.upgrade_from) is None:
-            return inputs
-        if isinstance(inputs, Iterator):
-            inputs = list(map(copy.deepcopy, inputs))  # a loader may fill one buffer again and again
+    def _picked(self, binary: Subject, graph: str | None) -> Subject:
         with self._test_run.noting_errors():
-            subjects: list[Subject] = [with_graph(binary, graph) for graph in unpicked_graphs(self._context, binary)]
-        for each in subjects or [binary]:
-            key = (str(each), getattr(each, "graph", None), id(inputs), layers is not False)
-            if key not in self._revalidated:
-                self._revalidated[key] = inputs  # kept alive, or other inputs could come to have the same id
-                check = partial(check_upgrade, self._context, old_sdk, each, inputs, layers, default_inputs="random")
-                self._test_run.record_aside(check)
-        return inputs
+            return pick_graph(binary, graph)
+
+    def _picked_pair(
+        self, candidate: Subject, baseline: Subject | None, graph: str | None
+    ) -> tuple[Subject, Subject | None]:
+        """`graph` holds for the baseline too, unless that has only one or names its own."""
+        candidate = self._picked(candidate, graph)
+        with self._test_run.noting_errors():
+            if graph is not None and baseline is not None and unpicked_graphs(self._context, baseline):
+                baseline = pick_graph(baseline, graph)
+        return candidate, baseline
+
+    def _by_graph(
+        self, binary: Subject, inputs: Inputs | None, check: Callable[[Subject, Any], R]
+    ) -> Iterable[Callable[[], R]]:
+        """The one check of a binary or, if the inputs are a loop, one for each graph that the loop runs."""
+        inputs = self._revalidation.compare(binary, inputs, layers=False)
+        replay = as_replay(inputs, binary)
+        if replay is None:
+            return [partial(check, binary, inputs)]
+        with self._test_run.noting_errors():
+            graphs = unpicked_graphs(self._context, binary)
+        return checks_by_graph(binary, graphs, replay, check)
+
+    def _bit_accuracy(
+        self, candidate: Subject, baseline: Subject | None, inputs: Any, layers: bool, repeats: int, graph: str | None
+    ) -> Callable[[], Comparison]:
+        candidate, baseline = self._picked_pair(candidate, baseline, graph)
+        inputs = self._revalidation.compare(candidate, inputs, layers)
+        return partial(check_bit_accuracy, self._context, candidate, baseline, inputs, layers, repeats)
+
+    def _latency(self, binary: Subject, timing: Timing, graph: str | None) -> Iterable[Callable[[], Latency]]:
+        context = self._context
+
+        def check(subject: Subject, inputs: Any) -> Latency:
+            return check_latency(context, subject, replace(timing, inputs=inputs))
+
+        return self._by_graph(self._picked(binary, graph), timing.inputs, check)
 
     @property
     def device(self) -> Device:
@@ -104,12 +129,15 @@ class Bench:
             recipe = Recipe(as_model(model), pinned, plain(o), layer_choice(layers))
             return self._context.backend(recipe.model).build(recipe)
 
-    def run(self, binary: Subject, *, inputs: Inputs | None = None, dequantize: bool = False) -> list[dict[str, Array]]:
+    def run(
+        self, binary: Subject, *, inputs: Inputs | None = None, dequantize: bool = False, graph: str | None = None
+    ) -> list[dict[str, Array]]:
         """For each input, the output tensors by name, in their native types. `inputs` may be a generator.
 
         With `dequantize`, quantized and bfloat16 tensors come as the float32 values that they stand for.
         """
-        inputs = self._revalidate(binary, inputs, layers=False)
+        binary = self._picked(binary, graph)
+        inputs = self._revalidation.compare(binary, inputs, layers=False, gives_outputs=True)
         outputs: list[dict[str, Array]] = []
 
         def run() -> Run:
@@ -119,6 +147,21 @@ class Bench:
         self._test_run.record(run, asserted=False)
         return outputs
 
+    def run_loop(self, binary: Subject, function: Loop | LoopFunction, *, graph: str | None = None) -> Any:
+        """Run a loop on a binary that stays loaded, and give what the loop returns.
+
+        `function` is a `Loop` or the function of one. `graph` is for the steps that name none.
+        """
+        binary = self._picked(binary, graph)
+        with self._test_run.noting_errors():
+            loop = as_loop(function)
+        self._revalidation.compare(binary, loop, layers=False)
+        with self._test_run.checking():
+            runs, returned = run_loop(self._context, binary, loop)
+        for run in runs:
+            self._test_run.keep(run, asserted=False)
+        return returned
+
     def compare(
         self,
         candidate: Subject,
@@ -127,10 +170,10 @@ class Bench:
         inputs: Inputs | None = None,
         layers: bool = True,
         repeats: int = 1,
+        graph: str | None = None,
     ) -> Comparison:
         """What `assert_bit_accurate` finds, without failing the test."""
-        inputs = self._revalidate(candidate, inputs, layers)
-        check = partial(check_bit_accuracy, self._context, candidate, baseline, inputs, layers, repeats)
+        check = self._bit_accuracy(candidate, baseline, inputs, layers, repeats, graph)
         return self._test_run.record(check, asserted=False)
 
     def assert_bit_accurate(
@@ -141,11 +184,10 @@ class Bench:
         inputs: Inputs | None = None,
         layers: bool = True,
         repeats: int = 1,
+        graph: str | None = None,
     ) -> Comparison:
         """Final outputs and every layer equal those of `baseline`, by default the same build without P."""
-        inputs = self._revalidate(candidate, inputs, layers)
-        check = partial(check_bit_accuracy, self._context, candidate, baseline, inputs, layers, repeats)
-        return self._assert(check)
+        return self._assert([self._bit_accuracy(candidate, baseline, inputs, layers, repeats, graph)])
 
     def measure(
         self,
@@ -161,11 +203,11 @@ class Bench:
         soak_s: Limit = 0,
         background: str | Mapping[str, str | None] | None = None,
         plan: Mapping[str, float] | None = None,
+        graph: str | None = None,
     ) -> Latency:
         """What `assert_latency` finds, without failing the test. Budgets are optional."""
-        inputs = self._revalidate(binary, inputs, layers=False)
         timing = Timing(inputs, median_ms, p99_ms, first_ms, load_ms, max_ddr_mb, timer, soak_s, background, plan)
-        return self._test_run.record(partial(check_latency, self._context, binary, timing), asserted=False)
+        return self._test_run.record_each(self._latency(binary, timing, graph), asserted=False)
 
     def assert_latency(
         self,
@@ -181,6 +223,7 @@ class Bench:
         soak_s: Limit = 0,
         background: str | Mapping[str, str | None] | None = None,
         plan: Mapping[str, float] | None = None,
+        graph: str | None = None,
     ) -> Latency:
         """Steady-state latency is within every budget that is given."""
         timing = Timing(inputs, median_ms, p99_ms, first_ms, load_ms, max_ddr_mb, timer, soak_s, background, plan)
@@ -189,8 +232,7 @@ class Bench:
                 raise UsageError(
                     "assert_latency has no budget to assert. Give median_ms or p99_ms, or use qnn.measure."
                 )
-        timing = replace(timing, inputs=self._revalidate(binary, inputs, layers=False))
-        return self._assert(partial(check_latency, self._context, binary, timing))
+        return self._assert(self._latency(binary, timing, graph))
 
     def assert_not_slower(
         self,
@@ -200,10 +242,19 @@ class Bench:
         inputs: Inputs | None = None,
         margin: float | Mapping[str, float] = 0.05,
         plan: Mapping[str, float] | None = None,
+        graph: str | None = None,
     ) -> Relative:
         """Measured in turns, the candidate's median is at most `margin` (a fraction) above the baseline's."""
-        inputs = self._revalidate(candidate, inputs, layers=False)
-        return self._assert(partial(check_not_slower, self._context, candidate, baseline, inputs, margin, plan))
+        context = self._context
+        candidate, baseline = self._picked_pair(candidate, baseline, graph)
+
+        def check(subject: Subject, given: Any) -> Relative:
+            theirs = baseline
+            if theirs is not None and subject is not candidate and unpicked_graphs(context, theirs):
+                theirs = pick_graph(theirs, getattr(subject, "graph", None))
+            return check_not_slower(context, subject, theirs, given, margin, plan)
+
+        return self._assert(self._by_graph(candidate, inputs, check))
 
     def assert_close(
         self,
@@ -217,6 +268,7 @@ class Bench:
         layers: bool | str | Sequence[str] = True,
         exclude: str | Sequence[str] = (),
         alone: bool = False,
+        graph: str | None = None,
     ) -> Closeness:
         """Every mapped layer is near `reference`: an ONNX model (by default the binary's own) or a device's name.
 
@@ -224,14 +276,16 @@ class Bench:
         each layer is judged on the device's own inputs to it, and the shipped outputs are not.
         """
         limits = {"min_sqnr_db": min_sqnr_db, "min_cosine": min_cosine, "max_steps": max_steps}
-        inputs = self._revalidate(binary, inputs, layers=False)
-        return self._assert(
-            partial(check_close, self._context, binary, reference, inputs, limits, layers, exclude, alone)
-        )
+        context = self._context
+
+        def check(subject: Subject, given: Any) -> Closeness:
+            return check_close(context, subject, reference, given, limits, layers, exclude, alone)
+
+        return self._assert(self._by_graph(self._picked(binary, graph), inputs, check))
 
     def assert_delegated(self, model: Model | PathLike, *, max_islands: int | Mapping[str, int] = 1) -> Delegation:
         """The HTP takes all of an ONNX or TFLite model or, with `max_islands` above 1, at most that many parts."""
-        return self._assert(partial(check_delegated, self._context, as_model(model), max_islands))
+        return self._assert([partial(check_delegated, self._context, as_model(model), max_islands)])
 
     def assert_metric(
         self,
@@ -242,12 +296,12 @@ class Bench:
         at_most: Limit = None,
         binaries: Sequence[Subject] | None = None,
     ) -> Metric:
-        """A number worked out from this test's calls of `run`, such as top-1 accuracy, is within its limits.
+        """A number worked out from this test's runs and loops, such as top-1 accuracy, is within its limits.
 
         It counts for or against `binaries`, which a test has to name if it has used more than one.
         """
         earlier = self._test_run.story.own_results
-        return self._assert(partial(check_metric, self._context, earlier, name, value, at_least, at_most, binaries))
+        return self._assert([partial(check_metric, self._context, earlier, name, value, at_least, at_most, binaries)])
 
     def sweep(
         self,
@@ -269,8 +323,7 @@ class Bench:
         check = self._sweep_check(model, p=p, max_ddr_mb=max_ddr_mb, plan=plan, graph=graph, **options)
         result = self._test_run.record(check, asserted=False)
         if self._test_run.session.upgrade_from:
-            (binary := self.build(model)).graph = graph
-            self._revalidate(binary, None, layers=True)
+            self._revalidation.compare(self._picked(self.build(model), graph), None, layers=True)
         return result
 
     def _sweep_check(self, model: Model | PathLike, **arguments: Any) -> Callable[[], Sweep]:

@@ -1,16 +1,18 @@
 """A test that is run only for its builds: each check goes as far as it can without the device, and judges nothing."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NoReturn, SupportsFloat, cast
 
 from ..artifacts.declarations import Binary, Inputs, Model, Recipe, as_model, layer_choice
+from ..artifacts.loops import Loop, LoopFunction, as_loop
 from ..artifacts.tensors import Array
 from ..backends.protocol import Subject
 from ..checks.context import Context
 from ..checks.graphs import unpicked_graphs, with_graph
+from ..checks.loops.run import load_any_graph, run_loop
 from ..checks.outputs import run_a_sample
 from ..checks.timing.sweep import sweep_recipes
 from ..config.device import DeviceConfig
@@ -79,11 +81,17 @@ class BuildRun(TestRun):
         self.has_pretended = True
         return cast(R, _Unchecked())
 
-    def judge(self, check: Callable[[], R]) -> R:
-        return self.record(check)
+    def record_each(self, checks: Iterable[Callable[[], R]], asserted: bool = True) -> R:
+        for check in checks:
+            self.record(check)
+        return cast(R, _Unchecked())
 
-    def record_aside(self, check: Callable[[], Result]) -> None:
+    def judge(self, checks: Iterable[Callable[[], R]]) -> R:
+        return self.record_each(checks)
+
+    def record_aside(self, check: Callable[[], Result]) -> bool:
         self.record(check)
+        return True
 
 
 class BuildingBench(Bench):
@@ -130,15 +138,28 @@ class BuildingBench(Bench):
             self._load(binary)
         return binary
 
-    def run(self, binary: Subject, *, inputs: Inputs | None = None, dequantize: bool = False) -> list[dict[str, Array]]:
+    def run(
+        self, binary: Subject, *, inputs: Inputs | None = None, dequantize: bool = False, graph: str | None = None
+    ) -> list[dict[str, Array]]:
         """The test's own assertions need real outputs, or it would end before it has asked for all its builds."""
-        inputs = self._revalidate(binary, inputs, layers=False)
+        binary = self._picked(binary, graph)
+        inputs = self._revalidation.compare(binary, inputs, layers=False)
         self._context.load(binary)
         self._build_run.has_pretended = True
         try:
             return run_a_sample(self._build_run.emulation, binary, inputs, dequantize, SAMPLE_INPUTS)
         except QnnvalError as error:
             raise CannotGoOn(f"its run could not be emulated: {error}") from None
+
+    def run_loop(self, binary: Subject, function: Loop | LoopFunction, *, graph: str | None = None) -> Any:
+        binary, loop = self._picked(binary, graph), as_loop(function)
+        self._revalidation.compare(binary, loop, layers=False)
+        load_any_graph(self._context, binary)
+        self._build_run.has_pretended = True
+        try:
+            return run_loop(self._build_run.emulation, binary, loop)[1]
+        except QnnvalError as error:
+            raise CannotGoOn(f"its loop could not be emulated: {error}") from None
 
     def assert_metric(
         self,
@@ -149,7 +170,7 @@ class BuildingBench(Bench):
         at_most: Limit = None,
         binaries: Sequence[Subject] | None = None,
     ) -> Metric:
-        return self._assert(_no_executor)
+        return self._assert([_no_executor])
 
     def _sweep_check(self, model: Model | PathLike, **arguments: Any) -> Callable[[], Sweep]:
         def build_all() -> NoReturn:

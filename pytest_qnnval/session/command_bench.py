@@ -1,6 +1,6 @@
 """`Bench` as the command line uses it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -28,8 +28,8 @@ __all__ = ["CommandBench", "Step"]
 class CommandBench(Bench):
     """A command reports all that it finds, so here a failed check does not raise. It also has checks of its own."""
 
-    def _assert(self, check: Callable[[], R]) -> R:
-        return self._test_run.record(check)
+    def _assert(self, checks: Iterable[Callable[[], R]]) -> R:
+        return self._test_run.record_each(checks)
 
     def write_outputs(self, binary: Subject, inputs: Inputs | None, folder: Path) -> Run:
         return self._test_run.record(partial(run_to_folder, self._context, binary, inputs, folder), asserted=False)
@@ -37,11 +37,11 @@ class CommandBench(Bench):
     def compare_folders(self, baseline: Path, candidate: Path) -> Comparison:
         """It needs no device."""
         gate.admit_result_folders(self._test_run.session.settings)
-        return self._assert(partial(compare_folders, baseline, candidate, self._test_run.evidence))
+        return self._assert([partial(compare_folders, baseline, candidate, self._test_run.evidence)])
 
     def assert_sweep(self, model: Model, **arguments: Any) -> Sweep:
         """A sweep whose verdict is the command's."""
-        return self._assert(self._sweep_check(model, **arguments))
+        return self._assert([self._sweep_check(model, **arguments)])
 
     def upgrade(
         self, old_sdk: Sdk, recipe: Recipe, p: int | None, shipped: Binary | None, budgets: Mapping[str, Any] | None
@@ -63,7 +63,7 @@ class CommandBench(Bench):
         # A pinned P that no longer builds is a failure, and a reason to go on to the sweep.
         with suppress(BuildError), self._test_run.noting_errors():
             binary = backend.build(recipe)
-            self._assert(partial(check, binary))
+            self._assert([partial(check, binary)])
             if recipe.p:
                 self.assert_bit_accurate(binary, layers=layers)
             if budgets:

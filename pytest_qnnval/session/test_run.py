@@ -1,7 +1,7 @@
 """One test's run on one device: holding it, and keeping the results."""
 
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -15,7 +15,7 @@ from ..checks.context import Context, Folders
 from ..config.device import DeviceConfig
 from ..config.sdk import Sdk
 from ..config.settings import DeviceGroup
-from ..errors import CheckFailed, DamagedFile, InfrastructureError, QnnvalError, Verdict, is_failure
+from ..errors import CheckFailed, DamagedFile, InfrastructureError, QnnvalError, Verdict, is_failure, worst
 from ..records import kept_builds
 from ..records.record import DeviceFacts, Entry, case_to_reduce
 from ..records.recorder import as_recorded, valid_text
@@ -163,8 +163,25 @@ class TestRun:
 
     def record(self, check: Callable[[], R], asserted: bool = True) -> R:
         """Make a check and keep a copy of its result, so that nothing done to the result changes the record."""
+        with self.checking():
+            result = check()
+        return self.keep(result, asserted)
+
+    @contextmanager
+    def checking(self) -> Iterator[None]:
+        """Around the work of a check, whose errors are noted, and whose failure goes through the step before blame."""
         with self.noting_errors():
-            result = self._make(check)
+            try:
+                yield
+            except CheckFailed:
+                self._before_blame()
+                raise
+
+    def keep(self, result: R, asserted: bool) -> R:
+        with self.noting_errors():
+            if may_blame(result):
+                self._before_blame()
+                self._sound_outcomes = len(self.story.outcomes) + 1
             result.asserted &= asserted
             result.warnings += self._take_warnings()
             self._keep_builds(result)
@@ -185,17 +202,6 @@ class TestRun:
         if any(judgement.verdict is Verdict.FAIL for judgement in result.judgements):
             self.on_failure()
 
-    def _make(self, check: Callable[[], R]) -> R:
-        try:
-            result = check()
-        except CheckFailed:
-            self._before_blame()
-            raise
-        if may_blame(result):
-            self._before_blame()
-            self._sound_outcomes = len(self.story.outcomes) + 1
-        return result
-
     def _keep_builds(self, result: Result) -> None:
         if isinstance(result, Run):
             return
@@ -204,23 +210,44 @@ class TestRun:
         except QnnvalError as error:
             result.warnings.append(f"The build was not kept, so qnnval export will need the cache. {error}")
 
-    def judge(self, check: Callable[[], R]) -> R:
+    def record_each(self, checks: Iterable[Callable[[], R]], asserted: bool = True) -> R:
+        """Make a check for each graph. Gives the last result or, if any is no pass, the first of the gravest."""
+        return self._record_each(checks, asserted)[0]
+
+    def _record_each(self, checks: Iterable[Callable[[], R]], asserted: bool) -> tuple[R, Outcome]:
+        made = []
+        for check in checks:
+            made.append((self.record(check, asserted), self.story.outcomes[-1]))
+        verdict = worst(result.verdict for result, _ in made)
+        if verdict is Verdict.PASS:
+            return made[-1]
+        gravest = [each for each in made if each[0].verdict is verdict]
+        return min(gravest, key=lambda each: each[0].failing_step or 0)
+
+    def judge(self, checks: Iterable[Callable[[], R]]) -> R:
+        """`record_each`, which raises for a failure."""
         __tracebackhide__ = True
-        result = self.record(check)
+        result, outcome = self._record_each(checks, asserted=True)
         if is_failure(result.verdict):
             error = CheckFailed(str(result), result.verdict)
-            self._noted[error] = self.story.outcomes[-1]
+            self._noted[error] = outcome
             raise error
         return result
 
-    def record_aside(self, check: Callable[[], Result]) -> None:
-        """Make a check that the test did not ask for. It fails the test only at its end, after the test's own."""
+    def record_aside(self, check: Callable[[], Result]) -> bool:
+        """Make a check that the test did not ask for, and say whether it gave a result.
+
+        It fails the test only at its end, after the test's own.
+        """
         earlier = set(self.story.outcomes)
+        has_result = False
         with suppress(QnnvalError):
             self.record(check)
+            has_result = True
         for outcome in set(self.story.outcomes) - earlier:
             outcome.is_aside = True
             outcome.is_binding = True
+        return has_result
 
     def _device_facts(self) -> DeviceFacts:
         if self.handle is None:

@@ -14,6 +14,7 @@ from ...wording import some
 from ..context import Context
 from ..graphs import unpicked_graphs, with_graph
 from ..inputs import read_inputs
+from ..loops.replay import GraphNotReached, Replay, as_replay
 from ..provenance import caption_of, facts_of
 from ..reduction.case import Case, first_input, save_case, side_of
 from .comparison import Side, compare_builds, discard_pulled, measure_twin_gaps
@@ -80,6 +81,7 @@ def check_bit_accuracy(
     layers, repeats = wants_layers(layers), plain(repeats)
     if isinstance(repeats, bool) or not isinstance(repeats, int) or repeats < 1:
         raise UsageError(f"repeats must be 1 or more, not {repeats!r}.")
+    inputs = as_replay(inputs, candidate) or inputs
     if not (graphs := unpicked_graphs(context, candidate)):
         new = context.load(candidate, layers)
         return _check_graph(context, require_baseline(context, new, baseline, layers), new, inputs, layers, repeats)
@@ -90,23 +92,27 @@ def check_bit_accuracy(
         )
     builds = {graph: replace(context.load(with_graph(candidate, graph), layers), other_graphs=()) for graph in graphs}
     results = {}
+    unreached = []
     for graph, new in builds.items():
         old = require_baseline(context, new, None if baseline is None else with_graph(baseline, graph), layers)
         try:
             results[graph] = _check_graph(context, old, new, inputs, layers, repeats)
+        except GraphNotReached:
+            unreached.append(graph)
+            continue
         except QnnvalError as error:
             if not all(results.values()):  # a failure that has been found is not lost with a later graph
                 assert old
                 failure = Comparison.of_graphs(results, caption_of(context, new), old.shipped.label)
                 failure.warnings.append(f"The check ended at the graph {graph!r}: {error}")
                 return failure
-            if isinstance(error, UsageError):
+            if isinstance(error, UsageError) and not (isinstance(inputs, Replay) and inputs.rollout is None):
                 raise UsageError(f"In the graph {graph!r}: {error}") from None
             raise
         if old is None:
             return results[graph]
     assert old
-    return Comparison.of_graphs(results, caption_of(context, new), old.shipped.label)
+    return Comparison.of_graphs(results, caption_of(context, new), old.shipped.label, unreached)
 
 
 def _check_graph(

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ...accuracy.closeness import Distance, Thresholds, entry_point, harmful_excess
@@ -9,6 +10,7 @@ from ...accuracy.difference import SQNR_LIMIT_DB
 from ...accuracy.ranges import Excess, input_excess
 from ...artifacts.declarations import Model, layer_choice
 from ...artifacts.inputs import InputSet
+from ...artifacts.loops import Loop
 from ...artifacts.programs import Program
 from ...backends.protocol import Build
 from ...compile.model_parts import ModelPart, model_part
@@ -26,11 +28,13 @@ from ..context import Context
 from ..hashes import leave_hashes, plain_outputs
 from ..hollow import hollow_reasons, warn_of_gaps
 from ..inputs import read_inputs
+from ..loops.rollout import Rollout
 from ..provenance import caption_of, facts_of, setup_of
 from ..reduction.case import Case, save_case, side_of
 from .alone import each_alone, require_pieces
 from .choices import Choices, Follower
 from .onnx_source import OnnxReference, from_part
+from .reference_loop import roll_on_onnx, roll_on_other_device
 from .references import Reference, from_device, real_tensor
 from .scoring import Score, scores
 from .selection import exclusions, left_out
@@ -92,6 +96,17 @@ def _reference(context: Context, written: Any, build: Build, input_sets: Sequenc
     return from_part(context, part, build, [replace(each, clipping={}) for each in input_sets])
 
 
+def _roll_on_reference(context: Context, written: Any, build: Build, loop: Loop, default_graph: str | None) -> Rollout:
+    def file_of(graph: Build) -> ModelPart:
+        part = _reference_file(context, written, graph)
+        assert part
+        return part
+
+    if _reference_file(context, written, build) is None:
+        return roll_on_other_device(context, build, written, loop, default_graph)
+    return roll_on_onnx(context, build, file_of, loop, default_graph)
+
+
 def _scored_alone(
     context: Context, whole: Reference, build: Build, twin: Program, outputs: Outputs, cumulative: Mapping[str, Score]
 ) -> dict[str, Score]:
@@ -118,7 +133,7 @@ def check_close(
     if alone and not layers:
         raise UsageError("alone judges only layers, so it cannot go with layers=False (--outputs-only).")
     thresholds, build = _thresholds(context, limits), context.load(binary, with_twins=bool(layers))
-    input_sets = read_inputs(context, inputs, build)
+    input_sets = read_inputs(context, inputs, build, roll=partial(_roll_on_reference, context, reference, build))
     source, executor = _reference(context, reference, build, input_sets, alone), context.executor(build)
     result = Closeness(
         verdict=Verdict.PASS,
@@ -172,7 +187,7 @@ def check_close(
     for _, outputs in runs:
         for file in outputs.files.values():
             file.unlink(missing_ok=True)
-    result.layers = _rows(build, source, result, found, positions)
+    result.layers = _rows(build, source, result, found, positions, input_sets)
     result.setup = setup_of(executor, input_sets)
     _require_judgement(result)
     _explain(build, input_sets, result, found, underflows)
@@ -216,8 +231,7 @@ def _save_case(
     result: Closeness,
     found: Scores,
 ) -> str | None:
-    failing = [row for row in result.layers if row.within is False]
-    row = next((row for row in failing if row.layer == result.entry), failing[0])
+    row = result.first_failing
     number = found[row.pair][row.layer].first_failing_input(result.thresholds)
     if any(each.original and each.is_much for each in input_sets[number].clipping.values()):
         return None  # a case holds only the device's bytes, with which the reference would be clipped too
@@ -229,8 +243,19 @@ def _save_case(
     return save_case(context, case, input_sets[number])
 
 
+def _first_failing_step(score: Score, thresholds: Thresholds, input_sets: Sequence[InputSet]) -> int | None:
+    if score.meets(thresholds) is not False:
+        return None
+    return input_sets[score.first_failing_input(thresholds)].step
+
+
 def _rows(
-    build: Build, source: Reference, result: Closeness, found: Scores, positions: Mapping[str, int]
+    build: Build,
+    source: Reference,
+    result: Closeness,
+    found: Scores,
+    positions: Mapping[str, int],
+    input_sets: Sequence[InputSet],
 ) -> list[LayerDistance]:
     nodes = {name: op.source or op.name for op in build.notes.ops for name in op.outputs}
     excluded = set(result.excluded)
@@ -250,6 +275,7 @@ def _rows(
             rest=score.hidden(result.thresholds),
             opening=score.opening,
             has_wrong_indices=bool(score.wrong_indices),
+            step=_first_failing_step(score, result.thresholds, input_sets),
         )
         for pair, scored in found.items()
         for name, score in scored.items()
@@ -290,7 +316,7 @@ def _explain(
     underflows: Mapping[tuple[Pair, str], Underflow | None],
 ) -> None:
     """Give the verdict and, for a failure, its place and cause. Only a layer that fails in the twin is blamed."""
-    failing = [row for row in result.layers if row.within is False]
+    failing = result.failing
     if not failing:
         result.verdict = _verdict_without_failure(result)
         return

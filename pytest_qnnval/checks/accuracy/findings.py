@@ -29,7 +29,7 @@ def differences_of(pair: ProgramPair, layer: str, numbers: Sequence[int]) -> dic
 
 
 class Findings:
-    """The divergences of some pairs, in graph order, with the size of each where its tensors were pulled."""
+    """The divergences of some pairs, by step and in graph order, with a size where their tensors were pulled."""
 
     def __init__(self, pairs: Sequence[ProgramPair], ops: Sequence[Op]) -> None:
         self._producers = {name: op for op in ops for name in op.outputs}
@@ -54,9 +54,10 @@ class Findings:
                 self._sources[pair.pair, layer] = (pair, shown)
                 divergence = found[pair.pair, layer] = self._divergence(pair, layer)
                 divergence.input, divergence.inputs_affected = pair.input_sets[shown].label, len(numbers)
+                divergence.step = pair.input_sets[numbers[0]].step
                 divergence.difference = measured.get(shown)
                 divergence.origin = layer in starts if ops and pair.pair == "layers" else None
-        self.divergences = sorted(found.values(), key=lambda d: (d.position, d.pair == "outputs"))
+        self.divergences = sorted(found.values(), key=lambda d: (d.step or 0, d.position, d.pair == "outputs"))
 
     def _divergence(self, pair: ProgramPair, layer: str) -> Divergence:
         op = self._producers.get(layer)

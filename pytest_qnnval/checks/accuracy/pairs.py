@@ -120,10 +120,10 @@ class ProgramPair:
         return [(number, name) for number, names in self.differing.items() for name in names]
 
     def _earliest_differing(self) -> list[Key]:
-        """The input that diverges earliest in the graph is enough for the report."""
+        """A loop's first step that differs, or else the input that diverges earliest in the graph, is enough."""
         if not self.differing:
             return []
-        number = min(self.differing, key=lambda n: self.order[self.differing[n][0]])
+        number = min(self.differing, key=lambda n: (self.input_sets[n].step or 0, self.order[self.differing[n][0]]))
         chosen: list[Key] = []
         total = 0
         for name in self.differing[number]:

@@ -1,6 +1,7 @@
 """What a reference gives to a closeness check, and another device as one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -47,8 +48,9 @@ def as_source_tensor(spec: TensorSpec, file: Path, dtype: np.dtype[Any]) -> Arra
         return values.astype(dtype)
 
 
-def from_device(context: Context, name: str, build: Build, input_sets: Sequence[InputSet]) -> Reference:
-    """The same model, built for the other device without P. Both come from one DLC, so names and layouts agree."""
+@contextmanager
+def build_for_reference(context: Context, name: str, build: Build) -> Iterator[tuple[Context, Build]]:
+    """Hold another device, with the same model built for it without P. One DLC gives both their names and layouts."""
     if name == context.device.name:
         raise UsageError(f"The reference is device {name!r} itself, which would prove nothing.")
     with context.on_other_device(name) as other:
@@ -60,9 +62,14 @@ def from_device(context: Context, name: str, build: Build, input_sets: Sequence[
                 theirs = other.load(build.binary, with_twins)
         except BuildError as error:
             raise UsageError(f"Device {name!r} cannot be the reference, which does not build for it. {error}") from None
-        executor = other.executor(theirs)
         if spec_differences(build.shipped.graph.inputs, theirs.shipped.graph.inputs):
             raise UsageError(f"On device {name!r} the model takes other inputs, so it cannot be the reference.")
+        yield other, theirs
+
+
+def from_device(context: Context, name: str, build: Build, input_sets: Sequence[InputSet]) -> Reference:
+    with build_for_reference(context, name, build) as (other, theirs):
+        executor = other.executor(theirs)
         tensors: dict[tuple[int, str, bool], tuple[TensorSpec, Path]] = {}
         for program in (theirs.shipped, *theirs.twins):
             specs = {spec.name: spec for spec in program.graph.outputs}

@@ -1,0 +1,1 @@
+"""Running a user's loop once, and replaying its steps in a check."""
