@@ -3,7 +3,19 @@
 import importlib
 import sys
 
-SPEED = ("startup", "folders", "scaling", "memory", "transfer", "tunnel", "store", "sweep", "alone", "commands")
+SPEED = (
+    "startup",
+    "folders",
+    "scaling",
+    "memory",
+    "transfer",
+    "tunnel",
+    "store",
+    "rollouts",
+    "sweep",
+    "alone",
+    "commands",
+)
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or SPEED:
