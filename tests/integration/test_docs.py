@@ -6,10 +6,12 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 
 from pytest_qnnval.config.settings import Settings
+from testbed import loops
 from tests.environment import DIGIT_INPUTS, DIGITS, ROOT, older_sdk, require_emulator
 from tests.harness import last_record
 from tests.standin.sdk import PYTHON_FOLDER, local_phone
@@ -79,6 +81,14 @@ def test_tutorial(tmp_path, monkeypatch):
     assert "PASS  test_model.py::test_bit_accurate[phone-P13]" in run([board])
     assert "run PASS: 1 pass" in run([gate])
     assert len(list(Path("release").glob("*/record.json"))) == 1
+
+
+def test_loops(tmp_path):
+    require_emulator()
+    loops.prefill_and_decode(tmp_path)
+    np.save("prompt.npy", loops.start(4))
+    Path("test_talker.py").write_text("\n\n".join(blocks("docs/loops.md", "python")))
+    assert_shown(blocks("docs/loops.md", "text")[0], run(["pytest"]))
 
 
 def test_local_emulation(example):
