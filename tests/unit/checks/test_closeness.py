@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from pytest_qnnval import CheckFailed, UsageError
+from pytest_qnnval.artifacts.manifest import Op
 from pytest_qnnval.reports.charts import plots_of
+from tests.in_memory import toy_backend
 from tests.in_memory.toy_backend import Toy
 
 
@@ -92,6 +94,34 @@ def test_overflow_that_does_harm_is_named(close):
 
 def test_overflow_in_a_final_output_fails(close):
     assert "'y' overflows fp16" in close(Toy(y=in_fp16(lambda b: b + np.arange(8) * 1e5))).summary
+
+
+def test_underflow_that_does_harm_is_named(close):
+    def tiny(a, run):
+        return (a * 1e-9).astype(np.float16 if run.device == "first" else np.float32)
+
+    assert "at 'b' (tensor b, node b), because 'b' underflows fp16" in close(Toy(b=tiny)).summary
+    squares = Toy(
+        a=lambda x, run: np.where(np.arange(8) < 2, 1e-4, x),
+        b=lambda a, run: np.square(a).astype(np.float16 if run.device == "first" else np.float32),
+        y=lambda b, run: np.log(np.float32(b) + 1e-30),
+    )
+    assert "at 'y' (tensor y, node y), because 'b' underflows fp16" in close(squares).summary
+    assert close(Toy(b=lambda a, run: a * (-1e-5 if run.device == "first" else 1e-5))).underflow is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "scores", "verdict", "words"),
+    [
+        ("TopK", np.sign, "inconclusive", "at 'b', because scores tie in the TopK 'b'"),
+        ("TopK", np.argsort, "fail", "the error enters at 'b'"),
+        ("RandomUniformLike", np.sign, "pass", "The output 'y' was not judged, because the RandomUniformLike 'b' is"),
+    ],
+)
+def test_a_reference_device_cannot_follow_a_choice(close, monkeypatch, kind, scores, verdict, words):
+    monkeypatch.setattr(toy_backend, "Op", lambda name, _, *ends: Op(name, kind if name == "b" else "Toy", *ends))
+    result = close(Toy(a=lambda x, run: scores(x), b=on_device(lambda a, run: -a)))
+    assert (result.verdict, words in str(result)) == (verdict, True)
 
 
 def test_no_layer_is_blamed_if_only_the_shipped_binary_fails(close):
