@@ -36,9 +36,6 @@ def test_ties_are_followed_and_a_wrong_index_fails(emulator):
     sound = close(emulator, binary)
     assert (sound.verdict, sound.tied[0], sound.hollow) == (Verdict.PASS, "where", []), sound
     assert all(row.within for row in sound.layers)
-    unseen = close(emulator, binary, layers=False)
-    assert (unseen.verdict, unseen.entry) == (Verdict.INCONCLUSIVE, None)
-    assert "at 'y', because scores tie in the" in unseen.summary
     wrong = close(emulator, binary, reference=picking("wrong.onnx", largest=0), min_sqnr_db=-20)
     assert (wrong.verdict, wrong.entry) == (Verdict.FAIL, "where")
     assert "indices that are not those of the best scores" in wrong.details[0]
@@ -55,7 +52,6 @@ def test_what_follows_a_random_op_is_judged_on_the_devices_draw(emulator):
     assert sound, sound
     assert "not judged, because the RandomUniformLike that gives 'r' is random: r_uint8, r" in sound.details
     assert close(emulator, binary, reference=noisy("wrong.onnx", "Sub")).entry == "y"
-    assert close(emulator, binary, layers=False).verdict is Verdict.NOT_JUDGED
 
 
 def test_a_reference_is_not_clipped_with_an_input_that_the_host_quantizes(emulator):

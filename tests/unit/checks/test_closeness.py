@@ -122,6 +122,8 @@ def test_a_reference_device_cannot_follow_a_choice(close, monkeypatch, kind, sco
     monkeypatch.setattr(toy_backend, "Op", lambda name, _, *ends: Op(name, kind if name == "b" else "Toy", *ends))
     result = close(Toy(a=lambda x, run: scores(x), b=on_device(lambda a, run: -a)))
     assert (result.verdict, words in str(result)) == (verdict, True)
+    if kind != "TopK":
+        assert close(Toy(b=on_device(lambda a, run: -a)), layers=False).verdict == "not_judged"
 
 
 def test_no_layer_is_blamed_if_only_the_shipped_binary_fails(close):
