@@ -50,9 +50,11 @@ class Plan:
         self._types = _types(model)
         self._producers = {name: node for node in self._nodes for name in node.output if name}
         self._readers: dict[str, list[Any]] = defaultdict(list)
-        for node in self._nodes:
-            for name in dict.fromkeys(reads(node)):
-                self._readers[name].append(node)
+        for node in reversed(self._nodes):
+            # AIMET's export from PyTorch leaves nodes behind that nothing reads.
+            if any(name in self._outputs or self._readers[name] for name in node.output):
+                for name in dict.fromkeys(reads(node)):
+                    self._readers[name].append(node)
         self._names = list(dict.fromkeys([*(value.name for value in graph.input), *self._shapes, *self._producers]))
         self._stated = encodings
         self._require_float_tensors()
@@ -183,6 +185,22 @@ class Plan:
         if self._weight_grid(name) or (producer.op_type == "MatMul" and self._bias_of(producer) in self.grids):
             return True
         return bool(reader and reader.op_type in _CLAMPS and reader.output[0] in self.grids)
+
+    def _computes_in_float(self, node: Any) -> bool:
+        if node.op_type == "Transpose" and node.input[0] in self._shapes:
+            return any(map(self._computes_in_float, self._readers[node.output[0]]))
+        if node.op_type == "LSTM":  # the provider dequantizes its inputs, whatever they are
+            return True
+        tensors = [name for name in (*node.input, *node.output) if name and self._is_float(name)]
+        return not all(name in self.grids or self._is_inside_a_layer(name) for name in tensors)
+
+    def is_stored_as_float(self, constant: str) -> bool:
+        """Whether a constant is rounded beforehand, since the HTP cannot turn its integers into floats for a reader."""
+        grid, readers = self.grids[constant], self._readers[constant]
+        if any(node.op_type == "MatMulNBits" for node in readers):
+            return True
+        is_plain = grid.axis is None and grid.bits in (8, 16)
+        return not is_plain and any(map(self._computes_in_float, readers))
 
     def left_float(self) -> list[str]:
         """The tensors in use that the file says nothing of, and for which no grid follows."""

@@ -41,13 +41,12 @@ def _dtype(grid: Grid) -> Any:
     return helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(grid.type_name.upper()))
 
 
-def _steps(values: Any, grid: Grid) -> Any:
-    """The nearest integers, before they are held to the grid's range."""
-    shape = [1] * values.ndim
+def _along_channels(grid: Grid, rank: int) -> tuple[Any, Any]:
+    """The scales and zero points, shaped to broadcast over a tensor."""
+    shape = [1] * rank
     if grid.axis is not None:
         shape[grid.axis] = -1
-    scales = np.array(grid.scales, np.float32).reshape(shape)
-    return np.rint(values / scales).astype(np.float64) + np.reshape(grid.zero_points, shape)
+    return np.array(grid.scales, np.float32).reshape(shape), np.reshape(grid.zero_points, shape)
 
 
 class _Writer:
@@ -96,7 +95,8 @@ class _Writer:
 
     def _store(self, constant: Any) -> None:
         name, grid = constant.name, self._plan.grids[constant.name]
-        steps = _steps(numpy_helper.to_array(constant), grid)
+        scales, zero_points = _along_channels(grid, len(constant.dims))
+        steps = np.rint(numpy_helper.to_array(constant) / scales).astype(np.float64) + zero_points
         if np.isnan(steps).any():
             raise UsageError(f"{name!r} holds NaN, which no integer stands for.")
         if not self._plan.has_stated_range(name) and np.abs(steps).max() > grid.highest:
@@ -104,7 +104,12 @@ class _Writer:
                 f"The bias {name!r} overflows int32 at the scale {min(grid.scales):.3g}. Give it a symmetric encoding "
                 "of its own, as AIMET's export does with export_int32_bias=True."
             )
-        integers = np.clip(steps, grid.lowest, grid.highest).astype(np.int32).astype(_dtype(grid))
+        steps = np.clip(steps, grid.lowest, grid.highest)
+        if self._plan.is_stored_as_float(name):
+            rounded = (steps - zero_points).astype(np.float32) * scales
+            constant.CopyFrom(numpy_helper.from_array(np.asarray(rounded), name))
+            return
+        integers = steps.astype(np.int32).astype(_dtype(grid))
         constant.CopyFrom(numpy_helper.from_array(np.asarray(integers), self._new_name(f"{name}_q")))
         self._add("DequantizeLinear", name, [constant.name, *self._parameters(name, grid)], name)
 

@@ -42,6 +42,15 @@ def test_the_htp_computes_what_aimet_simulates(emulator, name, scheme, version):
     assert np.linalg.norm(ours - simulated) < 0.02 * np.linalg.norm(simulated)
 
 
+def test_per_channel_weights_build_where_their_op_is_left_in_fp16(emulator):
+    """AIMET leaves out the tensor between a Conv and a PRelu, for example."""
+    exported()
+    content = json.loads(Path("m.encodings").read_text())
+    content["activation_encodings"] = [each for each in content["activation_encodings"] if each["name"] != "up"]
+    Path("m.encodings").write_text(json.dumps(content))
+    assert emulator.assert_delegated(Model("m.onnx", encodings="m.encodings"))
+
+
 def test_other_encodings_make_another_model_for_the_manifest_and_for_reduce(qnnval):
     exported()
     assert "--encodings FILE" in qnnval("build", "m.onnx", "-o", "m.bin").refusal()

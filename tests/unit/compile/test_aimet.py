@@ -56,11 +56,14 @@ def test_fp16_encodings_leave_the_model_as_it_is():
         applied(source, FOLDER / "cnn-fp16-2.0.0.encodings")
 
 
-def test_a_tensor_without_an_encoding_is_named():
+def test_a_tensor_in_use_without_an_encoding_is_named():
     content = json.loads((FOLDER / "cnn-w8a8-0.6.1.encodings").read_text())
     del content["activation_encodings"]["hidden"]
     Path("m.encodings").write_text(json.dumps(content))
-    assert applied(FOLDER / "cnn.onnx", "m.encodings")[1] == ["hidden"]
+    model = onnx.load(FOLDER / "cnn.onnx")
+    model.graph.node.append(helper.make_node("Add", ["conv", "b3"], ["unread"]))
+    onnx.save(model, "m.onnx")
+    assert applied("m.onnx", "m.encodings")[1] == ["hidden"]
 
 
 @dataclass
