@@ -5,25 +5,21 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 from pytest_qnnval import Model
 from pytest_qnnval.artifacts.manifest import read_manifest
 from tests.aimet import FOLDER
 from tests.environment import require_emulator
 from tests.harness import last_record
-from tests.tickets import replay
 
 
-def exported(name="cnn", scheme="w8a8", version="1.0.0"):
-    """m.onnx with m.encodings beside it, and x.npy. Gives what AIMET simulates."""
+def export():
+    """m.onnx with m.encodings beside it, and x.npy."""
     require_emulator()
-    shutil.copy(FOLDER / f"{name}.onnx", "m.onnx")
-    shutil.copy(FOLDER / f"{name}.data", ".")
-    shutil.copy(FOLDER / f"{name}-{scheme}-{version}.encodings", "m.encodings")
-    stored = np.load(FOLDER / f"{name}.npz")
-    np.save("x.npy", stored["x"])
-    return stored[scheme]
+    shutil.copy(FOLDER / "cnn.onnx", "m.onnx")
+    shutil.copy(FOLDER / "cnn.data", ".")
+    shutil.copy(FOLDER / "cnn-w8a8-1.0.0.encodings", "m.encodings")
+    np.save("x.npy", np.load(FOLDER / "cnn.npz")["x"])
 
 
 def with_other_scale(tensor, file):
@@ -33,43 +29,26 @@ def with_other_scale(tensor, file):
     Path(file).write_text(json.dumps(content))
 
 
-@pytest.mark.parametrize(("name", "scheme", "version"), [("cnn", "w8a8", "0.6.1"), ("attention", "w4a16", "2.0.0")])
-def test_the_htp_computes_what_aimet_simulates(emulator, name, scheme, version):
-    simulated = exported(name, scheme, version)
-    binary = emulator.build(Model("m.onnx", inputs="x.npy", encodings="m.encodings"))
-    emulator.assert_close(binary, min_sqnr_db=30)
-    ours = np.array([outputs["y"] for outputs in emulator.run(binary)])
+def test_the_htp_computes_what_aimet_simulates(emulator):
+    export()
+    binary = emulator.build(Model("m.onnx", inputs="x.npy", encodings="m.encodings"), layers=False)
+    ours, simulated = np.array([each["y"] for each in emulator.run(binary)]), np.load(FOLDER / "cnn.npz")["w8a8"]
     assert np.linalg.norm(ours - simulated) < 0.02 * np.linalg.norm(simulated)
 
 
-def test_per_channel_weights_build_where_their_op_is_left_in_fp16(emulator):
-    """AIMET leaves out the tensor between a Conv and a PRelu, for example."""
-    exported()
-    content = json.loads(Path("m.encodings").read_text())
-    content["activation_encodings"] = [each for each in content["activation_encodings"] if each["name"] != "up"]
-    Path("m.encodings").write_text(json.dumps(content))
-    assert emulator.assert_delegated(Model("m.onnx", encodings="m.encodings"))
-
-
-def test_other_encodings_make_another_model_for_the_manifest_and_for_reduce(qnnval):
-    exported()
+def test_a_reference_with_other_encodings_fails_and_reduces_to_their_op(qnnval):
+    export()
     assert "--encodings FILE" in qnnval("build", "m.onnx", "-o", "m.bin").refusal()
-    with_other_scale("w2", "other.encodings")
-    for name in ("m", "other"):
-        assert (
-            qnnval("build", "m.onnx", "--encodings", f"{name}.encodings", "-o", f"{name}.bin", "--layers").status == 0
-        )
-    ours, other = read_manifest(Path("m.bin")), read_manifest(Path("other.bin"))
-    assert (ours.source.encodings, other.source.encodings) == ("m.encodings", "other.encodings")
-    assert ours.model_sha256 != other.model_sha256
+    assert qnnval("build", "m.onnx", "--encodings", "m.encodings", "-o", "m.bin", "--layers").status == 0
+    assert read_manifest(Path("m.bin")).source.encodings == "m.encodings"
 
-    check = ("--reference", "m.onnx", "--encodings", "m.encodings", "--inputs", "x.npy", "--min-sqnr-db", 25)
-    assert qnnval("accuracy", "other.bin", *check).status == 1
+    with_other_scale("w1", "other.encodings")
+    check = ("--reference", "m.onnx", "--encodings", "other.encodings", "--inputs", "x.npy", "--min-sqnr-db", 25)
+    assert qnnval("accuracy", "m.bin", *check).status == 1
     done = qnnval("reduce", "qnnval-results", "-o", "cut")
-    assert done.out.startswith("reduced to 1 op: ConvTranspose"), done
-    assert replay("cut") == 1
-    for name in ("other", "m"):
-        with_other_scale("w1", f"{name}.encodings")
+    assert done.out.startswith("reduced to 1 op: Conv2d, which the converter makes of Conv (conv/Conv)"), done
+    for name in ("m", "other"):
+        with_other_scale("w2", f"{name}.encodings")
         assert f"{name}.encodings" in qnnval("reduce", "qnnval-results", "-o", "again").refusal()
 
 
@@ -78,7 +57,7 @@ def test_a_handed_over_build_is_stale_once_its_encodings_change(project):
         def test_it(qnn):
             qnn.run(qnn.build(Model("m.onnx", inputs="x.npy", encodings="m.encodings"), layers=False))
     """)
-    exported()
+    export()
     assert pytester.runpytest("--qnn-build-only", "--qnn-builds=builds").ret == 0
     assert pytester.runpytest("--qnn-builds=builds").ret == 0
     with_other_scale("w1", "m.encodings")

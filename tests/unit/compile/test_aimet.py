@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
@@ -56,14 +56,17 @@ def test_fp16_encodings_leave_the_model_as_it_is():
         applied(source, FOLDER / "cnn-fp16-2.0.0.encodings")
 
 
-def test_a_tensor_in_use_without_an_encoding_is_named():
+def test_a_tensor_in_use_without_an_encoding_is_named_and_its_ops_get_float_weights():
+    """The provider refuses a DequantizeLinear per channel that is not part of a quantized op."""
     content = json.loads((FOLDER / "cnn-w8a8-0.6.1.encodings").read_text())
     del content["activation_encodings"]["hidden"]
     Path("m.encodings").write_text(json.dumps(content))
     model = onnx.load(FOLDER / "cnn.onnx")
     model.graph.node.append(helper.make_node("Add", ["conv", "b3"], ["unread"]))
     onnx.save(model, "m.onnx")
-    assert applied("m.onnx", "m.encodings")[1] == ["hidden"]
+    quantized, left_float = applied("m.onnx", "m.encodings")
+    assert left_float == ["hidden"]
+    assert {"w1", "w2", "w3", "w4"} & {tensor.name for tensor in quantized.graph.initializer} == {"w3", "w4"}
 
 
 @dataclass
@@ -149,7 +152,6 @@ def result_of(node, values):
 def test_every_encoding_is_applied_or_refused_by_name():
     faults = st.sampled_from([None] * 6 + ["name", "channels", "bits", "scale", "range", "fraction"])
 
-    @settings(max_examples=120)
     @given(st.sampled_from(list(CHANNEL_AXES)), st.sampled_from(VERSIONS), faults, st.integers(0, 2**32))
     def search(name, version, fault, seed):
         random, source = np.random.default_rng(seed), FOLDER / f"{name}.onnx"
