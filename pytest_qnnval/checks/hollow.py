@@ -116,7 +116,7 @@ def dropped_outputs(build: Build) -> list[str]:
 
 
 def _casts_of_bytes(build: Build) -> list[str]:
-    """ONNX Runtime's QNN provider, run directly on the emulator, shows the same fault."""
+    """The one way in which a build departs from what ONNX Runtime's QNN provider would make."""
     as_bytes = {spec.name for spec in build.shipped.graph.inputs if spec.dtype == "uint8"}
     names = [
         name
@@ -126,8 +126,9 @@ def _casts_of_bytes(build: Build) -> list[str]:
     if not (names and build.backend.compiles):
         return []
     return [
-        f"The model casts the uint8 input {some(map(repr, names))} straight to float, which the HTP emulator of SDK "
-        "2.51 gets wrong: every value but 0 becomes 1. Cast it to int32 first."
+        f"The model casts the uint8 input {some(map(repr, names))} straight to float, so it was built with a cast "
+        "to int32 in between. Without that, as ONNX Runtime builds it, the HTP emulator turns every value but 0 into "
+        "1. If you deploy another build than this one, add that cast to the model."
     ]
 
 

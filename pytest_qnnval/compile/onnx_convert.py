@@ -15,6 +15,7 @@ import onnxruntime
 
 from ..artifacts.onnx_files import load_onnx
 from ..native.library import NativeError
+from .onnx_byte_casts import cast_bytes_through_int32
 from .onnx_constants import settle_inputs
 from .onnx_functions import Expander, opset_of
 from .onnx_session import has_cpu_kernel, open_session
@@ -173,6 +174,7 @@ def convert(request: dict[str, Any]) -> dict[str, Any]:
     expander.expand(expander.is_local)
     described = describe_graph(model)
     settle_inputs(model)
+    cast_bytes_through_int32(graph)
     onnxruntime.set_default_logger_severity(_VERBOSE)  # the provider never logs more than it may when it is loaded
     onnxruntime.register_execution_provider_library(qnn.get_ep_name(), qnn.get_library_path())
     onnxruntime.set_default_logger_severity(_ERRORS)

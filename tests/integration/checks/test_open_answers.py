@@ -68,12 +68,13 @@ def test_a_reference_is_not_clipped_with_an_input_that_the_host_quantizes(emulat
     assert clipped.hollow[0] in emulator.measure(binary, inputs=ramp * 255).warnings
 
 
-def test_a_random_image_shows_the_emulators_fault_in_casting_bytes(emulator):
+def test_a_random_image_keeps_its_values_when_it_is_cast_to_float(emulator):
     nodes = [node("Cast", ["x"], ["y"], to=TensorProto.FLOAT)]
     model = onnx.load(save("m.onnx", nodes, {"x": [1, 3, 16, 16]}, {"y": [1, 3, 16, 16]}))
     model.graph.input[0].type.tensor_type.elem_type = TensorProto.UINT8
     onnx.save(model, "m.onnx")
-    result = close(emulator, emulator.build(Model("m.onnx", inputs="random"), layers=False), layers=False)
-    assert (result.verdict, "Cast it to int32 first" in str(result)) == (Verdict.FAIL, True)
+    result = close(emulator, emulator.build(Model("m.onnx", inputs="random")))
+    assert (result.verdict, "built with a cast to int32" in str(result)) == (Verdict.PASS, True)
+    assert emulator.run(emulator.build("m.onnx"), inputs=np.full(768, 200, np.uint8))[0]["y"].round().min() == 200
     assert result.plain_hashes["outputs"].keys() == {"y"}
     assert result.plain_hashes != result.hashes

@@ -1,0 +1,31 @@
+"""Casts of uint8 to float, which the HTP's compiler builds as if the bytes were booleans."""
+
+from typing import Any
+
+_MOVERS = ("Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Split", "Expand")
+
+
+def cast_bytes_through_int32(graph: Any) -> None:
+    """Put a cast to int32 before each such cast of an input. That changes no value, and the HTP gets it right."""
+    from onnx import TensorProto, helper
+
+    constants = {tensor.name for tensor in graph.initializer}
+    as_bytes = {value.name for value in graph.input if value.type.tensor_type.elem_type == TensorProto.UINT8}
+    as_bytes -= constants
+    places = []
+    for place, node in enumerate(graph.node):
+        if not node.input or node.input[0] not in as_bytes:
+            continue
+        if node.op_type in _MOVERS:
+            as_bytes.update(node.output)
+        elif node.op_type == "Cast" and helper.get_node_attr_value(node, "to") in (
+            TensorProto.FLOAT,
+            TensorProto.FLOAT16,
+        ):
+            places.append(place)
+    for place in reversed(places):
+        node = graph.node[place]
+        widened = f"{node.output[0]}/int32"
+        first = helper.make_node("Cast", [node.input[0]], [widened], f"{node.name}/int32", to=TensorProto.INT32)
+        node.input[0] = widened
+        graph.node.insert(place, first)
