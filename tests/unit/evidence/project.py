@@ -115,6 +115,7 @@ def write_models(story, retrainings):
 def context_of(bytes_, **changes):
     binary = bytes_.binary
     facts = {"model": binary.model, "frames": binary.frames, "p": binary.p, "sdk": bytes_.sdk}
+    facts["is_shared"] = binary.form == "shared"
     return vendor.Context(retrainings=bytes_.retrainings, **(facts | changes)).encode()
 
 
@@ -146,12 +147,14 @@ def _node(**attributes):
 
 def write_container(path, form, context, others=()):
     """`others` are the types of ops outside the contexts."""
-    beside = {"model.onnx": ep_context(_node(embed_mode=0, ep_cache_context="model.bin"), others=others)}
-    beside["model.bin"] = context
+    pointer = _node(embed_mode=0, ep_cache_context="model.bin")
+    if form == "shared":
+        pointer["name"] = json.loads(context)["model"]
+    beside = {"model.onnx": ep_context(pointer, others=others), "model.bin": context}
     path.parent.mkdir(parents=True, exist_ok=True)
     if form == "zip":
         archive(path, {zipfile.ZipInfo(name): content for name, content in beside.items()})
-    elif form in ("folder", "external"):
+    elif form in ("folder", "external", "shared"):
         folder = path if form == "folder" else path.parent
         folder.mkdir(exist_ok=True)
         for name, content in beside.items():

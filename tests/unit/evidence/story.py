@@ -15,8 +15,8 @@ class Binary:
     """The size of the open axis."""
     p: int = 6
     form: str = "built"
-    """`built` by the test, a `bare` file, or a container: `embedded`, `external`, `zip`, `folder`, or a `pair` of
-    contexts of which no test runs the second."""
+    """`built` by the test, a `bare` file, or a container: `embedded`, `external`, `zip`, `folder`, a `pair` of
+    contexts of which no test runs the second, or one whose context is `shared` with another model, weights and all."""
     fault: str | None = None
     """`wrong`, `crashing` or `slow`. A crash spares the twin."""
     faulty_run: int | None = None

@@ -41,7 +41,7 @@ ENDINGS = {
     "setup_breaks": 1,
     "teardown_breaks": 1,
 }
-FORMS = {"built": 7, "bare": 4, "embedded": 1, "external": 1, "zip": 1, "folder": 1, "pair": 1}
+FORMS = {"built": 7, "bare": 4, "embedded": 1, "external": 1, "zip": 1, "folder": 1, "pair": 1, "shared": 1}
 FAULTS = {None: 6, "wrong": 2, "crashing": 1, "slow": 2}
 DEVICES = {(HARDWARE,): 12, (EMULATOR,): 1, (HARDWARE, EMULATOR): 1}
 MODELS = {("net", None): 5, ("aimet", None): 2, ("open", 12): 1, ("open", 24): 1, ("flat", None): 1}

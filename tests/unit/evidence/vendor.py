@@ -21,7 +21,7 @@ from pytest_qnnval.artifacts.tensors import TensorSpec
 from pytest_qnnval.checks.accuracy.onnx_source import OnnxReference
 from pytest_qnnval.compile.compiler import Compiled
 from pytest_qnnval.config.sdk import Runtime
-from pytest_qnnval.errors import InfrastructureError, LaunchError
+from pytest_qnnval.errors import EmulatorLimit, InfrastructureError, LaunchError
 from pytest_qnnval.host.child import ChildError
 from pytest_qnnval.native.abi import HTP_BACKEND
 from pytest_qnnval.runners import Launch
@@ -76,6 +76,7 @@ class Context:
     p: int
     sdk: str
     is_twin: bool = False
+    is_shared: bool = False
 
     @classmethod
     def read(cls, path):
@@ -87,7 +88,10 @@ class Context:
     def info(self):
         names = ("x", *LAYERS) if self.is_twin else ("x", "y")
         x, *outputs = (TensorSpec(name, "float32", (self.frames or 8,)) for name in names)
-        return BinaryInfo(HTP_BACKEND, (GraphInfo(self.model, (x,), tuple(outputs)),), build_id(self.sdk))
+        graphs = [GraphInfo(self.model, (x,), tuple(outputs))]
+        if self.is_shared:
+            graphs.insert(0, GraphInfo("of_another_model", (x,), tuple(outputs)))
+        return BinaryInfo(HTP_BACKEND, tuple(graphs), build_id(self.sdk))
 
 
 def _convert(path, fitting, cache, timeout):
@@ -168,11 +172,15 @@ class Executor(MemoryExecutor):
         super().__init__(device, sdk, scratch)
         self.runtime_build = build_id(sdk.root.name if sdk else "new")
         self.runtime = Runtime(sdk, self.runtime_build)
+        self._is_emulated = device.name != HARDWARE
 
     def _load(self, program):
         if Lab.is_unplugged:
             raise InfrastructureError("The device is unplugged.")
         context = Context.read(program.path)
+        assert program.graph.name == context.model, "another model's graph was run"
+        if context.is_shared and self._is_emulated:
+            raise EmulatorLimit("The emulator cannot load shared weights.")
         if Lab.fault_of(context) == "crashing" and not context.is_twin:
             raise LaunchError("The program was killed by SIGSEGV.")
         return context

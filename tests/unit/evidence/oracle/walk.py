@@ -95,15 +95,26 @@ class Walk:
         self.lasting.append("infrastructure")
         raise Stopped("infrastructure")
 
+    def is_beyond_the_emulator(self, binary):
+        return binary.form == "shared" and self.outcome.device == EMULATOR
+
+    def leave_unjudged(self):
+        self.asserted.append("not_judged")
+        raise Stopped("skip")
+
     def start(self, step, action):
         """Run the shipped binary. A crash is its fault only if a baseline survives the same job."""
         binary, baseline = step.binary, step.baseline
+        if baseline and self.is_beyond_the_emulator(baseline):
+            self.leave_unjudged()
         self.outcome.started.add(binary)
         if baseline and baseline.fault_in(self.number) == "crashing":
             self.blame(baseline, "crash", is_sure=False)
             if binary.fault_in(self.number) == "crashing":
                 self.blame(binary, "crash", is_sure=False)
             self.lose_the_lab()
+        if self.is_beyond_the_emulator(binary):
+            self.leave_unjudged()
         if binary.fault_in(self.number) == "crashing":
             has_baseline = binary.is_built or action in PAIRED
             self.blame(binary, "crash", is_sure=has_baseline)
@@ -124,6 +135,8 @@ class Walk:
         if step.loses_the_lab:
             self.lasting.append("infrastructure")
             self.outcome.is_open |= self.outcome.compared_sdks  # a comparison that was made need not be made again
+        elif self.is_beyond_the_emulator(binary):
+            self.outcome.is_open = True
         elif binary.fault_in(self.number) == "crashing" and not is_baseline:
             self.blame(binary, "crash", is_sure=False)
             self.lasting.append("infrastructure")
