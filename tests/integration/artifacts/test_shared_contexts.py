@@ -12,6 +12,7 @@ import pytest
 
 import testbed
 from pytest_qnnval import Binary, UsageError
+from pytest_qnnval.artifacts.info import BinaryInfo
 from tests.environment import require_emulator
 from tests.harness import last_record
 
@@ -90,6 +91,12 @@ def test_models_that_share_a_context_are_each_exported(pytester, qnnval, compile
 def test_shared_weights_leave_a_command_unjudged_on_the_emulator(qnnval):
     ran = qnnval(*accuracy("tied_decode"))
     assert (ran.status, "its graphs share weights" in ran.out + ran.err) == (4, True), ran
+
+
+def test_shared_weights_that_a_binary_does_not_state_are_named_from_the_log(qnnval, monkeypatch):
+    monkeypatch.setattr(BinaryInfo, "shares_weights", False)
+    ran = qnnval("run", "tied_decode_ctx.onnx", "--inputs", "tied_decode.npy", "-o", "outputs")
+    assert (ran.status, "share weights, and this device cannot load" in ran.out + ran.err) == (4, True), ran
 
 
 def test_shared_weights_leave_a_test_unjudged_whatever_passed_before(pytester, compiled):
