@@ -29,11 +29,25 @@ from .htp import HtpBackend
 from .protocol import Backend, Build, BuildSite, Partition, Subject
 
 _LIBRARY = "libQnnCpu.so"
+_HTP_ONLY = {"GRU": "computes wrongly", "MatMulNBits": "refuses"}
+"""What the CPU backend of SDK 2.47 does with these nodes in the form that the converter gives them."""
 
 
 class _Converted(NamedTuple):
     conversion: Conversion | None
     name: str | None
+
+
+def _refuse_htp_only_nodes(source: Source) -> None:
+    """A wrong reference would put the blame on a good build."""
+    if source.conversion is None:
+        return
+    for name, kind in source.conversion.recorded_for:
+        if kind in _HTP_ONLY:
+            raise UsageError(
+                f"The CPU backend cannot run {source.name}: the converter writes {kind} ({name}) for the HTP, in a "
+                f"form that this backend {_HTP_ONLY[kind]}. Run it on the HTP, with the ONNX file as its reference."
+            )
 
 
 class CpuBackend(Backend):
@@ -59,7 +73,9 @@ class CpuBackend(Backend):
         what, key = f"build of {model.name} for {self.title}", ("cpu", model.name, model.dims, chip.model)
         need = partial(site.need_from, files_with_encodings(model, site.folders), what, key)
         (path,), converted = site.provide(need, _Converted, convert)
-        return Source(path, *converted)
+        source = Source(path, *converted)
+        _refuse_htp_only_nodes(source)
+        return source
 
     def build(self, recipe: Recipe, workers: int | None = None) -> BuiltBinary:
         self.require_no_p(recipe)

@@ -17,6 +17,8 @@ from pytest_qnnval.host.cache import Cache
 from testbed.graphs import quantize_for_qnn
 from testbed.models import det_in_the_middle, node, save, weights
 from testbed.recorded_models import dequantized_product, in_blocks, normal_inputs, recurrent, side_by_side
+from testbed.rigs.boards import table
+from tests.environment import older_sdk
 from tests.standin.sdk import BUILD_TOOLS, make_sdk
 
 PROVIDER = """
@@ -41,6 +43,10 @@ def with_inputs(path):
 def quantized(path, activations):
     quantize_for_qnn(Path(path), normal_inputs(path), activations)
     return path
+
+
+def on_cpu(bench):
+    return bench(table("cpu", transport="local", soc="SA8650", backend="cpu", runtime=str(older_sdk("2.47"))))
 
 
 def recurrent_kinds():
@@ -126,6 +132,20 @@ def test_the_built_in_compiler_takes_over_from_the_generator(emulator, bench, tm
     qnn.test_run.close()
     with pytest.raises(UsageError, match=f"{reason}Remove that key"):
         bench('compiler = "generator"', sdk=sdk).build(path)
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [(lambda: recurrent("m.onnx", "GRU"), r"GRU \(cell\).*wrongly"), (lambda: in_blocks("m.onnx"), "NBits.*refuses")],
+)
+def test_the_cpu_backend_is_not_given_what_only_the_htp_computes(bench, make, cause):
+    with pytest.raises(UsageError, match=cause):
+        on_cpu(bench).build(make())
+
+
+def test_the_cpu_backend_runs_a_recorded_lstm(bench):
+    qnn = on_cpu(bench)
+    assert qnn.assert_close(qnn.build(with_inputs(recurrent("m.onnx", "LSTM"))), min_sqnr_db=100, layers=False)
 
 
 def test_blocks_that_a_dlc_holds_stay_a_dlc(emulator, tmp_path):
