@@ -30,11 +30,16 @@ class Mention:
         return self.judgement.verdict
 
     @property
+    def was_asked_for(self) -> bool:
+        """False for the comparison that --qnn-upgrade-from adds to a test."""
+        return self.entry.is_command or not isinstance(self.result, Upgrade)
+
+    @property
     def why_no_pass(self) -> str | None:
         """Why a check that passed does not vouch for the binary, if it does not."""
         if not self.result.ran_binary:
             return "that check does not run it"
-        if isinstance(self.result, Upgrade) and not self.entry.is_command:
+        if not self.was_asked_for:
             return "no test asked for that check, which shows only that two SDKs agree"
         if self.entry.verdict is not Verdict.PASS:
             return "that test did not pass"

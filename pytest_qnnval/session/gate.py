@@ -63,7 +63,8 @@ def refuse_what_never_ran(record: Record) -> Iterator[Problem]:
     """Refusals for a run that has passed so far, if it passed a binary without running it, or ran none at all."""
     evidence = Evidence(record)
     has_run_any = False
-    for mentions in evidence.mentions.values():
+    for every_mention in evidence.mentions.values():
+        mentions = [mention for mention in every_mention if mention.was_asked_for]
         if any(mention.result.ran_binary for mention in mentions):
             has_run_any = True
             continue

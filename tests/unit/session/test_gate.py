@@ -22,6 +22,7 @@ from tests.entries import (
     record,
     sweep,
     timing,
+    upgrade,
 )
 from tests.results import changed
 
@@ -88,6 +89,8 @@ def never_ran(label):
             [entry(estimate(), estimate(of=OTHER))],
             [never_ran("net P=6"), never_ran("net P=8"), "no binary ran on a device"],
         ),
+        ([entry(upgrade(), estimate())], [never_ran("net P=6"), "no binary ran on a device"]),
+        ([entry(upgrade(), test="qnnval upgrade a.onnx")], []),
         ([entry()], ["no binary ran on a device"]),
         ([entry(test="qnnval measure a.bin")], ["no binary ran on a device"]),
         ([entry(test="qnnval partitions a.onnx")], []),
