@@ -135,7 +135,9 @@ def _reference(context, path, build, input_sets):
         return tensors[number][layer].astype(np.float64)
 
     origins = {name: name for name in LAYERS}
-    return OnnxReference(path.name, origins, values, {"x", "y"}, request={}, own_tensor=tensors[0].get, encodings={})
+    request = {"model": str(path), "inputs": ["x"], "outputs": ["y"]}
+    own = tensors[0].get
+    return OnnxReference(path.name, origins, values, {"x", "y"}, request=request, own_tensor=own, encodings={})
 
 
 class Lab:
