@@ -10,28 +10,33 @@ from testbed.containers import archive, ep_context
 from testbed.rigs.boards import table
 
 from . import vendor
-from .story import EMULATOR, HARDWARE, Bytes
+from .story import EMULATOR, GRAPHS, HARDWARE, Bytes
 
 TESTS, OTHER_TESTS, RESULTS = "test_story.py", "test_without_fixture.py", "results"
 ENCODINGS = "aimet.encodings"
 SOURCES = {
     "build": "{binary}, qnn.device",
-    "run": "qnn.run({binary}, inputs={inputs})",
-    "bit_accurate": "qnn.assert_bit_accurate({binary}, baseline={baseline}, inputs={inputs}, layers={layers})",
-    "compare": "qnn.compare({binary}, baseline={baseline}, inputs={inputs}, layers={layers})",
-    "close": "qnn.assert_close({binary}, reference={reference}, inputs={inputs}, min_sqnr_db=30, layers={layers})",
-    "alone": "qnn.assert_close({binary}, reference={reference}, inputs={inputs}, min_sqnr_db=30, alone=True)",
+    "run": "qnn.run({binary}, inputs={inputs}{graph})",
+    "bit_accurate": "qnn.assert_bit_accurate({binary}, baseline={baseline}, inputs={inputs}, layers={layers}{graph})",
+    "compare": "qnn.compare({binary}, baseline={baseline}, inputs={inputs}, layers={layers}{graph})",
+    "close": "qnn.assert_close({binary}, reference={reference}, inputs={inputs}, min_sqnr_db=30, layers={layers}"
+    "{graph})",
+    "alone": "qnn.assert_close({binary}, reference={reference}, inputs={inputs}, min_sqnr_db=30, alone=True{graph})",
     "chained": "qnn.assert_close({binary}, reference={reference}, min_sqnr_db=30, layers={layers}, "
-    "inputs=[each['y'] for each in qnn.run({binary}, inputs='many-{size}.npy')])",
-    "latency": "qnn.assert_latency({binary}, median_ms=3, plan=PLAN)",
-    "ddr": "qnn.assert_latency({binary}, max_ddr_mb=1)",
-    "measure": "qnn.measure({binary}, plan=PLAN)",
-    "measure_budget": "qnn.measure({binary}, median_ms=3, plan=PLAN)",
-    "not_slower": "qnn.assert_not_slower({binary}, baseline={baseline}, plan=PLAN)",
-    "metric": "qnn.assert_metric('error', error({name!r}, {inputs}, qnn.run({binary}, inputs={inputs})), "
+    "inputs=[each['y'] for each in qnn.run({binary}, inputs='many-{size}.npy'{graph})]{graph})",
+    "latency": "qnn.assert_latency({binary}, inputs={loop}, median_ms=3, plan=PLAN{graph})",
+    "ddr": "qnn.assert_latency({binary}, inputs={loop}, max_ddr_mb=1{graph})",
+    "measure": "qnn.measure({binary}, inputs={loop}, plan=PLAN{graph})",
+    "measure_budget": "qnn.measure({binary}, inputs={loop}, median_ms=3, plan=PLAN{graph})",
+    "not_slower": "qnn.assert_not_slower({binary}, baseline={baseline}, inputs={loop}, plan=PLAN{graph})",
+    "metric": "qnn.assert_metric('error', error({name!r}, {inputs}, qnn.run({binary}, inputs={inputs}{graph})), "
     "at_most=1{owner})",
-    "sweep": "qnn.sweep({model}, p=[{p}], plan={{'samples': 8}})",
+    "sweep": "qnn.sweep({model}, p=[{p}], plan={{'samples': 8}}{graph})",
     "delegated": "qnn.assert_delegated({model})",
+}
+SOURCES_WITH_A_LOOP = SOURCES | {
+    "run": "qnn.run_loop({binary}, {loop}{graph})",
+    "metric": "qnn.assert_metric('wrong steps', qnn.run_loop({binary}, {loop}{graph})[0], at_most=0{owner})",
 }
 COMMANDS = {
     "run": "run {binary} -o outputs-{number} --inputs {inputs}",
@@ -58,6 +63,7 @@ _HEAD = """from contextlib import suppress
 import numpy as np
 import pytest
 from pytest_qnnval import Binary, Model
+from tests.unit.evidence.loops import loop
 from tests.unit.evidence.vendor import Lab, layers_of
 
 PLAN = {"launches": 8, "samples": 8}
@@ -93,6 +99,8 @@ def write_surroundings(story, shared):
     devices = [table(name, transport="local", soc="SM8650") for name in (HARDWARE, EMULATOR)]
     Path("lab.toml").write_text("\n".join([top, *devices]))
     waiver = "[[waiver]]\nmodel = '*'\nsdk = '2.0..2.9'\nmin_sqnr_db = 30\nreason = 'The SDK rounds differently'\n"
+    if story.allows_result_change:
+        waiver += "allow_result_change = true\n"
     Path("waivers.toml").write_text(waiver if story.has_waiver else "")
     markers = "".join(f"  only_{case.name}\n" for case in story.cases)
     Path("pytest.ini").write_text(f"[pytest]\nmarkers =\n{markers}")
@@ -103,13 +111,19 @@ def write_surroundings(story, shared):
         np.save(f"nan-{size}.npy", np.full((1, size), np.nan, np.float32))
 
 
+def _model_files(model):
+    """The fake compiler makes both graphs of a `duo` from either file."""
+    return [f"{name}.onnx" for name in (GRAPHS if model == "duo" else [model])]
+
+
 def write_models(story, retrainings):
     for model in {binary.model for binary in story.binaries}:
         if model == "aimet":
             Path("aimet.onnx").write_bytes(vendor.model_bytes(model, 0))
             Path(ENCODINGS).write_text(str(retrainings))
         else:
-            Path(f"{model}.onnx").write_bytes(vendor.model_bytes(model, retrainings))
+            for file in _model_files(model):
+                Path(file).write_bytes(vendor.model_bytes(model, retrainings))
 
 
 def context_of(bytes_, **changes):
@@ -130,7 +144,7 @@ def baseline_path(binary):
 
 def build_commands(binary):
     """The commands that make the files of a binary which no test builds."""
-    common = ["build", f"{binary.model}.onnx", "--soc", "SM8650", "--layers", "--config", "lab.toml"]
+    common = ["build", _model_files(binary.model)[0], "--soc", "SM8650", "--layers", "--config", "lab.toml"]
     if binary.frames:
         common += ["--dims", f"frames={binary.frames}"]
     if binary.model == "aimet":
@@ -161,16 +175,21 @@ def write_container(path, form, context, others=()):
             (folder / name).write_bytes(content)
     else:
         nodes = [_node(embed_mode=1, ep_cache_context=context)]
+        if b'"duo"' in context:
+            nodes = [nodes[0] | {"name": GRAPHS[0]}, _node(name=GRAPHS[1], main_context=0)]
         if form == "pair":
             spare = vendor.Context("spare", 0, None, 0, "old").encode()
             nodes.append(_node(name="second", embed_mode=1, ep_cache_context=spare))
         path.write_bytes(ep_context(*nodes, others=others))
 
 
-def _model_source(binary):
+def _model_source(binary, loop=None):
     dims = {"frames": binary.frames} if binary.frames else None
     encodings = ENCODINGS if binary.model == "aimet" else None
-    return f"Model('{binary.model}.onnx', inputs='good-{binary.frames or 8}.npy', dims={dims}, {encodings=})"
+    inputs = loop or f"'good-{binary.frames or 8}.npy'"
+    if binary.model == "duo":
+        return f"Model({_model_files('duo')}, name='duo', inputs={inputs})"
+    return f"Model('{binary.model}.onnx', inputs={inputs}, dims={dims}, {encodings=})"
 
 
 def _binary_source(binary, p):
@@ -194,13 +213,16 @@ def _step_source(step, p_of):
     baseline = None if binary.is_built else repr(str(baseline_path(binary)))
     if step.baseline:
         baseline = _binary_source(step.baseline, p_of(step.baseline))
-    line = SOURCES[step.action].format(
+    loop = f"loop({step.loop!r}, {binary.model!r}, {_inputs(step)!r})" if step.loop else None
+    line = (SOURCES_WITH_A_LOOP if loop else SOURCES)[step.action].format(
         binary=source,
         baseline=baseline,
         name=binary.model,
-        model=_model_source(binary),
-        reference=_model_source(binary) if binary.model == "aimet" else f"'{binary.model}.onnx'",
-        inputs=repr(_inputs(step)),
+        model=_model_source(binary, loop),
+        reference=_model_source(binary) if binary.model in ("aimet", "duo") else f"'{binary.model}.onnx'",
+        inputs=loop or repr(_inputs(step)),
+        loop=loop,
+        graph=f", graph={step.graph!r}" if step.graph else "",
         size=binary.frames or 8,
         layers=_compares_layers(step),
         p=p_of(binary),
@@ -268,7 +290,8 @@ def lab_options(story, run, previous_folder):
 def command_line(run, number):
     step, binary = run.step, run.step.binary
     baseline = path_of(step.baseline) if step.baseline else baseline_path(binary)
-    fields = {"binary": path_of(binary), "baseline": baseline, "reference": f"{binary.model}.onnx"}
+    reference = f"{step.graph}.onnx" if step.graph else _model_files(binary.model)[0]
+    fields = {"binary": path_of(binary), "baseline": baseline, "reference": reference}
     words = COMMANDS[step.action].format(**fields, inputs=_inputs(step), number=number).split()
     if step.action in ("bit_accurate", "close") and not _compares_layers(step):
         words.append("--outputs-only")
@@ -276,6 +299,8 @@ def command_line(run, number):
         words.append(f"--encodings={ENCODINGS}")
     if binary.form == "pair":
         words.append(f"--graph={binary.model}")
+    if step.graph:
+        words.append(f"--graph={step.graph}")
     if run.is_gate:
         words.append("--require-hardware")
     return [*words, *(f"--device={device}" for device in run.devices), "--config=lab.toml", f"--results={RESULTS}"]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 HARDWARE, EMULATOR = "phone", "emulator"
+GRAPHS = ("first", "second")
 
 
 @dataclass(frozen=True)
@@ -10,7 +11,7 @@ class Binary:
     name: str
     model: str = "net"
     """`net`; `open`, which is the same with an open axis; `aimet`, of which a retraining changes only the encodings;
-    or `flat`, whose output is constant."""
+    `flat`, whose output is constant; or `duo`, which has two graphs."""
     frames: int | None = None
     """The size of the open axis."""
     p: int = 6
@@ -21,9 +22,16 @@ class Binary:
     """`wrong`, `crashing` or `slow`. A crash spares the twin."""
     faulty_run: int | None = None
     """The only run in which the fault shows. None for all."""
+    faulty_place: str | None = None
+    """The only place in which it shows: the `second` graph, or the `late` step of a whole loop. None for all."""
 
     def fault_in(self, run_number):
         return self.fault if self.faulty_run in (None, run_number) else None
+
+    @property
+    def graphs(self):
+        """An only graph counts as the first."""
+        return GRAPHS if self.model == "duo" else GRAPHS[:1]
 
     @property
     def is_built(self):
@@ -48,6 +56,10 @@ class Step:
     """Whether a metric is given `binaries=`."""
     is_caught: bool = False
     loses_the_lab: bool = False
+    graph: str | None = None
+    loop: str | None = None
+    """A loop for inputs. A `whole` one runs every graph, and ends in a late step on the last. A `short` one stays in
+    the first graph, as does one that `raises`, `never_steps` or `never_ends`."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +129,14 @@ class Story:
     """Whether the new SDK's builds give slightly other outputs than the old one's."""
     has_waiver: bool = False
     keeps_golden: bool = False
+    loops_return_state: bool = False
+    """Whether a loop's result changes with the least change of an output."""
+    allows_result_change: bool = False
+
+    @property
+    def minds_drift(self):
+        """Whether the waiver falls short for a loop whose outputs change."""
+        return self.loops_return_state and not self.allows_result_change
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from pytest_qnnval import Bench
 
-from .story import EMULATOR, HARDWARE, Binary, Case, Change, CommandRun, PytestRun, RefusedRun, Step, Story
+from .story import EMULATOR, GRAPHS, HARDWARE, Binary, Case, Change, CommandRun, PytestRun, RefusedRun, Step, Story
 
 METRIC_TAKES_OWNERS = "binaries" in inspect.signature(Bench.assert_metric).parameters
 
@@ -44,7 +44,9 @@ ENDINGS = {
 FORMS = {"built": 7, "bare": 4, "embedded": 1, "external": 1, "zip": 1, "folder": 1, "pair": 1, "shared": 1}
 FAULTS = {None: 6, "wrong": 2, "crashing": 1, "slow": 2}
 DEVICES = {(HARDWARE,): 12, (EMULATOR,): 1, (HARDWARE, EMULATOR): 1}
-MODELS = {("net", None): 5, ("aimet", None): 2, ("open", 12): 1, ("open", 24): 1, ("flat", None): 1}
+MODELS = {("net", None): 5, ("aimet", None): 2, ("open", 12): 1, ("open", 24): 1, ("flat", None): 1, ("duo", None): 4}
+LOOPS = {None: 24, "whole": 12, "short": 3, "raises": 1, "never_steps": 1, "never_ends": 1}
+WITHOUT_LOOPS = ("chained", "delegated", "build")
 OTHER_TESTS = {None: 12, "passes": 1, "fails": 1, "does not import": 1}
 
 
@@ -60,6 +62,16 @@ def one_in(count):
     return weighted({False: count - 1, True: 1})
 
 
+def _places_for(binary):
+    """Where alone a binary's fault could show."""
+    places = [None]
+    if binary.fault in ("wrong", "crashing"):
+        places.append("late")
+    if binary.fault and binary.model == "duo":
+        places += ["second", "second"]
+    return places
+
+
 @st.composite
 def binaries(draw, run_count):
     found = []
@@ -67,7 +79,9 @@ def binaries(draw, run_count):
         model, frames = draw(weighted(MODELS))
         taken = [each.p for each in found if (each.model, each.frames) == (model, frames)]
         p = next(point for point in (6, 13, 2) if point not in taken)
-        binary = Binary(f"b{number}", model, frames, p, draw(weighted(FORMS)), draw(weighted(FAULTS)))
+        form = draw(weighted({"built": 2, "bare": 1} if model == "duo" else FORMS))
+        binary = Binary(f"b{number}", model, frames, p, form, draw(weighted(FAULTS)))
+        binary = replace(binary, faulty_place=draw(st.sampled_from(_places_for(binary))))
         if binary.fault and run_count > 1 and draw(st.booleans()):
             binary = replace(binary, faulty_run=draw(st.integers(0, run_count - 1)))
         found.append(binary)
@@ -80,6 +94,12 @@ def _suits(action, binary):
     return binary.has_twin or action != "alone"
 
 
+def _are_a_pair(binary, other):
+    """If one crashes in its second graph, what a check keeps of the first is left open."""
+    has_late_crash = any((each.fault, each.faulty_place) == ("crashing", "second") for each in (binary, other))
+    return other != binary and (other.frames, other.graphs) == (binary.frames, binary.graphs) and not has_late_crash
+
+
 @st.composite
 def steps(draw, among, actions):
     binary = draw(st.sampled_from(among))
@@ -88,10 +108,16 @@ def steps(draw, among, actions):
         weights["latency"] *= 4  # few other checks would show it
     action = draw(weighted(weights))
     step = Step(action, binary, loses_the_lab=draw(one_in(50)))
-    neighbours = [each for each in among if each != binary and each.frames == binary.frames]
+    neighbours = [each for each in among if _are_a_pair(binary, each)]
     if action in ("bit_accurate", "compare", "not_slower") and neighbours and draw(one_in(3)):
         step = replace(step, baseline=draw(st.sampled_from(neighbours)))
-    if action in ("bit_accurate", "compare", "run"):
+    if actions is ACTIONS and action not in WITHOUT_LOOPS:
+        needs_a_loop = binary.faulty_place == "late" or binary.model == "duo"
+        step = replace(step, loop=draw(weighted(LOOPS | {None: 8} if needs_a_loop else LOOPS)))
+    if binary.model == "duo":
+        needs_a_graph = not step.loop and action not in ("bit_accurate", "compare")
+        step = replace(step, graph=draw(weighted({None: 1 if needs_a_graph else 12} | dict.fromkeys(GRAPHS, 4))))
+    if action in ("bit_accurate", "compare", "run") and not step.loop:
         step = replace(step, has_nan_inputs=draw(one_in(8)))
     if action == "metric" and METRIC_TAKES_OWNERS:
         step = replace(step, names_owner=draw(st.booleans()))
@@ -177,4 +203,6 @@ def stories(draw):
         sdks_differ=draw(one_in(2)),
         has_waiver=draw(weighted({False: 1, True: 3})),
         keeps_golden=draw(weighted({False: 1, True: 3})),
+        loops_return_state=draw(weighted({False: 1, True: 2})),
+        allows_result_change=draw(one_in(2)),
     )

@@ -25,15 +25,17 @@ from pytest_qnnval.errors import EmulatorLimit, InfrastructureError, LaunchError
 from pytest_qnnval.host.child import ChildError
 from pytest_qnnval.native.abi import HTP_BACKEND
 from pytest_qnnval.runners import Launch
-from pytest_qnnval.runners.executor import Outputs, pull_nothing
+from pytest_qnnval.runners.executor import Outputs, pull_everything, pull_nothing
 from pytest_qnnval.runners.handle import System
 from tests.in_memory.device import MemoryDevice, MemoryExecutor
 
-from .story import HARDWARE
+from .story import GRAPHS, HARDWARE
 
 SDK_VERSIONS = {"old": "2.1.0", "new": "2.2.0"}
 LAYERS = ("a", "b", "y")
 USUAL_US, SLOW_US = 1000.0, 9000.0
+LATE = 80
+"""What a loop adds to the input of its late step. No other input comes near it."""
 _NOTES = GraphNotes(
     ops=(Op("a", "Add", ("x",), ("a",)), Op("b", "Mul", ("a",), ("b",)), Op("y", "Sub", ("b",), ("y",))),
     estimate=Estimate(1000, 900, 1100, 1000, 900, 1100, (Traffic(0, input_fill=1000),)),
@@ -88,10 +90,14 @@ class Context:
     def info(self):
         names = ("x", *LAYERS) if self.is_twin else ("x", "y")
         x, *outputs = (TensorSpec(name, "float32", (self.frames or 8,)) for name in names)
-        graphs = [GraphInfo(self.model, (x,), tuple(outputs))]
+        graphs = [GraphInfo(name, (x,), tuple(outputs)) for name in self.graph_names]
         if self.is_shared:
             graphs.insert(0, GraphInfo("of_another_model", (x,), tuple(outputs)))
         return BinaryInfo(HTP_BACKEND, tuple(graphs), build_id(self.sdk))
+
+    @property
+    def graph_names(self):
+        return GRAPHS if self.model == "duo" else (self.model,)
 
 
 def _convert(path, fitting, cache, timeout):
@@ -124,7 +130,7 @@ def _call_library(message, *_, **__):
     sdk = Path(message["backend"]).read_text()
     context = Context(**described, p=message["options"]["p"], sdk=sdk, is_twin=bool(message["expose"]))
     Path(message["output"]).write_bytes(context.encode())
-    return msgspec.to_builtins(Compiled(context.info(), {context.model: _NOTES}))
+    return msgspec.to_builtins(Compiled(context.info(), dict.fromkeys(context.graph_names, _NOTES)))
 
 
 def _reference(context, path, build, input_sets):
@@ -158,11 +164,13 @@ class Lab:
             cls.is_unplugged = False
 
     @classmethod
-    def fault_of(cls, context):
+    def fault_of(cls, context, graph, x):
         if cls.run_number is None:
             return None
+        places = [None, graph, "late"] if x.mean() > 0.75 * LATE else [None, graph]
         for binary in cls.story.binaries:
-            if (binary.model, binary.frames, binary.p) == (context.model, context.frames, context.p):
+            is_it = (binary.model, binary.frames, binary.p) == (context.model, context.frames, context.p)
+            if is_it and binary.faulty_place in places:
                 return binary.fault_in(cls.run_number)
         return None
 
@@ -176,24 +184,34 @@ class Executor(MemoryExecutor):
         self.runtime = Runtime(sdk, self.runtime_build)
         self._is_emulated = device.name != HARDWARE
 
-    def _load(self, program):
+    def _start(self, program, inputs):
+        """The context, the inputs' values, and the fault that each of them meets."""
         if Lab.is_unplugged:
             raise InfrastructureError("The device is unplugged.")
         context = Context.read(program.path)
-        assert program.graph.name == context.model, "another model's graph was run"
+        assert program.graph.name in context.graph_names, "another model's graph was run"
         if context.is_shared and self._is_emulated:
             raise EmulatorLimit("The emulator cannot load shared weights.")
-        if Lab.fault_of(context) == "crashing" and not context.is_twin:
+        arrays = [np.fromfile(each.files["x"], np.float32) for each in inputs]
+        faults = [Lab.fault_of(context, program.graph.name, x) for x in arrays]
+        if "crashing" in faults and not context.is_twin:
             raise LaunchError("The program was killed by SIGSEGV.")
-        return context
+        return context, arrays, faults
+
+    def can_stay_loaded(self, program):
+        return self.device.name == HARDWARE
+
+    @contextmanager
+    def loaded(self, program):
+        yield lambda graph, input_set: self.outputs(graph, [input_set], pull_everything)
 
     def outputs(self, program, inputs, choose=pull_nothing):
-        context = self._load(program)
+        context, arrays, faults = self._start(program, inputs)
         gain = 1 + 0.002 * context.retrainings
         if Lab.story.sdks_differ and context.sdk == "new":
             gain += 0.0007
-        offset = 20 + context.p if Lab.fault_of(context) == "wrong" else 0
-        tensors = [layers_of(context.model, np.fromfile(each.files["x"], np.float32), gain, offset) for each in inputs]
+        offsets = [20 + context.p if fault == "wrong" else 0 for fault in faults]
+        tensors = [layers_of(context.model, x, gain, offset) for x, offset in zip(arrays, offsets, strict=True)]
         names = [spec.name for spec in program.graph.outputs]
         found = Outputs()
         for each in tensors:
@@ -205,7 +223,8 @@ class Executor(MemoryExecutor):
         return found
 
     def timings(self, program, inputs, count, profile="basic"):
-        micros = SLOW_US if Lab.fault_of(self._load(program)) == "slow" else USUAL_US
+        _, _, faults = self._start(program, inputs)
+        micros = SLOW_US if "slow" in faults else USUAL_US
         return Launch(count, execute_us=[micros] * count, load_us=1)
 
 

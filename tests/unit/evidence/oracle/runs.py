@@ -28,12 +28,15 @@ def _hold_to(old, new, story):
     is_waived = True
     for place in old.tensors if is_same else ():
         (before, computed_before), (now, computed_now) = old.tensors[place], new.tensors[place]
+        loop = new.loops.get(place)
+        is_waived &= not (loop and loop.baseline)  # it ran on that baseline, which may have changed
         if computed_before == computed_now:
             continue
         is_upgrade = before.sdk != now.sdk and before.retrainings == now.retrainings
-        if not (is_upgrade and story.has_waiver) and new.course[place] in ("pass", "ran"):
+        may_be_waived = is_upgrade and story.has_waiver and not (loop and not loop.baseline and story.minds_drift)
+        if not may_be_waived and new.course[place] in ("pass", "ran"):
             new.has_unwaivable_change = True
-        is_waived &= is_upgrade and story.has_waiver and story.keeps_golden and computed_before[-1] == computed_now[-1]
+        is_waived &= may_be_waived and story.keeps_golden and computed_before[-1] == computed_now[-1]
     return is_same and is_waived
 
 

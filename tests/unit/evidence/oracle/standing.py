@@ -37,6 +37,14 @@ def any_of(answers):
     return None if None in answers else False
 
 
+def _in_every_graph(binary, passes):
+    """Whether some pass counts in each graph."""
+    answers = [any_of(counts for _, fact, counts in passes if graph in fact.places) for graph in binary.graphs]
+    if False in answers:
+        return False
+    return None if None in answers else True
+
+
 def _passes(expected, bytes_):
     """Each pass of these bytes in a test that may have passed, as the test, the fact, and whether it surely counts."""
     for outcome in expected.outcomes:
@@ -56,6 +64,8 @@ def _stands(failure, test, later_runs):
                 if (fact.bytes, fact.kind, outcome.name) != (failure.bytes, failure.kind, test.name):
                     continue
                 if failure.step and fact.step and fact.step.has_nan_inputs != failure.step.has_nan_inputs:
+                    continue
+                if failure.step and failure.bytes.binary.faulty_place not in (None, *fact.places):
                     continue
                 is_repeat = fact.step == failure.step and outcome.device == test.device
                 if failure.kind == "bit_accurate" and is_repeat and fact.step.baseline is None:
@@ -80,11 +90,11 @@ def standing_of(story, expected, binary):
                     elsewhere.append(_stands(failure, outcome, expected[number + 1 :]))
     # No test runs the second context of a pair.
     passes = [] if binary.form == "pair" else list(_passes(expected[story.released], bytes_))
-    solid = [counts for outcome, fact, counts in passes if outcome.device == HARDWARE and not fact.is_hollow]
+    solid = [(test, fact, counts) for test, fact, counts in passes if test.device == HARDWARE and not fact.is_hollow]
     return Standing(
         run_passes=expected[story.released].passes,
-        is_vouched=any_of(counts for _, _, counts in passes),
-        is_vouched_on_hardware=any_of(solid),
+        is_vouched=_in_every_graph(binary, passes),
+        is_vouched_on_hardware=_in_every_graph(binary, solid),
         failed_here=any_of(here),
         failed_elsewhere=any_of(elsewhere),
         ever_failed=bool(here or elsewhere),

@@ -12,6 +12,22 @@ KINDS = {"compare": "bit_accurate", "sweep": "bit_accurate", "measure_budget": "
 UNASSERTED = ("run", "compare", "measure", "measure_budget", "sweep")
 TIMED = ("latency", "measure", "measure_budget", "not_slower")
 PAIRED = ("bit_accurate", "compare", "not_slower", "sweep")
+BROKEN_LOOPS = ("raises", "never_steps", "never_ends")
+PLACES_IN = {"first": {"first"}, "second": {"second", "late"}}
+
+
+def places_run(step):
+    """The graphs that a step runs, and `late` if it gets that far."""
+    if step.loop:
+        return {*step.binary.graphs, "late"} if step.loop == "whole" else {"first"}
+    return {step.graph} if step.graph else set(step.binary.graphs)
+
+
+def places_judged(step):
+    """To `run_loop`, `graph=` is only a default."""
+    if step.graph and step.action not in ("run", "metric"):
+        return places_run(step) & PLACES_IN[step.graph]
+    return places_run(step)
 
 
 @dataclass
@@ -23,6 +39,8 @@ class Fact:
     step: Step | None = None
     is_sure: bool = True
     is_hollow: bool = False
+    places: frozenset = frozenset()
+    """Those that a pass covers."""
 
 
 @dataclass
@@ -48,6 +66,8 @@ class Outcome:
     """All that a diff could see, apart from the tensors."""
     is_open: bool = False
     """Whether the rules leave open how the test goes on."""
+    loops: dict = field(default_factory=dict)
+    """By the same places, the steps whose loop ran on the device."""
     compared_sdks: bool = False
     has_ambiguous_metric: bool = False
     has_unwaivable_change: bool = False
@@ -71,19 +91,25 @@ class Walk:
     def __init__(self, story, number, name, device):
         self.story, self.number, self.run = story, number, story.runs[number]
         self.outcome = Outcome(name, device)
+        self.is_prebuilt = getattr(self.run, "is_prebuilt", False)
         self.lasting = []
         """Failures that stand, whatever the test catches or expects."""
         self.asserted = []
         self.hollow_runs = set()
+        self.places_of_runs = {}
         self.read = set()
         """The binaries that gave the test numbers, through `run`, `measure` or `compare`."""
+
+    def fault(self, binary, places):
+        """The fault that a binary shows in these places."""
+        return binary.fault_in(self.number) if binary and binary.faulty_place in (None, *places) else None
 
     def computes(self, binary, step):
         """Equal for two binaries just if their outputs are."""
         if step.has_nan_inputs:
             return "NaN"
         bytes_ = Bytes.of(binary, self.run)
-        error = binary.p if binary.fault_in(self.number) == "wrong" else 0
+        error = (binary.p, binary.faulty_place) if self.fault(binary, places_judged(step)) == "wrong" else 0
         if binary.model == "flat":
             return "constant", error
         return bytes_.retrainings, self.story.sdks_differ and bytes_.sdk == "new", error
@@ -102,21 +128,42 @@ class Walk:
         self.asserted.append("not_judged")
         raise Stopped("skip")
 
-    def start(self, step, action):
+    def refuse(self):
+        """A usage error."""
+        self.asserted.append("error")
+        if self.run.is_gate:
+            self.lasting.append("error")
+        raise Stopped("error")
+
+    def roll_out(self, step, action):
+        """Run a loop on the reference, the baseline or the binary itself."""
+        if step.loop != "never_steps" and action not in ("close", "alone"):
+            if step.loses_the_lab:
+                self.lose_the_lab()
+            runner = step.baseline if action in PAIRED else step.binary
+            if runner and self.is_beyond_the_emulator(runner):
+                self.leave_unjudged()
+            if self.fault(runner, places_run(step)) == "crashing":
+                self.start(step, action, places_run(step))
+            self.outcome.loops[len(self.outcome.course)] = step
+        if step.loop in BROKEN_LOOPS or not places_judged(step):
+            self.refuse()
+
+    def start(self, step, action, places):
         """Run the shipped binary. A crash is its fault only if a baseline survives the same job."""
         binary, baseline = step.binary, step.baseline
         if baseline and self.is_beyond_the_emulator(baseline):
             self.leave_unjudged()
         self.outcome.started.add(binary)
-        if baseline and baseline.fault_in(self.number) == "crashing":
+        if self.fault(baseline, places) == "crashing":
             self.blame(baseline, "crash", is_sure=False)
-            if binary.fault_in(self.number) == "crashing":
+            if self.fault(binary, places) == "crashing":
                 self.blame(binary, "crash", is_sure=False)
             self.lose_the_lab()
         if self.is_beyond_the_emulator(binary):
             self.leave_unjudged()
-        if binary.fault_in(self.number) == "crashing":
-            has_baseline = binary.is_built or action in PAIRED
+        if self.fault(binary, places) == "crashing":
+            has_baseline = (binary.is_built or action in PAIRED) and step.loop not in BROKEN_LOOPS
             self.blame(binary, "crash", is_sure=has_baseline)
             if not has_baseline:
                 self.lose_the_lab()
@@ -132,29 +179,34 @@ class Walk:
         """What --qnn-upgrade-from adds. It can fail the test, and vouches for nothing."""
         binary, is_baseline = step.binary, step.action == "sweep"
         self.outcome.touched.add(binary)
-        if step.loses_the_lab:
+        if step.loop == "never_steps":
+            self.lasting.append("error")
+        elif step.loses_the_lab:
             self.lasting.append("infrastructure")
             self.outcome.is_open |= self.outcome.compared_sdks  # a comparison that was made need not be made again
         elif self.is_beyond_the_emulator(binary):
             self.outcome.is_open = True
-        elif binary.fault_in(self.number) == "crashing" and not is_baseline:
+        elif self.fault(binary, places_run(step)) == "crashing" and not is_baseline:
             self.blame(binary, "crash", is_sure=False)
             self.lasting.append("infrastructure")
+        elif step.loop in BROKEN_LOOPS or not places_judged(step):
+            self.lasting.append("error")
         else:
             self.outcome.compared_sdks = True
             is_hollow = step.has_nan_inputs or binary.model == "flat"
-            if binary.is_built and self.story.sdks_differ and not (is_hollow or self.story.has_waiver):
+            is_waived = self.story.has_waiver and not (step.loop and self.story.minds_drift)
+            if binary.is_built and self.story.sdks_differ and not (is_hollow or is_waived):
                 self.blame(binary, "upgrade", is_sure=False)
                 self.lasting.append("fail")
             elif is_hollow and self.run.is_gate:
                 self.lasting.append("fail")
 
     def is_failed(self, step, action):
-        fault = step.binary.fault_in(self.number)
+        fault = self.fault(step.binary, places_judged(step))
         if action in ("latency", "measure_budget"):
             return fault == "slow"
         if action == "not_slower":
-            return fault == "slow" and not (step.baseline and step.baseline.fault_in(self.number) == "slow")
+            return fault == "slow" and self.fault(step.baseline, places_judged(step)) != "slow"
         if step.baseline:
             return self.computes(step.binary, step) != self.computes(step.baseline, step)
         if action == "sweep":
@@ -177,6 +229,8 @@ class Walk:
     def check(self, step, action):
         binary, outcome = step.binary, self.outcome
         is_hollow = (step.has_nan_inputs or binary.model == "flat") and action not in TIMED
+        if step.loop:
+            self.roll_out(step, action)
         if action == "ddr" and binary.has_twin:  # only a manifest has an estimate
             outcome.passed_unrun.add(binary)
             return self.conclude(action, "pass")
@@ -185,10 +239,11 @@ class Walk:
         if step.loses_the_lab:
             self.lose_the_lab()
         if action != "alone":
-            self.start(step, action)
+            self.start(step, action, places_judged(step))
         outcome.tensors[len(outcome.course)] = Bytes.of(binary, self.run), self.computes(binary, step)
         if action == "run":
             outcome.course.append("ran")
+            self.places_of_runs.setdefault(binary, set()).update(places_run(step))
             if is_hollow:
                 self.hollow_runs.add(binary)
             return None
@@ -204,19 +259,17 @@ class Walk:
     def vouch(self, step, action, is_hollow):
         fact = Fact(Bytes.of(step.binary, self.run), KINDS.get(action, action), step, is_hollow=is_hollow)
         fact.is_sure = action not in UNASSERTED
+        fact.places = frozenset(self.places_of_runs[step.binary] if action == "metric" else places_judged(step))
         self.outcome.passes.append(fact)
 
     def metric(self, step):
         binary, outcome = step.binary, self.outcome
         if not step.names_owner and len(self.read) > 1:
             outcome.has_ambiguous_metric = True
-            self.asserted.append("error")
-            if self.run.is_gate:
-                self.lasting.append("error")
-            raise Stopped("error")
+            self.refuse()
         if not step.names_owner and len(outcome.touched - {OWN_BASELINE}) > 1:
             outcome.is_open = True
-        if binary.fault_in(self.number) == "wrong":
+        if self.fault(binary, places_run(step)) == "wrong":
             self.blame(binary, "metric", step)
             return self.conclude("metric", "fail")
         self.vouch(step, "metric", binary in self.hollow_runs)
@@ -234,9 +287,14 @@ class Walk:
         is_upgrade = getattr(self.run, "is_upgrade", False)
         if is_upgrade and action != "sweep":
             self.compare_sdks_aside(step)
+        if self.is_prebuilt and step.loop in BROKEN_LOOPS and step.is_caught:
+            outcome.is_open = True  # the build host may not get past it
+        takes_all_graphs = action in ("bit_accurate", "compare") or (step.loop and action != "sweep")
+        if len(step.binary.graphs) > 1 and not (step.graph or takes_all_graphs):
+            self.refuse()
         if action in ("metric", "chained"):
             self.check(step, "run")
-        if action == "chained" and self.run.is_prebuilt:
+        if action == "chained" and self.is_prebuilt:
             outcome.is_open = True  # the build host cannot know the device's outputs
         if action == "metric":
             return self.metric(step)
