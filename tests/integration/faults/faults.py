@@ -11,7 +11,7 @@ from testbed.bench import open_bench, target_of
 from testbed.rigs.boards import Board
 
 from .lab import TIMEOUT
-from .link import EndingBadly
+from .link import DELAYS, EndingBadly
 
 
 class Faults:
@@ -38,7 +38,7 @@ class Faults:
 
     def _soon(self, step):
         """While the command runs. Most take a few milliseconds, and a launch some hundreds."""
-        thread = threading.Timer(self._chance.choice([0, 0.02, 0.15]), step)
+        thread = threading.Timer(self._chance.choice(DELAYS), step)
         self._threads.append(thread)
         thread.start()
 

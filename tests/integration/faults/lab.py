@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from pytest_qnnval import Model, Verdict
+from pytest_qnnval import Loop, Model, Verdict
 from pytest_qnnval.errors import QnnvalError
 from pytest_qnnval.records.results import Sweep
 from testbed import models
@@ -16,6 +16,7 @@ TIMEOUT = 6
 _STAT_WITHOUT_DATES = '#!/bin/sh\nfor a; do shift; set -- "$@" "${a//%[yz]/0}"; done; exec /bin/stat "$@"\n'
 _INPUTS = np.random.default_rng(0).normal(size=(2, 1, 32)).astype(np.float32)
 _PLAN = {"launches": 6, "samples": 8}
+_STEPS = 3
 
 
 def _model(folder, seed):
@@ -34,6 +35,8 @@ class Lab:
         self._keys = keys
         self.commands = {}
         """How many commands each scenario takes, once they have been counted."""
+        self.link = None
+        """That of the scenario which is being played, if it counts commands."""
         self.disk = board.mounted_path("/disk")
         self.store = self.disk / "qnnval-2000/store"
         stat = board.path("/tmp/no-dates/stat")
@@ -70,6 +73,7 @@ class Lab:
     def play(self, scenario, plugin):
         """For each check of a scenario, its true verdict, the one that it got, and its words."""
         found = []
+        self.link = plugin
         devices = self.table(self.board, "measured" if scenario == "latency" else None)
         with open_bench(self.folder, devices, plugin=plugin) as qnn:
             for truth, check in SCENARIOS[scenario]:
@@ -101,6 +105,31 @@ def _time(qnn, lab):
     return qnn.assert_latency(lab.good, median_ms=900, first_ms=3000, plan=_PLAN)
 
 
+def _loop(lab):
+    def generate(step):
+        states = [_INPUTS[0]]
+        for number in range(_STEPS):
+            if number and lab.link:
+                lab.link.pass_moment()
+            states.append(step({"x": states[-1]})["y"])
+        return states
+
+    return Loop(generate)
+
+
+def _run_loop(qnn, lab):
+    """Every step is held to the truth, since one that is lost or made twice would hardly show in the last."""
+    truth = [_INPUTS[0]]
+    for _ in range(_STEPS):
+        truth.append(1 / (1 + np.exp(-truth[-1] @ models.weights(32, 32, seed=1))))
+    states = qnn.run_loop(lab.good, _loop(lab))
+    return qnn.assert_metric("error", np.abs(np.subtract(states, truth)).max(), at_most=0.01)
+
+
+def _compare_loop(qnn, lab, candidate):
+    return qnn.assert_bit_accurate(candidate, baseline=lab.baseline, inputs=_loop(lab), layers=False)
+
+
 SCENARIOS = {
     "bit accuracy": [
         (Verdict.PASS, lambda qnn, lab: _compare(qnn, lab, lab.good)),
@@ -112,4 +141,9 @@ SCENARIOS = {
     ],
     "latency": [(Verdict.PASS, _time)],
     "sweep": [(Verdict.PASS, lambda qnn, lab: qnn.sweep(lab.model, p=[6]))],
+    "loop": [
+        (Verdict.PASS, _run_loop),
+        (Verdict.PASS, lambda qnn, lab: _compare_loop(qnn, lab, lab.good)),
+        (Verdict.FAIL, lambda qnn, lab: _compare_loop(qnn, lab, lab.wrong)),
+    ],
 }

@@ -1,11 +1,18 @@
-"""A real transport whose commands are counted, so that a fault can strike at any one of them."""
+"""A real transport whose commands are counted, so that a fault can strike at any one of them.
+
+A step of a binary that stays loaded is no command. The moments during and between steps count as if they were.
+"""
 
 import itertools
+import time
 
 from pytest_qnnval.targets.connection import _built_in_transport
 from testbed.bench import hookimpl
 
 END_MARK = b"-end "
+STEP_START, STEP_END = b'{"graph":', b"step-"
+DELAYS = (0, 0.02, 0.15)
+"""The seconds after which a fault may strike, once it is set off."""
 
 
 class CountedLink:
@@ -15,6 +22,9 @@ class CountedLink:
         self._strikes = strikes
         self._numbers = itertools.count()
         self.commands = 0
+        self.in_rollouts = []
+        """The numbers that are such moments."""
+        self.at_end_of_step = None
 
     @hookimpl
     def pytest_qnn_transport(self, device):
@@ -26,6 +36,16 @@ class CountedLink:
         strike = self._strikes.get(number)
         return strike(open_command) if strike else open_command()
 
+    def pass_moment(self):
+        """A fault has struck before this returns, unless it is one of a reply. That waits for the step's answer."""
+        number = next(self._numbers)
+        self.commands = number + 1
+        self.in_rollouts.append(number)
+        if number in self._strikes:
+            struck = self._strikes[number](lambda: None)
+            self.at_end_of_step = struck.at_end if struck else None
+            time.sleep(max(DELAYS) + 0.1)
+
 
 class _Transport:
     def __init__(self, real, link):
@@ -34,7 +54,39 @@ class _Transport:
         self.close = real.close
 
     def open(self, command):
-        return self._link.open(lambda: self._real.open(command))
+        return self._link.open(lambda: _Stepping(self._real.open(command), self._link))
+
+
+class _Stepping:
+    """A channel that passes a moment in the middle of each step's request."""
+
+    def __init__(self, real, link):
+        self._real = real
+        self._link = link
+        self._has_steps = False
+        self._has_ended = False
+
+    def __getattr__(self, name):
+        return getattr(self._real, name)
+
+    def send(self, data):
+        if data.startswith(STEP_START):
+            self._has_steps = True
+            self._real.send(STEP_START)
+            self._link.pass_moment()
+        self._real.send(data.removeprefix(STEP_START))
+
+    def receive(self):
+        if self._has_ended:
+            return b""
+        data = self._real.receive()
+        at_end = self._link.at_end_of_step
+        if not (at_end and self._has_steps and STEP_END in data):
+            return data
+        self._link.at_end_of_step = None
+        self._has_ended = True
+        self._real.abort()
+        return at_end(data.partition(STEP_END)[0])
 
 
 class EndingBadly:
@@ -42,7 +94,7 @@ class EndingBadly:
 
     def __init__(self, real, at_end):
         self._real = real
-        self._at_end = at_end
+        self.at_end = at_end
         self._has_ended = False
 
     def __getattr__(self, name):
@@ -57,4 +109,4 @@ class EndingBadly:
         while self._real.receive():
             pass
         self._has_ended = True
-        return self._at_end(data.partition(END_MARK)[0])
+        return self.at_end(data.partition(END_MARK)[0])

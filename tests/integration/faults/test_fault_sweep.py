@@ -1,8 +1,9 @@
 """The fault sweep: a fault of the lab at any command ends in the true verdict or in `infrastructure`, and the next run
 ends in the true verdict.
 
-By default each scenario gets one seeded fault on each daemon with each runner. QNNVAL_FAULTS=all gives every fault at
-every command, and then seeded pairs. A fraction, such as 0.1, gives a seeded share of those.
+By default each scenario gets one seeded fault on each daemon with each runner, and the loop gets one in a rollout of
+the built-in runner. QNNVAL_FAULTS=all gives every fault at every command, and then seeded pairs. A fraction, such as
+0.1, gives a seeded share of those.
 """
 
 import itertools
@@ -14,7 +15,7 @@ from dataclasses import replace
 import pytest
 
 from pytest_qnnval import Verdict
-from pytest_qnnval.checks.accuracy import supplied_reference
+from pytest_qnnval.checks.accuracy import onnx_source
 from pytest_qnnval.checks.accuracy.onnx_source import from_onnx
 from pytest_qnnval.targets import lease, shipment, target
 from testbed.rigs.boards import Board
@@ -28,6 +29,7 @@ from .link import CountedLink
 
 WANTED = os.environ.get("QNNVAL_FAULTS")
 SETTINGS = list(itertools.product(SCENARIOS, ["adbd", "openssh"], ["builtin", "net-run"]))
+SEEDED = [each for each in SETTINGS if each[0] != "loop" or each[2] == "builtin"]
 PAIRS = 10
 REFERENCES = {}
 
@@ -72,7 +74,7 @@ def remembered_reference(monkeypatch):
             REFERENCES[key] = replace(found, values=lambda number, layer, _: values[number, layer])
         return REFERENCES[key]
 
-    monkeypatch.setattr(supplied_reference, "from_onnx", reference)
+    monkeypatch.setattr(onnx_source, "from_onnx", reference)
 
 
 def untrue(found, allowed=()):
@@ -84,7 +86,7 @@ def count_commands(lab, scenario):
     lab.remove_models()
     link = CountedLink({})
     assert not untrue(lab.play(scenario, link))
-    return link.commands
+    return link
 
 
 def breaches_of(lab, scenario, plan, record_property):
@@ -110,10 +112,11 @@ def _pair(chance, numbers):
 
 
 @pytest.mark.skipif(bool(WANTED), reason="the whole sweep runs instead")
-@pytest.mark.parametrize(("scenario", "daemon", "runner"), SETTINGS)
+@pytest.mark.parametrize(("scenario", "daemon", "runner"), SEEDED)
 def test_a_seeded_fault(labs, scenario, daemon, runner, record_property):
     lab, place = labs(daemon, runner), SETTINGS.index((scenario, daemon, runner))
-    number = random.Random(place).randrange(count_commands(lab, scenario))
+    counted = count_commands(lab, scenario)
+    number = random.Random(place).choice(counted.in_rollouts or range(counted.commands))
     assert breaches_of(lab, scenario, {number: Faults.NAMES[place % len(Faults.NAMES)]}, record_property) == []
 
 
@@ -125,7 +128,7 @@ if WANTED:
     def test_every_command(labs, scenario, daemon, runner, fault, record_property):
         lab, chance = labs(daemon, runner), random.Random(f"{scenario} {daemon} {runner} {fault}")
         if scenario not in lab.commands:
-            lab.commands[scenario] = count_commands(lab, scenario)
+            lab.commands[scenario] = count_commands(lab, scenario).commands
         numbers = range(lab.commands[scenario])
         if fault == "pairs":
             plans = [_pair(chance, numbers) for _ in range(PAIRS)]
