@@ -94,10 +94,10 @@ def _suits(action, binary):
     return binary.has_twin or action != "alone"
 
 
-def _are_a_pair(binary, other):
+def _may_be_compared(binary, other):
     """If one crashes in its second graph, what a check keeps of the first is left open."""
-    has_late_crash = any((each.fault, each.faulty_place) == ("crashing", "second") for each in (binary, other))
-    return other != binary and (other.frames, other.graphs) == (binary.frames, binary.graphs) and not has_late_crash
+    crashes_midway = any((each.fault, each.faulty_place) == ("crashing", "second") for each in (binary, other))
+    return other != binary and (other.frames, other.graphs) == (binary.frames, binary.graphs) and not crashes_midway
 
 
 @st.composite
@@ -108,7 +108,9 @@ def steps(draw, among, actions):
         weights["latency"] *= 4  # few other checks would show it
     action = draw(weighted(weights))
     step = Step(action, binary, loses_the_lab=draw(one_in(50)))
-    neighbours = [each for each in among if _are_a_pair(binary, each)]
+    neighbours = [each for each in among if _may_be_compared(binary, each)]
+    if actions is COMMAND_ACTIONS:  # a command's one --graph holds for both
+        neighbours = [each for each in neighbours if "pair" not in (each.form, binary.form)]
     if action in ("bit_accurate", "compare", "not_slower") and neighbours and draw(one_in(3)):
         step = replace(step, baseline=draw(st.sampled_from(neighbours)))
     if actions is ACTIONS and action not in WITHOUT_LOOPS:
