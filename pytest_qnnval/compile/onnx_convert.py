@@ -16,7 +16,7 @@ import onnxruntime
 from ..artifacts.onnx_files import load_onnx
 from ..native.library import NativeError
 from .onnx_byte_casts import cast_bytes_through_int32
-from .onnx_constants import settle_inputs
+from .onnx_fitting import put_gates_first, settle_inputs
 from .onnx_functions import Expander, opset_of
 from .onnx_session import has_cpu_kernel, open_session
 from .open_axes import fix_axes
@@ -36,9 +36,9 @@ class _Written(NamedTuple):
 
 
 def _may_be_lost_in_dlc(nodes: Iterable[Any]) -> bool:
-    """Whether any node is recurrent or has weights in blocks."""
+    """Whether any node is recurrent, has weights in blocks, or is a Mod, for which the converter adds casts."""
     for node in nodes:
-        if node.op_type in ("LSTM", "GRU", "MatMulNBits", "GatherBlockQuantized"):
+        if node.op_type in ("LSTM", "GRU", "MatMulNBits", "GatherBlockQuantized", "Mod"):
             return True
         for attribute in node.attribute:
             if (attribute.name == "block_size" and attribute.i) or _may_be_lost_in_dlc(attribute.g.node):
@@ -119,6 +119,7 @@ def _write(model: Any, path: Path, soc_model: int | None, folder: Path) -> _Writ
 
     for file in folder.iterdir():  # of an earlier try
         file.unlink()
+    put_gates_first(model.graph)
     if any(_may_be_lost_in_dlc(part.node) for part in (model.graph, *model.functions)):
         with closing(Recorder(_dlc_writer(), folder)) as recorder:
             parts = _partition(model, path, _session_options(soc_model, folder, recorder.library), qnn.get_ep_name())

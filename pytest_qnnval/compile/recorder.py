@@ -21,10 +21,18 @@ _PROVIDERS = "QnnInterface_getProviders"
 _SPARE_WORDS = 128  # the table grows between releases, and the converter needs none of the later functions
 _RECURRENT = (b"Lstm", b"Gru")
 _BY_BLOCK = (abi.PER_BLOCK, abi.PER_FLOAT_BLOCK, abi.PER_FLOAT_BLOCK_BITS)
+_FLOATS = (0x216, 0x232)
+_UNCOMMON_INTEGERS = (0x016, 0x064, 0x116, 0x164)  # of 16 and 64 bits, with and without a sign
 
 
 def _is_lost_in_dlc(op: abi.OpConfig) -> bool:
-    """The SDK's DLC reader wants a hidden_size that its writer leaves out, and crashes on a scale for each block."""
+    """Whether the SDK's DLC reader fails on an op that the HTP takes.
+
+    It wants a hidden_size that its writer leaves out, crashes on a scale for each block, and refuses some casts.
+    """
+    if op.type == b"Cast":
+        types = {tensor.data_type for tensor in tensors_of(op)}
+        return not (types.isdisjoint(_FLOATS) or types.isdisjoint(_UNCOMMON_INTEGERS))
     return op.type in _RECURRENT or any(tensor.quantization.encoding in _BY_BLOCK for tensor in tensors_of(op))
 
 

@@ -1,4 +1,4 @@
-"""Making constants of the inputs of an ONNX model for which there is nothing to give."""
+"""Changes that the converter needs in an ONNX model, and that leave what it computes as it is."""
 
 from typing import Any
 
@@ -18,3 +18,14 @@ def settle_inputs(model: Any) -> None:
         kept = open_inputs(graph)
         del graph.input[:]
         graph.input.extend(kept)
+
+
+def put_gates_first(graph: Any) -> None:
+    """Write x * HardSigmoid(x), which is HardSwish before opset 14, as HardSigmoid(x) * x.
+
+    The provider tries to fuse the first form, fails, and then computes the HardSigmoid as a HardSwish.
+    """
+    gated = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "HardSigmoid"}
+    for node in graph.node:
+        if node.op_type == "Mul" and gated.get(node.input[1]) == node.input[0]:
+            node.input.reverse()
