@@ -24,6 +24,8 @@ class Excess(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     left_out: int = 0
     """How many are not in the tensor's score."""
+    undefined: int = 0
+    """How many of those are NaN in the reference."""
     harm: Harm | None = None
     """What they would explain, if this tensor or one that reads it fails."""
     peak: float = 0.0
@@ -31,7 +33,10 @@ class Excess(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def __add__(self, other: "Excess") -> "Excess":
         return Excess(
-            left_out=self.left_out + other.left_out, harm=self.harm or other.harm, peak=max(self.peak, other.peak)
+            left_out=self.left_out + other.left_out,
+            undefined=self.undefined + other.undefined,
+            harm=self.harm or other.harm,
+            peak=max(self.peak, other.peak),
         )
 
 
@@ -68,6 +73,17 @@ def find_excess(spec: TensorSpec, expected: Array, observed: Array, is_output: b
     Whether an inner layer's saturation does harm shows in the layers after it. Nothing comes after a final output,
     so there only a mask is left out.
     """
+    if is_output:
+        return _beyond_range(spec, expected, observed, is_output)
+    undefined = np.isnan(expected) & ~np.isnan(observed)  # as in a Softmax of a row that is all mask
+    if spec.dtype == "float16":  # the HTP's largest values have the bits of NaN
+        observed = np.where(np.isnan(observed), np.copysign(np.inf, observed), observed)
+    left_out, excess = _beyond_range(spec, expected, observed, is_output)
+    count = int(undefined.sum())
+    return left_out | undefined, excess + Excess(left_out=count, undefined=count)
+
+
+def _beyond_range(spec: TensorSpec, expected: Array, observed: Array, is_output: bool) -> tuple[Array, Excess]:
     nothing = np.zeros(expected.shape, bool)
     if not (spec.is_float or spec.quantization):
         cut = _beyond_integers(spec, expected) & (expected != observed)

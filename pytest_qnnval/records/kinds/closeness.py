@@ -54,6 +54,8 @@ class LayerDistance(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     """False if every value was left out. The distance then means nothing."""
     saturated: int = 0
     """How many values, over all inputs, were beyond the device's range and left out of the distance."""
+    undefined: int = 0
+    """How many were NaN in the reference alone, and left out too."""
     dead: DeadChannels | None = None
     cumulative: Distance | None = None
     """If `distance` is what the layer adds alone, its distance with all the error that came before."""
@@ -318,6 +320,11 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
             lines.append(
                 f"left out of the scores: {counted(sum(saturated.values()), 'value')} beyond the device's range, "
                 f"saturated with the right sign, in {some(saturated, 3)}"
+            )
+        if undefined := {row.layer: row.undefined for row in self.layers if row.undefined}:
+            lines.append(
+                f"left out of the scores: {counted(sum(undefined.values()), 'value')} for which the reference has "
+                f"NaN, in {some(undefined, 3)}"
             )
         if self.tied:
             lines.append(

@@ -48,6 +48,20 @@ def test_a_mask_is_left_out_and_hides_no_fault(close, mask):
     assert (faulty.entry, faulty.cause) == ("b", None)
 
 
+def test_nan_in_a_layer_of_the_reference_is_left_out_and_hides_no_fault(close):
+    def undefined(gain):
+        def layer(a, run):
+            held, scale = (0.5, gain) if run.device == "first" else (np.nan, 1)
+            return np.where(np.arange(8) < 3, held, a * scale)
+
+        return Toy(b=layer, y=lambda b, run: np.where(np.arange(8) < 3, 0, b))
+
+    healthy = close(undefined(1))
+    assert healthy
+    assert "12 values for which the reference has NaN, in b" in str(healthy)
+    assert close(undefined(2)).entry == "b"
+
+
 def beside(huge, gain):
     def layer(value, run):
         return np.where(np.arange(8) < 3, huge, value * (gain if run.device == "first" else 1))
