@@ -8,6 +8,8 @@ from pytest_qnnval import Binary, CheckFailed, Model, UsageError
 from testbed import exported_models as exported
 from testbed.models import node, save, weights
 
+pytestmark = pytest.mark.usefixtures("forked_workers")
+
 
 def judged_tensors(result):
     assert (result.unmapped, result.warnings) == ([], [])
