@@ -144,7 +144,7 @@ class Expander:
         for node in nodes:
             _rewrite(node, lambda name: outer.get(name, scope + name), arguments)
         for number, node in enumerate(nodes + copies):
-            node.name = f"{call.name or scope}/{node.name or node.op_type}#{number}"
+            node.name = f"{call.name or scope.rstrip('/')}/{node.name or node.op_type}#{number}"
         return nodes + copies
 
     def _import_opsets(self, function: Any) -> None:

@@ -182,6 +182,12 @@ def from_onnx(context: Context, path: Path, build: Build, input_sets: Sequence[I
     compared |= {name for spec in finals if spec.name in sources for name in sources[spec.name].names}
     absent = [repr(value.name) for value in graph.output if value.name not in compared]
     warning = f"The output {some(absent)} of {path.name} is not in {build.shipped.label}, so it was not compared."
+    warnings = [warning] if absent else []
+    if inner := inner_tensors(graph).keys() & request["inputs"]:
+        warnings.append(
+            f"{build.shipped.label} begins at the inner tensor {some(map(repr, sorted(inner)))} of {path.name}, so "
+            "what comes before was not compared."
+        )
     return OnnxReference(
         f"{path.name} on {place}",
         origins,
@@ -189,7 +195,7 @@ def from_onnx(context: Context, path: Path, build: Build, input_sets: Sequence[I
         ends={value.name for value in (*graph.input, *graph.output)},
         assumed=interface.assumed,
         unsettled=interface.unsettled,
-        warnings=[warning] if absent else [],
+        warnings=warnings,
         request=request,
         own_tensor=lambda layer: computed(origins[layer]),
         encodings=encodings,

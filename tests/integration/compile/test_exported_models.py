@@ -68,6 +68,7 @@ def test_a_partition_is_matched_by_name_before_shape(emulator, tmp_path):
     result = emulator.assert_close("part.bin", reference=source, inputs=weights(*shape), min_sqnr_db=40, layers=False)
     assert [layer.reference for layer in result.layers] == ["out/b"]
     assert any("The output 'y' of source.onnx is not in part.bin" in warning for warning in result.warnings)
+    assert any("begins at the inner tensor 'in/a' of source.onnx" in warning for warning in result.warnings)
 
 
 def test_a_model_whose_outputs_are_constants_is_told_so(emulator):
