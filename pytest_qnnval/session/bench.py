@@ -155,7 +155,7 @@ class Bench:
         binary = self._picked(binary, graph)
         with self._test_run.noting_errors():
             loop = as_loop(function)
-        self._revalidation.compare(binary, loop, layers=False)
+        self._revalidation.compare_free_run(binary, loop)
         with self._test_run.checking():
             runs, returned = run_loop(self._context, binary, loop)
         for run in runs:

@@ -153,7 +153,7 @@ class BuildingBench(Bench):
 
     def run_loop(self, binary: Subject, function: Loop | LoopFunction, *, graph: str | None = None) -> Any:
         binary, loop = self._picked(binary, graph), as_loop(function)
-        self._revalidation.compare(binary, loop, layers=False)
+        self._revalidation.compare_free_run(binary, loop)
         load_any_graph(self._context, binary)
         self._build_run.has_pretended = True
         try:

@@ -1,17 +1,18 @@
 """In an upgrade run, each binary that a test uses is also compared with the old SDK's, on the test's own inputs."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from ..artifacts.declarations import Inputs
 from ..artifacts.inputs import digest_of
+from ..artifacts.loops import Loop
 from ..backends.protocol import Subject
 from ..checks.graphs import unpicked_graphs, with_graph
 from ..checks.inputs import read_inputs
 from ..checks.loops.each_graph import checks_by_graph
-from ..checks.loops.replay import as_replay
+from ..checks.loops.replay import Replay, as_replay
 from ..checks.upgrade import check_upgrade
 from ..config.sdk import Sdk
 from ..errors import QnnvalError
@@ -63,15 +64,31 @@ class Revalidation:
             graphs = unpicked_graphs(context, binary)
         replay = as_replay(inputs, binary)
         if replay:
-            check = partial(check_upgrade, context, old_sdk, layers=layers)
-            for check_of_graph in checks_by_graph(binary, graphs, replay, check):
-                if not self._test_run.record_aside(check_of_graph):
-                    break
+            self._compare_graphs(old_sdk, binary, graphs, replay, layers)
             return inputs
         subjects: list[Subject] = [with_graph(binary, graph) for graph in graphs]
         for subject in subjects or [binary]:
             self._compare_once(old_sdk, subject, inputs, layers, gives_outputs)
         return inputs
+
+    def compare_free_run(self, binary: Subject, loop: Loop) -> None:
+        """For `run_loop`, where a picked graph is only a default: every graph that the loop runs is compared."""
+        old_sdk = self._test_run.session.upgrade_from
+        if old_sdk is None:
+            return
+        context = self._test_run.context
+        with self._test_run.noting_errors():
+            graphs = context.backend(binary).graph_names(binary)
+        replay = Replay(loop, getattr(binary, "graph", None), checks_every_graph=True)
+        self._compare_graphs(old_sdk, binary, graphs if len(graphs) > 1 else (), replay, layers=False)
+
+    def _compare_graphs(
+        self, old_sdk: Sdk, binary: Subject, graphs: Sequence[str], replay: Replay, layers: bool
+    ) -> None:
+        check = partial(check_upgrade, self._test_run.context, old_sdk, layers=layers)
+        for check_of_graph in checks_by_graph(binary, graphs, replay, check):
+            if not self._test_run.record_aside(check_of_graph):
+                break
 
     def _compare_once(
         self, old_sdk: Sdk, binary: Subject, inputs: Inputs | None, layers: bool, gives_outputs: bool

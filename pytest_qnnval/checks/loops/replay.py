@@ -21,9 +21,11 @@ class GraphNotReached(UsageError):
 class Replay:
     """One check's use of a loop. It outlives the check of one graph, so that all graphs get the same rollout."""
 
-    def __init__(self, loop: Loop, default_graph: str | None) -> None:
+    def __init__(self, loop: Loop, default_graph: str | None, checks_every_graph: bool = False) -> None:
+        """With a default graph, the check is of that one alone unless `checks_every_graph` is set."""
         self.loop = loop
         self.default_graph = default_graph
+        self._checks_every_graph = checks_every_graph or default_graph is None
         self.rollout: Rollout | None = None
         self.free_runs: dict[str, Rollout] = {}
         """In an upgrade, what the loop did by itself on the new SDK, by the hash of the binary."""
@@ -34,7 +36,7 @@ class Replay:
         key = graph_key(build)
         if key not in self.rollout.steps:
             raise GraphNotReached(f"{self.loop} never runs the graph {key!r}, so there is nothing to check it on.")
-        if self.default_graph is not None:
+        if not self._checks_every_graph:
             return self.rollout.steps[key]
         checked = tuple(self.rollout.steps)
         return [replace(input_set, checked_graphs=checked) for input_set in self.rollout.steps[key]]

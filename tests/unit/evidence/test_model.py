@@ -3,6 +3,7 @@
 import functools
 import os
 import random
+import re
 import shutil
 import sys
 import tempfile
@@ -19,6 +20,7 @@ from pytest_qnnval import cli
 from . import project, vendor
 from .playing import Player
 from .promises import breaches
+from .story import Binary, Case, PytestRun, Step, Story
 from .strategies import stories
 
 RUNS = int(os.getenv("EVIDENCE_RUNS", "400"))
@@ -49,6 +51,17 @@ def play(tmp_path, monkeypatch):
         return breaches(story, seen), "\n\n".join([repr(story), source, *map(str, seen.transcript)])
 
     return play_it
+
+
+@pytest.mark.parametrize("is_prebuilt", [False, True])
+@pytest.mark.parametrize("loop", ["short", "whole"])
+def test_an_upgrade_compares_every_graph_of_run_loop_whatever_its_default(play, loop, is_prebuilt):
+    duo = Binary("b0", "duo")
+    case = Case("test_0", (Step("metric", duo, graph="second", loop=loop),))
+    found, transcript = play(Story((duo,), (case,), (PytestRun(is_upgrade=True, is_prebuilt=is_prebuilt),)))
+    assert found == {}, transcript
+    compared = re.findall(r"from SDK .* graph '(\w+)'", transcript)
+    assert compared == {"short": ["first"], "whole": ["first", "second"]}[loop], transcript
 
 
 @pytest.mark.timeout(0)

@@ -25,7 +25,7 @@ def _hold_to(old, new, story):
     if old is None or old.is_open or new.is_open or not (old.verdicts == new.verdicts == {"pass"}):
         return False
     is_same = old.course == new.course and old.tensors.keys() == new.tensors.keys()
-    is_waived = True
+    is_waived = new.loops.keys() <= new.tensors.keys()  # a loop may drift under an estimate too
     for place in old.tensors if is_same else ():
         (before, computed_before), (now, computed_now) = old.tensors[place], new.tensors[place]
         loop = new.loops.get(place)

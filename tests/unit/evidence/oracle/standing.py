@@ -71,7 +71,9 @@ def _stands(failure, test, later_runs):
                 if failure.kind == "bit_accurate" and is_repeat and fact.step.baseline is None:
                     continue
                 is_solid = fact.is_sure and outcome.verdicts == {"pass"} and run.passes and not fact.is_hollow
-                if failure.kind != "bit_accurate" and is_repeat and is_solid:
+                # A loop that was fed wrong outputs had other inputs.
+                had_other_inputs = failure.kind == "metric" and failure.step.loop
+                if failure.kind != "bit_accurate" and is_repeat and is_solid and not had_other_inputs:
                     return False
                 answer = None
     return answer
