@@ -91,6 +91,8 @@ def binaries(draw, run_count):
 def _suits(action, binary):
     if action == "sweep":
         return binary.is_built
+    if action == "delegated":
+        return binary.model != "duo"  # it takes one file
     return binary.has_twin or action != "alone"
 
 
