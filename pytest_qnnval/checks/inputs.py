@@ -8,14 +8,17 @@ from typing import Any
 from ..artifacts.declarations import Inputs
 from ..artifacts.inputs import InputSet, prepare_inputs
 from ..artifacts.loops import Loop
+from ..artifacts.programs import Program
 from ..backends.protocol import Build
 from ..errors import UsageError
+from ..runners.executor import Hashes, Outputs
+from .accuracy.pairs import Placement, remember_baseline
 from .blame import as_yardstick, held_against
 from .context import Context
 from .ends import inputs_of
 from .loops.on_device import roll_on, roll_or_blame
 from .loops.replay import Replay, Roller
-from .loops.rollout import Rollout
+from .loops.rollout import Rollout, graph_key
 
 
 def _for_graph(source: Any, build: Build) -> Any:
@@ -57,8 +60,19 @@ def _roll_on_baseline(context: Context, builds: Sequence[Build], loop: Loop, def
         return roll_or_blame(context, builds[0], loop, default_graph)
     baseline = builds[-1]
     executor = context.executor(baseline)
+    programs: dict[str, Program] = {}
+    hashes: dict[str, list[Hashes]] = {}
+
+    def watch(graph: Build, input_set: InputSet, outputs: Outputs) -> None:
+        key = graph_key(graph)
+        programs[key] = graph.shipped
+        hashes.setdefault(key, []).extend(outputs.hashes)
+
     with held_against(baseline), as_yardstick(executor, "baseline"):
-        return roll_on(context, executor, baseline, loop, default_graph)
+        rollout = roll_on(context, executor, baseline, loop, default_graph, watch=watch)
+    for key, steps in rollout.steps.items():
+        remember_baseline(Placement(executor, programs[key]), steps, hashes[key], context.folders.scratch)
+    return rollout
 
 
 def read_inputs(

@@ -30,11 +30,21 @@ class Placement:
     program: Program
 
 
+def _baseline_key(placed: Placement, input_sets: Sequence[InputSet]) -> str:
+    executor = placed.executor
+    where = (executor.device.name, executor.runner_name, executor.runtime.build_id)
+    return key_of(where, placed.program.identity, digest_of(input_sets))
+
+
+def remember_baseline(placed: Placement, input_sets: Sequence[InputSet], hashes: list[Hashes], scratch: Path) -> None:
+    """What a baseline has just given for these inputs, so that `baseline_hashes` need not run it."""
+    Cache(scratch).entry(_SHELF, _baseline_key(placed, input_sets), list[Hashes], lambda folder: hashes)
+
+
 def baseline_hashes(placed: Placement, input_sets: Sequence[InputSet], scratch: Path) -> list[Hashes]:
     """A baseline runs once per device in a run, whichever test or worker gets there first."""
     executor, program = placed.executor, placed.program
-    where = (executor.device.name, executor.runner_name, executor.runtime.build_id)
-    key = key_of(where, program.identity, digest_of(input_sets))
+    key = _baseline_key(placed, input_sets)
 
     def run(folder: Path) -> list[Hashes]:
         return executor.outputs(program, input_sets).hashes

@@ -146,7 +146,10 @@ def test_a_runner_that_cannot_stay_loaded_launches_for_each_step_and_replays_in_
     candidate = qnn.build(counter("good"), p=6, layers=False)
     result = qnn.assert_bit_accurate(candidate, inputs=Loop(loops.counting(3)), layers=False)
     assert "a launch for each step" in result.warnings[0]
-    assert (runner.runs_of("counter without P"), runner.runs_of("counter P=6")) == (3 + 1, 1)
+    assert (runner.runs_of("counter without P"), runner.runs_of("counter P=6")) == (
+        3,
+        1,
+    )  # the rollout is the baseline's run
 
 
 def test_a_loop_is_built_for_on_one_host_and_run_on_another(project):
