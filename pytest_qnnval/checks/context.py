@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..backends import backend_for
 from ..backends.protocol import Backend, Build, BuildSite, Subject
+from ..compile.kept_reference import KeptReference
 from ..config.device import DeviceConfig
 from ..config.sdk import Sdk
 from ..config.settings import Settings
@@ -38,6 +39,8 @@ class Context:
     """Holds another device, by name, in place of this one."""
     keep_golden: bool = False
     given_outputs: GivenOutputs = field(default_factory=GivenOutputs)
+    kept_reference: KeptReference | None = None
+    """Set while a loop is rolled out on an ONNX reference."""
 
     @property
     def device(self) -> DeviceConfig:

@@ -105,15 +105,25 @@ def _take_as_given(graph: Any, request: dict[str, Any]) -> None:
         graph.node.insert(0, helper.make_node("Identity", [f"given#{place}"], [name]))
 
 
+class LoadedReference:
+    """A session for a request's model. It also serves requests that differ only in the values of their inputs."""
+
+    def __init__(self, request: dict[str, Any]) -> None:
+        model = _load(request)
+        _take_as_given(model.graph, request)
+        self._session = cpu_session(model, Path(request["model"]), request["outputs"])
+        self._types = input_types(model)
+
+    def run(self, request: dict[str, Any]) -> dict[str, Any]:
+        for number in range(request["count"]):
+            tensors = self._session.run(request["outputs"], _inputs(request, self._types, number))
+            for place, tensor in enumerate(tensors):
+                np.save(Path(request["folder"], f"out-{number}-{place}.npy"), tensor)
+        return {"is_evaluated": isinstance(self._session, _Evaluator)}
+
+
 def run_reference(request: dict[str, Any]) -> dict[str, Any]:
-    path, folder, wanted = Path(request["model"]), Path(request["folder"]), request["outputs"]
-    model = _load(request)
-    _take_as_given(model.graph, request)
-    session, types = cpu_session(model, path, wanted), input_types(model)
-    for number in range(request["count"]):
-        for place, tensor in enumerate(session.run(wanted, _inputs(request, types, number))):
-            np.save(folder / f"out-{number}-{place}.npy", tensor)
-    return {"is_evaluated": isinstance(session, _Evaluator)}
+    return LoadedReference(request).run(request)
 
 
 def _side_by_side(graph: Any, layers: list[dict[str, Any]]) -> list[str]:

@@ -127,9 +127,17 @@ class OnnxReference(Reference):
 
 def ask_worker(context: Context, request: dict[str, Any]) -> dict[str, Any]:
     try:
+        if context.kept_reference:
+            return context.kept_reference.call(request, context.settings.build_timeout)
         return child.call(request, context.settings.build_timeout, WORKER)
     except child.ChildError as error:
         raise UsageError(f"ONNX Runtime cannot run the reference {request['model']}: {error.with_log()}.") from None
+
+
+def _graph(context: Context, path: Path, tensors: Collection[str]) -> Any:
+    if context.kept_reference:
+        return context.kept_reference.graph(path, tensors)
+    return load_exposing(path, tensors).graph
 
 
 def from_part(context: Context, part: ModelPart, build: Build, input_sets: Sequence[InputSet]) -> OnnxReference:
@@ -143,7 +151,7 @@ def from_onnx(context: Context, path: Path, build: Build, input_sets: Sequence[I
     if not has_onnx_runtime():
         raise UsageError(f"The reference {path.name} runs on ONNX Runtime, which is missing. Run: {INSTALL_RUNTIME}")
     sources, interface = build.notes.sources, Interface(bool(build.notes.sources))
-    graph = load_exposing(path, [name for source in sources.values() for name in source.names]).graph
+    graph = _graph(context, path, [name for source in sources.values() for name in source.names])
     origins, finals = _origins(graph, build, interface), build.shipped.graph.outputs
     specs, stated = _layers(build), encoding_tensors(graph)
     stated = {origins[layer]: stated.get(origins[layer], []) for layer in origins if specs[layer].quantization}

@@ -3,6 +3,7 @@
 import secrets
 import shutil
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from ...artifacts.inputs import InputSet
 from ...artifacts.loops import Loop
 from ...artifacts.tensors import Array, TensorSpec, to_array
 from ...backends.protocol import Build
+from ...compile.kept_reference import KeptReference
 from ...compile.model_parts import ModelPart
 from ...errors import UsageError
 from ..blame import as_yardstick
@@ -36,10 +38,11 @@ def roll_on_onnx(
     context: Context, build: Build, file_of: Callable[[Build], ModelPart], loop: Loop, default_graph: str | None
 ) -> Rollout:
     """`file_of` gives the ONNX model for each graph."""
+    kept = KeptReference()
 
     def answer(graph: Build, input_set: InputSet) -> dict[str, Array]:
         scratch = context.folders.scratch / secrets.token_hex(8)
-        for_step = replace(context, folders=replace(context.folders, scratch=scratch))
+        for_step = replace(context, folders=replace(context.folders, scratch=scratch), kept_reference=kept)
         reference = supplied_reference(for_step, file_of(graph), graph, [input_set])
         outputs = {}
         for spec in in_graph_order(graph):
@@ -51,7 +54,8 @@ def roll_on_onnx(
         return outputs
 
     folder = context.folders.scratch / secrets.token_hex(8)
-    return roll_out(context, loop, build, default_graph, answer, folder, by_reference=True)
+    with closing(kept):
+        return roll_out(context, loop, build, default_graph, answer, folder, by_reference=True)
 
 
 def roll_on_other_device(context: Context, build: Build, name: str, loop: Loop, default_graph: str | None) -> Rollout:
