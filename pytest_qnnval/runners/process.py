@@ -17,6 +17,7 @@ from ..targets.noexec import explain_noexec
 from ..targets.system_log import SystemLog, noting_pid, read_system_log
 from ..transports.shell import quote, words
 from .protocol import Job
+from .step_count import StepCount
 
 _CANNOT_START = (126, 127)
 _FROM_OUTSIDE = "Something else on the device ended it"
@@ -90,7 +91,10 @@ def run_and_collect(
     folder = f"{job.folder}/{listed}"
     follow_ups = [*(f"exec >&2\n{script}" for script in then.values()), *(f"cat <{quote(path)}" for path in read)]
     follow_ups += [listing_script(target.facts, folder)] if listed else []
-    ended = start_process(job, deployment, command, files, follow_ups).wait(timeout)
+    has_advanced = None
+    if listed and job.inputs and job.inputs[0].loop:  # one launch replays all steps, and may rightly take long
+        has_advanced = StepCount(job, folder).has_advanced
+    ended = start_process(job, deployment, command, files, follow_ups).wait(timeout, has_advanced)
     require_good_end(job, ended, timeout)
     for doing, reply in zip(then, ended.replies, strict=False):
         if reply.status:

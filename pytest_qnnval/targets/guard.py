@@ -1,7 +1,8 @@
 """Running a program on a target so that it ends when we say so, when we vanish, or when the lease is lost."""
 
 import secrets
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from ..errors import InfrastructureError, LinkError
@@ -10,6 +11,7 @@ from ..transports.shell import Reply, Shell, quote
 from .dialogue import Dialogue
 
 LOG_LIMIT = 200_000
+_SECONDS_BETWEEN_LOOKS = 10.0
 
 # Android 11's setsid always forks, and not every setsid has -w. So the program's parent is a shell of ours that leads
 # the new session, and tells the guard the status through a pipe. It outlives a program's `kill 0`. Each of the two says
@@ -126,14 +128,26 @@ class Guarded:
         self._has_begun = True
         self._command.take_line(0, 0)
 
-    def wait(self, timeout: float) -> Exit:
+    def _wait_while_it_advances(self, timeout: float, has_advanced: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + timeout
+        while not interrupts.wait(self._command.done, min(_SECONDS_BETWEEN_LOOKS, deadline - time.monotonic())):
+            if has_advanced():
+                deadline = time.monotonic() + timeout
+            elif time.monotonic() >= deadline:
+                return
+
+    def wait(self, timeout: float, has_advanced: Callable[[], bool] | None = None) -> Exit:
         """A program that outlasts `timeout` is ended. If even that gets no answer, it is the link that hangs.
 
+        `has_advanced` is asked now and then, and each time that it says yes, the timeout starts afresh.
         An end that the lab caused is raised, so that no caller can take it for the program's own crash.
         """
         try:
             self.wait_for_start()
-            interrupts.wait(self._command.done, timeout)
+            if has_advanced:
+                self._wait_while_it_advances(timeout, has_advanced)
+            else:
+                interrupts.wait(self._command.done, timeout)
         finally:
             self._was_given_up |= not self._was_stopped and not self._command.done.is_set()
             self.stop()

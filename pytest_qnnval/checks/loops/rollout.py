@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -24,7 +25,7 @@ from .loop_result import fingerprint
 Answerer = Callable[[Build, InputSet], dict[str, Array]]
 """Gives the outputs of a build's graph for one step's inputs, in their native types."""
 _HASH_LENGTH = 16
-_STEPS_PER_PROGRESS_LINE = 8
+_SECONDS_BETWEEN_PROGRESS_LINES = 5.0
 
 
 class LoopFailed(UsageError):
@@ -73,6 +74,7 @@ class _Stepper:
         self._answer = answer
         self._folder = folder
         self._graphs: dict[str | None, tuple[str, Build]] = {}
+        self._next_line_at = time.monotonic()
         self.traces: list[StepTrace] = []
         self.steps: dict[str, list[InputSet]] = {}
         self.error: Exception | None = None
@@ -94,7 +96,8 @@ class _Stepper:
             raise LoopFailed(
                 f"{self._loop} has not ended after {counted(number, 'step')}. Bound it, or raise Loop's max_steps."
             )
-        if number % _STEPS_PER_PROGRESS_LINE == 0:
+        if time.monotonic() >= self._next_line_at:
+            self._next_line_at = time.monotonic() + _SECONDS_BETWEEN_PROGRESS_LINES
             self._context.progress(f"running {self._loop} on {self._build.shipped.label}: step {number:,}")
         key, build = self._graph(graph, number)
         input_set = self._input_set(build, inputs, number)

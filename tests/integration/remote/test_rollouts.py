@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from pytest_qnnval import UsageError
+from pytest_qnnval import Loop, UsageError
+from pytest_qnnval.runners.builtin import BuiltinRunner
+from pytest_qnnval.runners.step_count import StepCount
 from testbed import loops
 from testbed.bench import target_of
 from tests.environment import require_emulator
@@ -60,3 +62,21 @@ def test_a_loop_that_raises_leaves_nothing_running(qnn, board, binary):
 
     with pytest.raises(UsageError, match="KeyError"):
         qnn.run_loop(binary, generate)
+
+
+def test_replayed_steps_are_counted_with_the_tools_of_the_board(qnn, binary, tmp_path, monkeypatch):
+    answers, launch = [], BuiltinRunner.launch
+
+    def launch_and_count(runner, job):
+        count = StepCount(job, f"{job.folder}/out")
+        answers.append(count.has_advanced())
+        launched = launch(runner, job)
+        answers.extend([count.has_advanced(), count.has_advanced()])
+        return launched
+
+    monkeypatch.setattr(BuiltinRunner, "launch", launch_and_count)
+    candidate = qnn.build(tmp_path / "counter.onnx", p=6, layers=False)
+    loop = Loop(lambda step: [step({"state": loops.start(ROWS) + number}) for number in range(3)])
+    qnn.assert_bit_accurate(candidate, inputs=loop, layers=False)
+    assert answers == [False, True, False]
+    assert "running counter P=6: 3 of 3 steps" in qnn.progress
