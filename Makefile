@@ -2,13 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 RESNET := examples/resnet18/generated/resnet18_faulty.onnx
 MINILM := examples/minilm/generated/minilm_bad_range.onnx
+DECODER := examples/distilgpt2/generated/distilgpt2_faulty.onnx
 RIGS := .deps/rig/.complete
 # Under the rigs' folder, which every rig's board can see.
 ARM := .deps/rig/arm/.complete .deps/arm-runtime
 # The wheels that hold SDK 2.47 to 2.50. Their x86-64 builds have the compiler and the emulator.
 OLDER_SDKS := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(addprefix .deps/sdks/,2.3.0 2.4.0 2.5.0 2.6.0))
 
-.PHONY: demo resnet minilm quick evidence faults test lint benchmarks mutants
+.PHONY: demo resnet minilm decoder quick evidence faults test lint benchmarks mutants
 
 demo: .venv/.runtime
 	$(BIN)/pytest examples/digits -v --qnn-device emulator --qnn-device emulator-timed
@@ -18,6 +19,9 @@ resnet: $(RESNET)
 
 minilm: $(MINILM)
 	$(BIN)/pytest examples/minilm -v
+
+decoder: $(DECODER)
+	$(BIN)/pytest examples/distilgpt2 -v -rP
 
 quick: .venv/.development
 	$(BIN)/pytest tests/unit -q $(ARGS)
@@ -71,6 +75,9 @@ $(RESNET): examples/resnet18/prepare.py | .venv/.development
 	$(BIN)/python $<
 
 $(MINILM): examples/minilm/prepare.py | .venv/.development
+	$(BIN)/python $<
+
+$(DECODER): examples/distilgpt2/prepare.py | .venv/.development
 	$(BIN)/python $<
 
 $(RIGS): testbed/rigs/fetch.sh
