@@ -85,7 +85,9 @@ class _Stepping:
             return data
         self._link.at_end_of_step = None
         self._has_ended = True
-        self._real.abort()
+        self._real.close_input()
+        while self._real.receive():
+            pass
         return at_end(data.partition(STEP_END)[0])
 
 
