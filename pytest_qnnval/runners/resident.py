@@ -42,9 +42,8 @@ class ResidentProcess:
         self._running.wait_for_start()
         self._running.say(self._request(program, input_set))
         timeout = target.shell.transfer_timeout(size + sum(spec.nbytes for spec in program.graph.inputs))
-        said = self._running.hear(size + len(self._mark), timeout)
-        ending = (said or b"")[size:].decode(errors="replace")
-        if said is None or not ending.startswith(self._mark):
+        said = self._running.hear(size, self._mark, timeout)
+        if said is None:
             require_good_end(replace(self._job, program=program), self._running.wait(0), timeout)
             raise LinkError("the runner ended without an answer, so its link to this host must have closed")
         tensors, start = {}, 0
@@ -54,6 +53,7 @@ class ResidentProcess:
         graph = program.graph.name
         self._held_inputs[graph] = {name: file.name for name, file in input_set.files.items()}
         self._held_outputs[graph] = {name: hashlib.sha256(data).hexdigest() for name, data in tensors.items()}
+        ending = said[size:].decode(errors="replace")
         return Answer(tensors, ending.removeprefix(self._mark).strip())
 
     def _request(self, program: Program, input_set: InputSet) -> Iterator[bytes]:

@@ -66,13 +66,16 @@ class Dialogue:
         """Send something, and leave the script's input open."""
         self._answers.put(answer)
 
-    def take_line(self, skipping: int, timeout: float) -> bytes | None:
-        """That many bytes of any kind, and the rest of the line after them. None if the script or the time ends."""
+    def take_line(self, skipping: int, timeout: float, mark: bytes = b"") -> bytes | None:
+        """That many bytes of any kind, and then a line that begins with `mark`. None if the script or the time ends.
+
+        Whatever else the script says stays for its reply.
+        """
         deadline = time.monotonic() + timeout
         while True:
             has_ended = self.done.is_set()
             end = self._heard.find(b"\n", skipping) + 1
-            if end:
+            if end and self._heard.startswith(mark, skipping):
                 line = bytes(self._heard[:end])
                 del self._heard[:end]
                 return line

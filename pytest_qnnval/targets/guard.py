@@ -113,9 +113,9 @@ class Guarded:
         """Send something to a program that talks."""
         self._command.say(data)
 
-    def hear(self, size: int, timeout: float) -> bytes | None:
-        """Its answer of `size` bytes and the rest of that line. None if it has ended or takes too long."""
-        return self._command.take_line(size, timeout)
+    def hear(self, size: int, mark: str, timeout: float) -> bytes | None:
+        """Its answer: `size` bytes, and a line that begins with `mark`. None if it has ended or takes too long."""
+        return self._command.take_line(size, timeout, mark.encode())
 
     def wait_for_start(self) -> None:
         if self._has_begun:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from pytest_qnnval import CheckFailed, Loop, Model, UsageError
+from pytest_qnnval.runners import resident
 from testbed import loops
 
 FEED = {"state": loops.start()}
@@ -74,6 +75,17 @@ def test_a_loop_s_own_assertion_stands_against_the_binary(emulator, binary):
     with pytest.raises(CheckFailed, match="raised AssertionError after step 0"):
         emulator.run_loop(binary, generate)
     assert emulator.test_run.results[0].binary.p == 6
+
+
+def test_a_crash_whose_log_is_longer_than_an_answer_is_no_fault_of_the_link(emulator, binary, monkeypatch):
+    def start(job, there, command, *others, real=resident.start_process, **options):
+        if job.program.path == binary.path:
+            command = ["sh", "-c", "seq 1000; kill -SEGV $$"]
+        return real(job, there, command, *others, **options)
+
+    monkeypatch.setattr(resident, "start_process", start)
+    with pytest.raises(CheckFailed, match=r"without P runs, and the candidate does not.*SIGSEGV"):
+        emulator.run_loop(binary, loops.counting(2))
 
 
 def test_step_serves_only_while_the_loop_runs(emulator, binary):
