@@ -15,7 +15,7 @@ from ...runners.executor import Executor, KeepsLoaded, Outputs, Step, pull_every
 from ..blame import run_or_blame
 from ..context import Context
 from ..ends import in_graph_order, take_array
-from .rollout import Rollout, roll_out
+from .rollout import LoopFailed, Rollout, roll_out
 
 Watcher = Callable[[Build, InputSet, Outputs], None]
 """Is shown each step while its files are still there."""
@@ -71,9 +71,13 @@ def roll_on(
 ) -> Rollout:
     """Without `keep_inputs`, a step's files are deleted at once, so the steps cannot be replayed."""
     folder = context.folders.scratch / secrets.token_hex(8)
-    with ExitStack() as stack:
-        steps = _Steps(executor, stack, watch, None if keep_inputs else folder)
-        return roll_out(context, loop, build, default_graph, steps.answer, folder, by_reference)
+    try:
+        with ExitStack() as stack:
+            steps = _Steps(executor, stack, watch, None if keep_inputs else folder)
+            return roll_out(context, loop, build, default_graph, steps.answer, folder, by_reference)
+    except LoopFailed:
+        executor.require_intact_files()  # what a damaged binary gives can make a sound loop raise, or never end
+        raise
 
 
 def roll_or_blame(

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from pytest_qnnval import CheckFailed, Loop, Model, UsageError
+from pytest_qnnval.errors import DamagedFile
 from pytest_qnnval.runners import resident
+from pytest_qnnval.targets.store import Store
 from testbed import loops
 
 FEED = {"state": loops.start()}
@@ -86,6 +88,12 @@ def test_a_crash_whose_log_is_longer_than_an_answer_is_no_fault_of_the_link(emul
     monkeypatch.setattr(resident, "start_process", start)
     with pytest.raises(CheckFailed, match=r"without P runs, and the candidate does not.*SIGSEGV"):
         emulator.run_loop(binary, loops.counting(2))
+
+
+def test_a_loop_is_not_called_faulty_if_its_binary_was_damaged(emulator, binary, monkeypatch):
+    monkeypatch.setattr(Store, "remove_damaged", lambda store: ["context.bin"])
+    with pytest.raises(DamagedFile):
+        emulator.run_loop(binary, raises)
 
 
 def test_step_serves_only_while_the_loop_runs(emulator, binary):
