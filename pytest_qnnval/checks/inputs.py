@@ -1,6 +1,7 @@
 """Which inputs a check runs on."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -68,10 +69,17 @@ def _roll_on_baseline(context: Context, builds: Sequence[Build], loop: Loop, def
         programs[key] = graph.shipped
         hashes.setdefault(key, []).extend(outputs.hashes)
 
+    # The baseline's file may know the one graph that is checked by another name, or have no other.
+    ours, theirs = graph_key(builds[0]), graph_key(baseline)
+    is_renamed = ours != theirs and (default_graph is not None or not ours)
+    if is_renamed:
+        default_graph = baseline.binary.graph
     with held_against(baseline), as_yardstick(executor, "baseline"):
         rollout = roll_on(context, executor, baseline, loop, default_graph, watch=watch)
     for key, steps in rollout.steps.items():
         remember_baseline(Placement(executor, programs[key]), steps, hashes[key], context.folders.scratch)
+    if is_renamed and theirs in rollout.steps:
+        return replace(rollout, steps={ours: rollout.steps[theirs]})
     return rollout
 
 

@@ -64,6 +64,13 @@ def test_an_upgrade_compares_every_graph_of_run_loop_whatever_its_default(play, 
     assert compared == {"short": ["first"], "whole": ["first", "second"]}[loop], transcript
 
 
+def test_a_loop_serves_a_pair_of_which_only_one_has_several_graphs(play):
+    several, single = Binary("b0", form="pair"), Binary("b1", p=13, form="bare")
+    steps = (Step("bit_accurate", several, single, loop="whole"), Step("bit_accurate", single, several, loop="whole"))
+    found, transcript = play(Story((several, single), (Case("test_0", steps),), (PytestRun(),)))
+    assert found == {}, transcript
+
+
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_no_story_breaks_a_promise(play, seed):
