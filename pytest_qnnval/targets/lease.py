@@ -20,6 +20,7 @@ from contextlib import suppress
 from ..errors import InfrastructureError, LinkError
 from ..host import interrupts
 from ..transports.shell import Shell, quote
+from .wakefulness import Wakefulness
 
 HEARTBEAT_SECONDS = 2.0
 STALE_SECONDS = 30.0
@@ -109,11 +110,9 @@ class _Keeper:
         self._unfinished = b""
         self.sent = self.answered = 0
         self._pace = min(HEARTBEAT_SECONDS, shell.timeout / 8)
-        self._longest_delay = min(_SILENT_SECONDS, shell.timeout / 4)
+        self.wakefulness = Wakefulness(min(_SILENT_SECONDS, shell.timeout / 4))
         self._sent_at: dict[int, float] = {}
         self._held_at = math.inf
-        self.woke_at = -math.inf
-        """When a heartbeat was last answered so late that the device, or the link, must have stood still."""
         self.command = shell.start(script, self._input(), self._output)
 
     def _input(self) -> Iterator[bytes]:
@@ -140,8 +139,7 @@ class _Keeper:
         now = time.monotonic()
         # One that was sent while a stale lease was being taken over has only waited for that.
         waited = now - max(self._sent_at.pop(beat, now), self._held_at)
-        if waited > self._longest_delay:
-            self.woke_at = now
+        self.wakefulness.take_answer(now, waited)
         self.answered = beat
 
     def said(self, word: str) -> str | None:
@@ -222,7 +220,7 @@ class Lease:
     def was_silent_since(self, moment: float) -> bool:
         """Whether the device has stood still since then, as far as the latest `confirm` shows."""
         keeper = self._keeper
-        return keeper is None or keeper.woke_at >= moment
+        return keeper is None or keeper.wakefulness.stood_still(moment, time.monotonic())
 
     def release(self, link_is_up: bool = True) -> None:
         keeper, self._keeper = self._keeper, None
