@@ -17,7 +17,7 @@ from ..runners.handle import DeviceHandle
 from ..runners.net_run import TOOL
 from ..runners.shell_device import ShellDevice
 from ..targets.deployment import extra_bundle, sdk_bundles
-from ..targets.room import free_bytes
+from ..targets.room import free_bytes, stored_bytes
 from ..targets.target import Target
 from ..wording import some
 from .context import Context
@@ -92,7 +92,8 @@ def _work_folder(target: Target) -> str:
 
 def _free_space(target: Target) -> str:
     free = target.retrying(lambda: free_bytes(target.shell, target.facts.root))
-    if free is not None and free < _LOW_SPACE:
+    stored = target.retrying(lambda: stored_bytes(target.shell, target.facts.root))
+    if free is not None and free + stored < _LOW_SPACE:
         raise InfrastructureError(f"Only {free / 1e6:,.0f} MB is free. Free some space, or set another workdir.")
     return "df does not say" if free is None else f"{free / 1e6:,.0f} MB"
 

@@ -47,6 +47,7 @@ read -r status || { echo parent-lost; status=137; end 2>/dev/null; }
 { [ -n "$TALKS" ] || kill -9 $on_close; kill $on_loss; end_group; } 2>/dev/null
 rm -f "$L.$T.run$$"
 [ $status = 0 ] || { echo room >"$SCRIPT.room"; [ -s "$SCRIPT.room" ]; } 2>/dev/null || echo unwritable
+[ $status = 0 ] || [ -d "${SCRIPT%/*}" ] || echo folder-gone
 echo log:
 """
 # mksh counts in 32 bits, so a size of ten digits is not compared.
@@ -168,6 +169,8 @@ class Guarded:
             return Exit(reply.status, log, stopped=True)
         if "parent-lost" in said:
             raise LinkError("the shell that started the runner was killed")
+        if "folder-gone" in said:
+            raise LinkError(f"something on the device removed the runner's folder, {self._folder}")
         if "unwritable" in said:
             raise InfrastructureError(
                 f"The runner failed, and the device's work folder is full or read-only: nothing can be written in "

@@ -18,7 +18,8 @@ _BLOCK = 4096
 
 LEDGER = "../usage"
 """From the store's folder, like the scripts that follow."""
-_DISK = "df -Pk .; command -v tar >/dev/null && echo has tar"
+# What a push left when its link was cut must not count as used space.
+_DISK = "rm -rf ../runs/partial*; df -Pk .; command -v tar >/dev/null && echo has tar"
 _ENTRIES = "du -sk $(ls -tr) || ls -tr"
 SURVEY = f"{{ {_ENTRIES}; {_DISK}; }} 2>/dev/null"
 _WHOLE_LEDGER = f'[ ! . -nt {LEDGER} ] && read -r size count last <{LEDGER} && [ "$last" = end ]'
@@ -98,6 +99,12 @@ class Room:
 def _free_in(df_output: str) -> int | None:
     match = re.search(r"(\d+)\s+\d+%", df_output)
     return int(match[1]) * 1024 if match else None
+
+
+def stored_bytes(shell: Shell, root: str) -> int:
+    """What the store takes, all of which it gives up when room is needed."""
+    kilobytes = re.match(r"\d+", shell.run(f"du -sk {quote(root)}/store", shell.timeout).text)
+    return int(kilobytes[0]) * 1024 if kilobytes else 0
 
 
 def free_bytes(shell: Shell, folder: str) -> int | None:
