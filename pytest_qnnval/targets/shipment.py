@@ -51,6 +51,11 @@ class StoredFile:
         return f"{self.key}/{self.name}"
 
     @property
+    def title(self) -> str:
+        """What a message calls it. An input's file is named only by its hash."""
+        return "an input" if self.name == _INPUT_NAME else self.source.name
+
+    @property
     def is_always_hashed(self) -> bool:
         return self.name == _INPUT_NAME or self.size <= _ALWAYS_HASHED_BYTES
 

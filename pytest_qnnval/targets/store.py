@@ -22,7 +22,7 @@ Bundle = Mapping[str, Path]
 """Files that have to share a folder, by the names that they get there."""
 
 _HAS = """lacks= number=0; [ -z "$boot" ] || echo boot
-has() { [ -f "$1" ] || { echo absent $number; lacks=1; }; number=$((number + 1)); }
+has() { [ -f "$1" ] || { [ ! -d "$1" ] || rm -rf "$1"; echo absent $number; lacks=1; }; number=$((number + 1)); }
 has_sealed() { is_sealed "$@" && echo sealed $number; has "$1/$2"; }"""
 _NAMES_PER_LINE = 500
 _LARGEST_STREAMED = 32 << 20  # beyond this, a plain upload saves more than its further round trips cost
@@ -124,9 +124,13 @@ class Store:
         for file in damaged:
             if file.source.exists():  # the host deletes the inputs of a stream that have run
                 file.require_unchanged()
-        self._damaged += [file.source.name for file in damaged]
+        self._damaged += [file.title for file in damaged]
         self._hashed.clear()
-        self._shell.run(f"cd {quote(self._folder)} && rm -f {words(file.path for file in damaged)}")
+        entries = words({file.key for file in damaged})
+        removal = f"chmod u+w {entries} 2>/dev/null; rm -rf {words(file.path for file in damaged)}"
+        self._shell.check(
+            f"cd {quote(self._folder)} || exit 0; {removal}", f"remove a damaged file from {self._folder}"
+        )
 
     def _provide(self, files: list[StoredFile]) -> None:
         """One command checks the files and takes those that are absent. Damage or a lost seal takes more."""
@@ -140,7 +144,7 @@ class Store:
                 raise InfrastructureError(f"Could not use the store {self._folder}: {ended.complaint}.")
             absent, damaged = self._lacking(files, answers)
             # What was there a moment ago may have been damaged before it went.
-            self._damaged += [file.source.name for file in absent if file.path in self._used]
+            self._damaged += [file.title for file in absent if file.path in self._used]
             self._remove(damaged)
             if damaged:
                 self._push(absent + damaged, self._survey(), None if ended else dialogue)

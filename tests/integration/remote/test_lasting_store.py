@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from pytest_qnnval.errors import InfrastructureError, UsageError
+from pytest_qnnval.errors import InfrastructureError, LinkError, UsageError
 from pytest_qnnval.targets.files import list_files
 from testbed.bench import target_of
 
@@ -89,6 +89,37 @@ def test_a_name_that_cannot_work_is_refused_by_name(connect, name):
     with pytest.raises(UsageError, match="Rename the file") as refusal:
         push(connect(), file_of(100), name)
     assert repr(name) in str(refusal.value)
+
+
+@pytest.mark.parametrize("kind", ["folder", "read-only"])
+def test_a_stored_file_that_cannot_simply_be_overwritten_is_replaced(boards, bench, kind):
+    board, source = boards("openssh"), file_of(100)
+    target = target_of(bench(board.table(workdir=f"/tmp/{secrets.token_hex(4)}")))
+    stored = board.path(push(target, source))
+    if kind == "folder":
+        stored.unlink()
+        stored.mkdir()
+    else:
+        stored.write_bytes(b"x")
+        stored.parent.chmod(0o555)
+    assert board.path(push(target, source)).read_bytes() == source.read_bytes()
+
+
+def test_what_a_cut_push_left_is_not_counted_as_used(board, connect):
+    target = connect(workdir=f"/small/{secrets.token_hex(4)}")
+    try:
+        left = board.mounted_path(f"{target.facts.root}/runs/partial-0/000000")
+        left.parent.mkdir(parents=True)
+        left.write_bytes(bytes(600_000))
+        assert board.mounted_path(push(target, file_of(600_000))).exists()
+    finally:
+        target.shell.run(f"rm -rf {target.facts.root}")
+
+
+def test_a_folder_that_is_removed_under_a_runner_is_not_taken_for_a_full_disk(connect):
+    target = connect()
+    with pytest.raises(LinkError, match="removed the runner's folder"):
+        target.start(target.new_folder(), 'rm -rf "$PWD"; exit 1').wait(30)
 
 
 def test_a_killed_tar_is_named(board, connect):
