@@ -22,7 +22,7 @@ from .input_list import read_input_list
 from .interface import Ends
 from .loops import Loop, LoopTrace
 from .quantize import real_values
-from .random_data import plain_bytes, spanning_bytes
+from .random_data import is_barely_tried, plain_bytes, spanning_bytes
 from .tensors import Array, TensorSpec, converter_name, unpack
 
 RANDOM_INPUTS = 4
@@ -38,6 +38,7 @@ class _Tensor(NamedTuple):
     """The real values without clipping, if the host has clipped any."""
     plain: bytes | None = None
     """Plain random data, if `data` was drawn in its place."""
+    is_barely_tried: bool = False
 
 
 _Encoded = Iterator[tuple[str, dict[str, _Tensor]]]
@@ -58,6 +59,8 @@ class InputSet:
     """These two are set if a loop gave the inputs. Steps count from 0."""
     checked_graphs: tuple[str, ...] = ()
     """The graphs that one call checks, each on its own steps of that loop."""
+    barely_tried: tuple[str, ...] = ()
+    """The integer tensors, other than masks, to which random data gave only 0 and 1."""
 
     @property
     def digest(self) -> str:
@@ -104,7 +107,9 @@ def _input_set(label: str, tensors: Mapping[str, _Tensor], scratch: Path) -> Inp
         if tensor.original is not None:
             np.save(saved := io.BytesIO(), tensor.original)
             clipping[name] = replace(clipping[name], original=_written(saved.getvalue(), scratch))
-    return InputSet(label, files, clipping, InputSet(f"plain {label}", files | plain) if plain else None)
+    plain_set = InputSet(f"plain {label}", files | plain) if plain else None
+    barely_tried = tuple(name for name, tensor in tensors.items() if tensor.is_barely_tried)
+    return InputSet(label, files, clipping, plain_set, barely_tried=barely_tried)
 
 
 def prepare_inputs(
@@ -181,9 +186,12 @@ class _Reader:
         for number in range(RANDOM_INPUTS):
             tensors = {}
             for name, spec in self._specs.items():
-                plain = plain_bytes(spec, for_plain)
-                spanning = spanning_bytes(spec, self._uses.get(name), for_spanning)
-                tensors[name] = _Tensor(plain) if spanning is None else _Tensor(spanning, plain=plain)
+                plain, use = plain_bytes(spec, for_plain), self._uses.get(name)
+                spanning = spanning_bytes(spec, use, for_spanning)
+                if spanning is None:
+                    tensors[name] = _Tensor(plain, is_barely_tried=is_barely_tried(spec, use))
+                else:
+                    tensors[name] = _Tensor(spanning, plain=plain)
             yield f"random #{number}", tensors
 
     def _read_path(self, path: Path) -> _Encoded:

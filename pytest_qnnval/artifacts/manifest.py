@@ -81,6 +81,8 @@ class InputUse(msgspec.Struct, frozen=True, omit_defaults=True):
 
     is_index: bool = False
     """Whether it serves as an index, a mask or a length."""
+    is_mask: bool = False
+    """Whether it serves as a mask alone, so that 0 and 1 are all its values."""
     is_cast_to_float: bool = False
     """Whether it is cast straight to a float type before any other use."""
     quantized_to: tuple[float, float] | None = None

@@ -24,9 +24,12 @@ def plain_bytes(spec: TensorSpec, generator: np.random.Generator) -> bytes:
     return pack(spec, generator.integers(low, high, spec.shape, endpoint=True))
 
 
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)]
+
+
 def _is_named_as_index(name: str) -> bool:
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)
-    return any(_INDEX_WORDS.fullmatch(word.lower()) for word in words)
+    return any(_INDEX_WORDS.fullmatch(word) for word in _words(name))
 
 
 def _integer_span(spec: TensorSpec, use: InputUse | None) -> tuple[int, int] | None:
@@ -39,6 +42,14 @@ def _integer_span(spec: TensorSpec, use: InputUse | None) -> tuple[int, int] | N
         return low, high
     # The range of a wider type would overflow fp16.
     return _PIXELS if use and use.is_cast_to_float else None
+
+
+def is_barely_tried(spec: TensorSpec, use: InputUse | None) -> bool:
+    """Whether an integer tensor gets only 0 and 1, although it is not known to be a mask."""
+    if spec.kind not in ("int", "uint") or _integer_span(spec, use):
+        return False
+    is_named_as_mask = "".join(_words(spec.name)).endswith(("mask", "masks"))
+    return not (is_named_as_mask or (use and use.is_mask))
 
 
 def spanning_bytes(spec: TensorSpec, use: InputUse | None, generator: np.random.Generator) -> bytes | None:

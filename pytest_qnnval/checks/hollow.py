@@ -132,6 +132,19 @@ def _casts_of_bytes(build: Build) -> list[str]:
     ]
 
 
+def _barely_tried(input_sets: Sequence[InputSet]) -> list[str]:
+    """Real data beside the random data tries the other values."""
+    names = list(input_sets[0].barely_tried) if input_sets else []
+    for input_set in input_sets:
+        names = [name for name in names if name in input_set.barely_tried]
+    if not names:
+        return []
+    return [
+        f"Random data gave the integer input {', '.join(map(repr, names))} only 0 and 1, so a fault that other values "
+        "would show, as in the later rows of an embedding table, goes unseen. Give inputs with real ids."
+    ]
+
+
 def warn_of_gaps(result: Result, build: Build, input_sets: Sequence[InputSet]) -> None:
     """Gaps that a pass must own to, although they do not make it hollow."""
     checked = [repr(graph) for graph in input_sets[0].checked_graphs] if input_sets else []
@@ -141,6 +154,7 @@ def warn_of_gaps(result: Result, build: Build, input_sets: Sequence[InputSet]) -
             f"Left out: {some(others, 50)}. Check each with graph= or --graph."
         )
     result.warnings += dropped_outputs(build) + ClipWatch(input_sets).warnings() + _casts_of_bytes(build)
+    result.warnings += _barely_tried(input_sets)
     if repeated := len(input_sets) - len({input_set.digest for input_set in input_sets}):
         result.warnings.append(
             f"The {len(input_sets):,} inputs hold only {counted(len(input_sets) - repeated, 'distinct input')}: "

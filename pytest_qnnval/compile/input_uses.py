@@ -9,7 +9,8 @@ from ..artifacts.manifest import InputUse
 
 _MOVERS = ("Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Split", "Expand", "Cast")
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Concat", "Tile", "Min", "Max", "Clip", "ReduceSum", "CumSum")
-_TESTS = ("Equal", "Not", "And", "Or", "Xor", "OneHot", "Range")
+_LOGIC = ("Not", "And", "Or", "Xor")
+_TESTS = ("Equal", "OneHot", "Range")
 _INDEX_PLACES = {
     **dict.fromkeys(("Gather", "GatherElements", "GatherND", "GatherBlockQuantized"), (1,)),
     **dict.fromkeys(("Scatter", "ScatterElements", "ScatterND"), (1,)),
@@ -60,16 +61,38 @@ class _Readers:
                     pending += [name for name in node.output if name not in seen]
                     seen.update(node.output)
 
-    def is_index(self, tensor: str) -> bool:
+    def _takes_as_mask(self, node: Any, place: int) -> bool:
+        if node.op_type == "Sub":
+            return bool(self._constants.get(node.input[1 - place]) == 1)
+        if node.op_type == "Equal":
+            return self._constants.get(node.input[1 - place]) in (0, 1)
+        return node.op_type in _LOGIC or _cast_to(node) == _BOOL
+
+    def _picks_values(self, tensor: str) -> bool:
+        """Whether it is an index or a length, for which other values than 0 and 1 matter."""
         for node, place in self._reached(tensor, (*_MOVERS, *_ARITHMETIC), ends_at_floats=True):
             if place in _INDEX_PLACES.get(node.op_type, ()):
                 return True
         for node, place in self._reached(tensor, _MOVERS, ends_at_floats=False):
-            is_inverted = node.op_type == "Sub" and self._constants.get(node.input[1 - place]) == 1
-            is_index = place in _INDEX_PLACES.get(node.op_type, ())
-            if is_inverted or is_index or node.op_type in _TESTS or _cast_to(node) == _BOOL:
+            if place in _INDEX_PLACES.get(node.op_type, ()):
+                return True
+            if node.op_type in _TESTS and not self._takes_as_mask(node, place):
                 return True
         return False
+
+    def _masks(self, tensor: str) -> bool:
+        return any(self._takes_as_mask(*each) for each in self._reached(tensor, _MOVERS, ends_at_floats=False))
+
+    def is_index(self, tensor: str) -> bool:
+        return self._picks_values(tensor) or self._masks(tensor)
+
+    def is_mask(self, tensor: str) -> bool:
+        """Ids are often tested for padding too, and may reach their table by way of a Where or a Mod."""
+        for node, place in self._reached(tensor, (*_MOVERS, *_ARITHMETIC, "Mod"), ends_at_floats=True):
+            is_passed_on = node.op_type == "Where" and place > 0
+            if is_passed_on or place in _INDEX_PLACES.get(node.op_type, ()):
+                return False
+        return self._masks(tensor) and not self._picks_values(tensor)
 
     def is_cast_to_float(self, tensor: str) -> bool:
         readers = list(self._reached(tensor, _MOVERS, ends_at_floats=True))
@@ -107,6 +130,7 @@ def input_uses(graph: Any, names: Collection[str]) -> dict[str, InputUse]:
     return {
         name: InputUse(
             is_index=readers.is_index(name),
+            is_mask=readers.is_mask(name),
             is_cast_to_float=readers.is_cast_to_float(name),
             quantized_to=readers.quantized_to(name),
         )

@@ -73,9 +73,13 @@ AS_INDEX = [
     [node("Gather", ["c", "t"], ["y"])],
     [node("Add", ["c", "t"], ["u"]), node("GatherElements", ["c", "u"], ["y"])],
     [node("ScatterND", ["c", "t", "c"], ["y"])],
+    [node("OneHot", ["t", "c", "c"], ["y"])],
+    [node("Equal", ["t", "one"], ["y"])],
+    [node("Equal", ["t", "one"], ["u"]), node("Where", ["u", "c", "t"], ["v"]), node("Gather", ["c", "v"], ["y"])],
     [node("Cast", ["t"], ["y"], to=TensorProto.BOOL)],
     [node("Cast", ["t"], ["u"], to=TensorProto.FLOAT), node("Sub", ["one", "u"], ["y"])],
 ]
+LOOK_UPS = ("Gather", "GatherElements", "ScatterND", "OneHot")
 AS_DATA = [
     [node("Cast", ["t"], ["u"], to=TensorProto.FLOAT), node("Mul", ["u", "c"], ["y"])],
     [node("Cast", ["t"], ["u"], to=TensorProto.FLOAT16), node("Gather", ["u", "c"], ["y"])],
@@ -103,12 +107,14 @@ def test_random_integers_span_a_range_unless_they_are_an_index():
         low, high = spec.integer_range if spec.bits <= 16 else (0, 255)
         wanted = (0, 1) if is_index else pytest.approx((low, high), abs=0.01 * (high - low))
         assert (int(values.min()), int(values.max())) == wanted, nodes
+        assert found[0].barely_tried == (("x",) if nodes[-1].op_type in LOOK_UPS and is_index else ()), nodes
 
 
 @pytest.mark.parametrize(("name", "top"), [("image", 255), ("video", 255), ("attention_mask", 1), ("tokenIds", 1)])
 def test_without_a_model_the_name_tells_an_index(name, top):
     found = prepared("random", [TensorSpec(name, "uint8", (999,))])
     assert max(max(each.files[name].read_bytes()) for each in found) == top
+    assert found[0].barely_tried == ((name,) if name == "tokenIds" else ())
 
 
 def test_the_plain_data_is_what_earlier_releases_drew():

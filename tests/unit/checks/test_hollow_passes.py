@@ -8,6 +8,7 @@ import pytest
 from pytest_qnnval import CheckFailed
 from pytest_qnnval.artifacts.tensors import TensorSpec
 from pytest_qnnval.checks.accuracy.pairs import Placement, ProgramPair
+from tests.in_memory import toy_backend
 from tests.in_memory.toy_backend import Toy
 
 DEAD = Toy(y=lambda b, run: np.full(8, np.nan))
@@ -46,3 +47,29 @@ def test_many_small_outputs_are_not_all_pulled():
     order, input_sets = {spec.name: 0 for spec in specs}, [SimpleNamespace(digest="a")]
     pulled = [len(ProgramPair("outputs", side, side, input_sets, order, specs[:n])._small_outputs()) for n in (64, 65)]
     assert pulled == [64, 0]
+
+
+def warnings_of_each_accuracy_check(in_memory, model):
+    qnn = in_memory()
+    results = [
+        qnn.assert_bit_accurate(qnn.build(model, p=6)),
+        qnn.assert_close(qnn.build(model), reference="second", min_sqnr_db=20),
+        qnn.sweep(model, p=[6]),
+    ]
+    upgrading = in_memory(old=True)
+    upgrading.run(upgrading.build(model))
+    return [" ".join(result.warnings) for result in (*results, upgrading.test_run.results[0])]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "is_told"),
+    [("random", True), (["random", np.arange(8, dtype=np.int32)], False)],
+    ids=["random", "mixed"],
+)
+def test_every_accuracy_check_tells_of_an_integer_that_got_only_0_and_1(in_memory, monkeypatch, inputs, is_told):
+    def spec(name, dtype, shape):
+        return TensorSpec(name, "int32" if name == "x" else dtype, shape)
+
+    monkeypatch.setattr(toy_backend, "TensorSpec", spec)
+    for text in warnings_of_each_accuracy_check(in_memory, Toy(inputs=inputs)):
+        assert ("the integer input 'x' only 0 and 1" in text) == is_told
