@@ -68,12 +68,22 @@ def _encodings(value: object, paths: Sequence[Path]) -> tuple[EncodingsFile, ...
     return tuple(map(_encodings_file, value, paths))
 
 
+def _share_weights(value: object, paths: Sequence[Path]) -> bool:
+    wanted = plain(value)
+    if not isinstance(wanted, bool):
+        raise UsageError(f"share_weights must be True or False, not {value!r}.")
+    # One DLC or model library may hold several graphs, which only its build shows.
+    if wanted and len(paths) == 1 and paths[0].suffix.lower() not in (".dlc", ".so"):
+        raise UsageError(f"share_weights needs several graphs, and {paths[0].name} is one. Give more, or leave it out.")
+    return wanted
+
+
 class Model:
     """A model to compile: an ONNX file, a DLC, a model library, or a TFLite file for the delegate.
 
     Several files become the graphs of one binary. `dims` gives sizes to the axes that ONNX inputs leave open.
     `encodings` is the file with which AIMET quantizes a float ONNX model, or False to ignore one that lies beside it.
-    For several files it may be a list.
+    For several files it may be a list. With `share_weights`, the binary holds once what its graphs have in common.
     """
 
     def __init__(
@@ -89,6 +99,7 @@ class Model:
         delegate_options: Mapping[str, str | int] | None = None,
         dims: Mapping[str, int] | None = None,
         encodings: EncodingsFile | Sequence[EncodingsFile] | None = None,
+        share_weights: bool = False,
     ) -> None:
         self._paths = _paths(path, "A Model") or (_path(path, "A Model"),)
         self.path = self._paths[0]
@@ -101,6 +112,7 @@ class Model:
         self.delegate_options = dict(delegate_options or {})
         self.dims = _dims(dims, self._paths)
         self._encodings = _encodings(encodings, self._paths)
+        self.share_weights = _share_weights(share_weights, self._paths)
         self._shares_encodings = len(self._paths) > 1 and not isinstance(encodings, list | tuple)
 
     def __repr__(self) -> str:

@@ -9,7 +9,7 @@ from ..errors import UsageError
 from ..host.files import read_text
 from .tensors import Array
 
-FORMAT = 1
+FORMAT = 2
 LIMIT_MB = 256
 HTP_CONFIG = "htp_context.json"
 """Beside a binary in the cache or in an export: the config with which the vendor's generator builds the same."""
@@ -108,6 +108,17 @@ class BuildOptions(msgspec.Struct, frozen=True):
     p: int
     vtcm_mb: int | None = None
     hvx_threads: int | None = None
+    share_weights: bool | msgspec.UnsetType = msgspec.UNSET
+    """Left out unless it is true, so that other builds keep their manifests and keys."""
+
+    @property
+    def shares_weights(self) -> bool:
+        return self.share_weights is True
+
+    @property
+    def manifest_format(self) -> int:
+        """A release that knows only format 1 would rebuild such a binary, and export its config, without sharing."""
+        return 2 if self.shares_weights else 1
 
 
 class Twin(msgspec.Struct, frozen=True):
@@ -124,7 +135,7 @@ class ModelFile(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
-    qnnval_manifest: int = FORMAT
+    qnnval_manifest: int = 1
     model: str
     model_sha256: str
     converter: str | None

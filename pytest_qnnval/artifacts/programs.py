@@ -45,6 +45,7 @@ class Program:
             "arch": self.info.arch,
             "O": self.graph.o,
             "VTCM MB": self.graph.vtcm_mb,
+            "share_weights": self.info.shares_weights if len(self.info.graphs) > 1 else None,
         }
 
     def stated_difference(self, other: "Program") -> str | None:

@@ -60,6 +60,8 @@ class CpuBackend(Backend):
         return site.device.backend == cls.name
 
     def _source(self, model: Model) -> Source:
+        if model.share_weights:
+            raise UsageError(f"share_weights is a setting of the HTP compiler, and {model.name} runs on {self.title}.")
         only_file(model, "The CPU backend")
         site, chip = self.site, self.site.device.chip
 

@@ -29,6 +29,10 @@ def recipe_like(shipped: Build, model: Model, p: int | None, layers: bool) -> tu
     model = copy.copy(model)
     model.vtcm_mb = own.vtcm_mb if model.vtcm_mb is None else model.vtcm_mb
     model.hvx_threads = own.hvx_threads if model.hvx_threads is None else model.hvx_threads
+    own_sharing = shipped.shipped.info.shares_weights
+    if manifest:  # an HTP config that asks for it is given again
+        own_sharing = manifest.options.shares_weights
+    model.share_weights = model.share_weights or own_sharing
     p = (own_p or 0) if p is None else p
     recipe = Recipe(model, p, 3 if p else own.o, layers, shipped.binary.graph)  # P points exist only at O=3
 
@@ -40,6 +44,7 @@ def recipe_like(shipped: Build, model: Model, p: int | None, layers: bool) -> tu
         "O": (own.o, new.o),
         "vtcm_mb": (own.vtcm_mb, new.vtcm_mb),
         "hvx_threads": (own.hvx_threads, new.hvx_threads),
+        "share_weights": (own_sharing, new.shares_weights),
     }
     differences = [
         f"has {key}={'default' if was is None else was} and its rebuild has {key}={now}"
@@ -88,6 +93,12 @@ def _require_rebuildable(shipped: Build, builder: Builder, model: Model, p: int 
         raise UsageError(
             f"{path} was built for {describe_soc_model(soc_model)}, and its rebuild would be for this device's "
             f"{builder.soc.name}. Pick a device with that SoC."
+        )
+    is_one_graph = len(model._paths) == 1 and model.path.suffix.lower() == ".onnx"
+    if is_one_graph and shipped.shipped.info.shares_weights:
+        raise UsageError(
+            f"The graphs of {path} share weights, and a rebuild of one alone would be another program. "
+            "Give the models of all its graphs, in the order in which it was built."
         )
     if manifest and manifest.extras_digest and not (model.htp_config or model.op_packages):
         raise UsageError(

@@ -23,6 +23,7 @@ def facts_of(build: Build) -> BinaryFacts:
         o=program.graph.o,
         vtcm_mb=program.graph.vtcm_mb,
         hvx_threads=program.graph.hvx_threads,
+        share_weights=_sharing_of(build),
         p=manifest.options.p if manifest else None,
         model_sha256=manifest.model_sha256 if manifest else None,
         converter=manifest.converter if manifest else None,
@@ -37,6 +38,15 @@ def facts_of(build: Build) -> BinaryFacts:
         op_packages=tuple(dict.fromkeys(package.library.name for package in program.op_packages)),
         extras_digest=(manifest.extras_digest or "") if manifest else None,
     )
+
+
+def _sharing_of(build: Build) -> bool | None:
+    info = build.shipped.info
+    if build.manifest and build.manifest.options.shares_weights:
+        return True
+    if len(info.graphs) < 2 or any(graph.shared_weights_bytes is None for graph in info.graphs):
+        return None
+    return info.shares_weights
 
 
 def _dims_of(build: Build) -> dict[str, int]:

@@ -72,6 +72,7 @@ def parser() -> argparse.ArgumentParser:
 
     sub = command("build", "compile a model, and write its manifest", f"config device sdk json {_MODEL}", "model")
     sub.add_argument("-o", "--output", required=True, metavar="OUT.bin")
+    _add_graphs(sub)
     sub.add_argument("--soc", help="a SoC name or soc_model (default: the device's)")
     sub.add_argument("--p", type=int, default=0, metavar="N", help="the P point")
     sub.add_argument("--o", type=int, metavar="N", help="the optimization level (default: 3)")
@@ -128,6 +129,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--from", dest="old_sdk", required=True, metavar="SDK", help="a folder, or a name under [sdks]")
     sub.add_argument("--to", dest="sdk", metavar="SDK", help="default: the build SDK")
     sub.add_argument("--p", type=int, metavar="N", help="the pinned P point (default: the shipped binary's, or 0)")
+    _add_graphs(sub)
     sub.add_argument("--shipped", metavar="OLD.bin", help="start from this binary instead of a build with the old SDK")
     sub.add_argument("--shipped-layers", action="append", metavar="FILE", help="its twin, if it has no manifest")
     sub.add_argument("--outputs-only", action="store_true", help="compare final outputs alone, without twins")
@@ -155,6 +157,11 @@ def parser() -> argparse.ArgumentParser:
 
     command("doctor", "check that devices are fit to validate on", "config device sdk results json")
     return top
+
+
+def _add_graphs(sub: argparse.ArgumentParser) -> None:
+    sub.add_argument("more_models", nargs="*", default=(), metavar="MODEL", help="more graphs of the same binary")
+    sub.add_argument("--share-weights", action="store_true", help="hold once the weights that graphs have in common")
 
 
 def _add_encodings(sub: argparse.ArgumentParser) -> None:

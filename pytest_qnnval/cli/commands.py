@@ -34,7 +34,8 @@ _REGIME = ("timer", "soak_s", "background")
 
 def _model(arguments: Namespace) -> Model:
     options = _given(arguments, "inputs", "name", "vtcm_mb", "hvx_threads", "htp_config", "op_packages", "encodings")
-    return Model(arguments.model, dims=_dims(arguments.dims or ()), **options)
+    options |= _given(arguments, "share_weights")
+    return Model([arguments.model, *getattr(arguments, "more_models", ())], dims=_dims(arguments.dims or ()), **options)
 
 
 def _dims(written: Sequence[str]) -> dict[str, int]:

@@ -25,7 +25,7 @@ from ..wording import Waiting, did_you_mean, some
 from .compiler import GENERATOR, BuiltinCompiler, Compiled, Compiler, Request
 from .conversion import converter_digest
 from .generator import Generator
-from .options import confirm_arch, confirm_options, reduced_options
+from .options import confirm_arch, confirm_options, confirm_sharing, reduced_options
 from .requests import model_parts, request_for
 from .source_notes import notes_with_source
 
@@ -119,6 +119,7 @@ class Builder:
         name = Path(f"{file_name(model.name)}.bin")
         twins = [Twin(twin_path(name).name, entry.sha256) for _, entry in files[1:]]
         fields = {**identity, "sha256": files[0][1].sha256, "twins": twins, "graphs": graphs}
+        fields["qnnval_manifest"] = request.options.manifest_format
         config = request.config.varied(request.options, self.soc, {graph: graph for graph in graphs})
         folder = self._assemble(msgspec.convert(fields, Manifest), config, name, [file for file, _ in files])
         return BuiltBinary(folder / name, recipe, "htp", [folder / twin.file for twin in twins])
@@ -174,6 +175,7 @@ class Builder:
             if not request.config.is_mcp:
                 confirm_options(request.options, compiled.info, what)
                 confirm_arch(request.soc, compiled.info)
+                confirm_sharing(request.options, compiled.info, what)
             remember_info(folder / "context.bin", compiled.info, self.sdk, cache)
             return _Entry(file_digest(folder / "context.bin"), compiled)
 

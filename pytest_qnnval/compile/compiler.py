@@ -103,7 +103,7 @@ class BuiltinCompiler:
             *(["the MCP backend"] if config.is_mcp else []),
             *(["op packages"] if request.op_packages else []),
             *(f"the model library {source.path.name}" for source in request.sources if source.path.suffix == ".so"),
-            *(f"{key} in {config.path}" for key in config.beyond_built_in()),
+            *(f"{key} in {config.path}" for key in config.beyond_built_in(request.options.shares_weights)),
             *(
                 f"a {key} that differs between graphs"
                 for key in ("vtcm_mb", "hvx_threads")

@@ -29,6 +29,7 @@ _RUN_TIME_SECTIONS = {
     "graph_configs": {"graph_name", "graph_priority"},
     "profile_configs": {"num_max_events"},
 }
+_WEIGHT_SHARING = "weight_sharing_enabled"
 _KNOWN_KEYS = {"graphs", "devices", "context", "memory", "groupContext"}
 
 
@@ -92,15 +93,26 @@ class HtpConfig:
         of_devices = (f"devices.{key}" for key in self._device_settings() if key in _RUN_TIME_DEVICE_KEYS)
         return [*of_devices, *self._run_time_sections()]
 
-    def beyond_built_in(self) -> Iterator[str]:
+    def beyond_built_in(self, shares_weights: bool = False) -> Iterator[str]:
         """The keys that only the vendor's generator can honour."""
         run_time = self._run_time_sections()
+        honoured = ["graphs", "devices", *run_time]
+        if shares_weights and all(block.keys() <= {_WEIGHT_SHARING} for block in self._context_blocks(self.content)):
+            honoured.append("context")
         yield from (key for key in self.wrapper if key not in ("backend_extensions", *run_time))
-        yield from (key for key in self.content if key not in ("graphs", "devices", *run_time))
+        yield from (key for key in self.content if key not in honoured)
         for graph in self.content.get("graphs", ()):
             yield from (f"graphs.{key}" for key in graph if key not in _BUILT_IN_GRAPH_KEYS)
             yield from (f"graphs.finalize_config.{key}" for key in graph.get("finalize_config", ()) if key != "P")
         yield from (f"devices.{key}" for key in self._device_settings() if key not in _RUN_TIME_DEVICE_KEYS)
+
+    def _context_blocks(self, content: dict[str, Any]) -> list[dict[str, Any]]:
+        """`context` is an object for some releases and a list for others, so its form is kept."""
+        section = content.get("context", [])
+        blocks = section if isinstance(section, list) else [section]
+        if not all(isinstance(block, dict) for block in blocks):
+            raise UsageError(f"context in {self.path} must be an object or a list of objects.")
+        return blocks
 
     def varied(self, options: BuildOptions, soc: Soc, names: dict[str, str]) -> dict[str, Any]:
         """The config for one build. `names` maps the graphs' names as the user knows them to the compiler's."""
@@ -113,6 +125,10 @@ class HtpConfig:
             finalize = {key: value for key, value in graph.pop("finalize_config", {}).items() if key != "P"}
             if finalize := finalize | ({"P": options.p} if options.p else {}):
                 graph["finalize_config"] = finalize
+        if options.shares_weights:
+            content["context"] = content.get("context") or {}
+            for block in self._context_blocks(content):
+                block[_WEIGHT_SHARING] = True
         if not self.is_mcp:
             content["devices"] = content.get("devices") or [{}]
             for device in content["devices"]:

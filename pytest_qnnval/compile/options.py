@@ -27,6 +27,19 @@ def confirm_arch(soc: Soc, info: BinaryInfo) -> None:
         raise UsageError(f"The device's soc has arch v{soc.arch}, but the compiler builds {soc.name} for v{info.arch}.")
 
 
+def confirm_sharing(options: BuildOptions, info: BinaryInfo, what: str) -> None:
+    """A compiler that cannot share weights builds without. An older binary does not state what it shares."""
+    if not options.shares_weights:
+        return
+    if len(info.graphs) == 1:
+        raise UsageError(f"share_weights needs several graphs, and {what} has only {info.graphs[0].name!r}.")
+    if all(graph.shared_weights_bytes == 0 for graph in info.graphs):
+        raise UsageError(
+            f"share_weights had no effect on {what}: the binary states that nothing is shared. Its graphs have no "
+            "weights in common, or this SDK cannot share them for this SoC. Leave it out."
+        )
+
+
 def reduced_options(options: BuildOptions, info: BinaryInfo) -> list[str]:
     """The compiler lowers `hvx_threads` to what the SoC has, and does not say so."""
     asked, stated = options.hvx_threads, {graph.hvx_threads for graph in info.graphs}

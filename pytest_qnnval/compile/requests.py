@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
+
 from ..artifacts.declarations import Model, Recipe
 from ..artifacts.manifest import BuildOptions
 from ..artifacts.op_packages import read_op_packages
@@ -63,6 +65,8 @@ def options_for(
     model = recipe.model
     config = read_htp_config(locate(model.htp_config, folders, "HTP config")) if model.htp_config else HtpConfig()
     config.require_for(soc)
+    if model.share_weights and config.is_mcp:
+        raise UsageError(f"share_weights is a setting of the HTP backend, and {config.path} is for the MCP backend.")
     paths = model_files(model, folders)
     names = [model.name] if len(paths) == 1 and paths[0].suffix.lower() == ".onnx" else None
     config.require_covers(names or [])
@@ -81,6 +85,7 @@ def options_for(
         p=check_p(recipe.p, settings.p_points),
         vtcm_mb=soc.vtcm_mb if vtcm == 0 else vtcm,
         hvx_threads=model.hvx_threads if model.hvx_threads is not None else configured("hvx_threads"),
+        share_weights=model.share_weights or msgspec.UNSET,
     )
     check_options(options, soc)
     return options, config

@@ -50,7 +50,7 @@ def build(request: dict[str, Any]) -> dict[str, Any]:
     system = load_system(request["system"])
     with ExitStack() as stack:
         backend = Backend(stack, request["backend"], request["options"]["soc_model"])
-        context = backend.new_context()
+        context = backend.new_context(request["options"].get("share_weights", False))
         composer = Composer(backend, request["options"], request["expose"])
         graphs = {}
         for graph in composer.compose(system, request["dlcs"], context):

@@ -107,9 +107,14 @@ class Backend(Library):
         self.call("backendGetBuildId", byref(text))
         return decode(text.value)
 
-    def new_context(self) -> c_void_p:
+    def new_context(self, share_weights: bool = False) -> c_void_p:
         context = c_void_p()
-        self.call("contextCreate", self.handle, self.device, None, byref(context))
+        customs = []
+        if share_weights:  # the flag is at offset 8, or at 4 where no other option holds a pointer
+            customs.append((c_uint32 * 16)(abi.HTP_WEIGHT_SHARING, True, True))
+        configs = ConfigList(customs)
+        self.stack.callback(id, configs)  # keeps them alive for as long as the context
+        self.call("contextCreate", self.handle, self.device, configs.pointer, byref(context))
         self.stack.callback(self.function("contextFree"), context, None)
         return context
 

@@ -28,6 +28,7 @@ _BUILD_FACTS = {
     "o": "O",
     "vtcm_mb": "VTCM MB",
     "hvx_threads": "HVX threads",
+    "share_weights": "share_weights",
     "soc_model": "soc_model",
     "graph": "graph",
     "sdk_build": "SDK",

@@ -33,6 +33,8 @@ class BinaryFacts(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     p: int | None = None
     vtcm_mb: int | None = None
     hvx_threads: int | None = None
+    share_weights: bool | None = None
+    """Whether its graphs share weights. It is None for one graph, and if that is unknown."""
     model_sha256: str | None = None
     converter: str | None = None
     compiler: str | None = None

@@ -12,6 +12,7 @@ _OPTIONS = {
     "o": "O",
     "vtcm_mb": "VTCM size",
     "hvx_threads": "number of HVX threads",
+    "share_weights": "sharing of weights",
     "soc_model": "SoC",
     "extras_digest": "HTP config or an op package",
 }

@@ -37,6 +37,8 @@ def binary_lines(info: BinaryInfo, manifest: Manifest | None) -> Iterator[str]:
     yield f"SoC: {describe_soc_model(info.soc_model)}"
     yield f"arch: {_or_unknown(info.arch, 'v{}')}"
     yield f"P: {manifest.options.p} (from its manifest)" if manifest else "P: unknown (a binary does not state it)"
+    if info.shares_weights:
+        yield f"shared weights: {max(graph.shared_weights_bytes or 0 for graph in info.graphs):,} bytes"
     if info.other_ops:
         yield f"never run or checked: {info.describe_other_ops()}"
     for graph in info.graphs:

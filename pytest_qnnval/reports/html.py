@@ -49,6 +49,7 @@ def _provenance(check: Result) -> dict[str, object]:
             "P": binary.p,
             "VTCM MB": binary.vtcm_mb,
             "HVX threads": binary.hvx_threads,
+            "share_weights": binary.share_weights,
             "soc_model": binary.soc_model,
         }
         facts |= {

@@ -57,6 +57,7 @@ def _traits(binary: BinaryFacts) -> dict[str, str | None]:
     is_own_file = bool(binary.files) and not binary.p and not binary.compiler
     return {
         "shapes": " and ".join(binary.shapes),
+        "sharing": "shared weights" if binary.share_weights else None,
         "sdk": binary.sdk_build and f"SDK {short_version(binary.sdk_build)}",
         "model": binary.model_sha256 and f"model {binary.model_sha256[:_SHORT_HASH]}",
         "extras": extras and f"own HTP config or op packages {extras[:_SHORT_HASH]}",

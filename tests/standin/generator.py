@@ -1,6 +1,7 @@
 """A stand-in for qnn-context-binary-generator on the real compiler, with the silent failures of the real one.
 
 The MCP backend is the HTP one. STANDIN_OLD lists what it lacks, as the 2.25 tool does: "P", "estimates" and "DLCs".
+With "sharing" there, it passes over weight sharing in silence.
 STANDIN_SAYS is an error that it logs before it carries on.
 """
 
@@ -83,6 +84,9 @@ def generate():
         "hvx_threads": block.get("hvx_threads"),
     }
     settings |= {"vtcm_mb": block.get("vtcm_mb"), "soc_model": device.get("soc_model") or device.get("soc_id") or 52}
+    context = config.get("context", {})
+    for each in context if isinstance(context, list) else [context]:
+        settings["share_weights"] = each.get("weight_sharing_enabled") and "sharing" not in LACKS
     output = f"{options.output_dir}/{options.binary_file}.bin"
     reply = build(
         {**request, "options": settings, "expose": options.enable_intermediate_outputs or chosen, "output": output}
