@@ -6,12 +6,19 @@ from ..config.socs import Soc, soc_by_model
 from ..errors import BuildError, UsageError
 from ..scalars import is_integer
 
+_FIRST_ARCH_THAT_SHARES = 73  # by the vendor's manual; the compiler also builds such a binary for older ones
+
 
 def check_options(options: BuildOptions, soc: Soc) -> None:
     if not is_integer(options.o) or options.o not in (1, 2, 3):
         raise UsageError(f"O must be 1, 2 or 3, not {options.o!r}.")
     if options.p and options.o != 3:
         raise UsageError(f"P={options.p} needs O=3, but this build has O={options.o}. P points exist only at O=3.")
+    if options.shares_weights and soc.arch < _FIRST_ARCH_THAT_SHARES:
+        raise UsageError(
+            f"share_weights needs HTP v{_FIRST_ARCH_THAT_SHARES} or later, and {soc.name} has v{soc.arch}. "
+            "Leave it out for this SoC."
+        )
     vtcm, threads = options.vtcm_mb, options.hvx_threads
     if vtcm is not None and not (is_integer(vtcm) and 0 < vtcm <= soc.vtcm_mb):
         raise UsageError(

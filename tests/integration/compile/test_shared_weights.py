@@ -130,5 +130,7 @@ def test_what_cannot_share_is_refused(bench, files, model):
         Model("decode.onnx", share_weights=True)
     with pytest.raises(UsageError, match="must be True or False, not 'no'"):
         Model(files, share_weights="no")
+    with pytest.raises(UsageError, match="needs HTP v73 or later, and SM8450 has v69"):
+        bench(TIMED.replace("SA8650", "SM8450")).build(model)
     with pytest.raises(UsageError, match="share_weights is a setting of the HTP compiler, and prefill runs on the CPU"):
         bench(f'{TIMED}backend = "cpu"\n').build(model)
