@@ -129,6 +129,9 @@ def _execute(request: dict[str, Any], first_result: int = 0) -> dict[str, Any]:
         accelerator_us: list[int] = []
         op_cycles: dict[str, int] = {}
         end = time.monotonic() + request["seconds"]
+        tally = None
+        if request.get("tally"):  # a background load, which goes on until it is killed
+            tally, end = os.open(request["tally"], os.O_WRONLY | os.O_CREAT, 0o644), math.inf
         number = 0
         while number < request["count"] or time.monotonic() < end:
             if number == 0 or len(samples) > 1:
@@ -145,6 +148,8 @@ def _execute(request: dict[str, Any], first_result: int = 0) -> dict[str, Any]:
             if request["outputs"] and number < len(samples):
                 outputs.write(os.path.join("out", str(first_result + number)), request["outputs"])
             number += 1
+            if tally is not None:
+                os.pwrite(tally, b"%d\n" % number, 0)
         seconds = {**system.seconds, **backend.seconds}
         loading = ("contextCreateFromBinary", "dlcComposeGraphs", "graphFinalize")
         return {

@@ -16,7 +16,9 @@ from ..host.cache import Cache, key_of
 from ..host.child import BOOTSTRAP, PACKAGE_PARENT
 from ..targets.deployment import Deployment, deployed
 from ..targets.files import RemoteFile
-from .process import run_and_collect
+from ..targets.guard import Guarded
+from .background_binary import TALLY
+from .process import run_and_collect, start_process
 from .protocol import Job, Launch
 from .resident import ResidentProcess
 
@@ -84,6 +86,24 @@ class _Worker:
     """What every request for this binary begins with."""
 
 
+def _request_to_execute(job: Job, worker: _Worker) -> dict[str, object]:
+    names = [spec.name for spec in job.program.graph.outputs]
+    inputs = []
+    for input_set in job.inputs:
+        inputs.append({name: worker.there.files[path] for name, path in input_set.files.items()})
+    return {
+        **worker.request,
+        "action": "execute",
+        "expose": names,
+        "graph": job.program.graph.name,
+        "inputs": inputs,
+        "outputs": names if job.keep_outputs else [],
+        "count": job.count,
+        "seconds": job.seconds,
+        "profile": job.profile,
+    }
+
+
 class BuiltinRunner:
     name = "builtin"
 
@@ -124,24 +144,17 @@ class BuiltinRunner:
             finally:
                 process.stop()
 
+    @contextmanager
+    def repeating(self, job: Job) -> Iterator[Guarded]:
+        """A process that makes inferences until it is stopped, and keeps their number in its tally."""
+        with self._deployed(job) as worker:
+            request = {**_request_to_execute(job, worker), "tally": TALLY}
+            yield start_process(job, worker.there, worker.command, {"request.json": json.dumps(request)})
+
     def launch(self, job: Job) -> Launch:
         names = [spec.name for spec in job.program.graph.outputs]
         with self._deployed(job) as worker:
-            there = worker.there
-            inputs = []
-            for input_set in job.inputs:
-                inputs.append({name: there.files[path] for name, path in input_set.files.items()})
-            request = {
-                **worker.request,
-                "action": "execute",
-                "expose": names,
-                "graph": job.program.graph.name,
-                "inputs": inputs,
-                "outputs": names if job.keep_outputs else [],
-                "count": job.count,
-                "seconds": job.seconds,
-                "profile": job.profile,
-            }
+            there, request = worker.there, _request_to_execute(job, worker)
             texts, listed = {"request.json": json.dumps(request)}, "out" if job.keep_outputs else None
             left = run_and_collect(job, there, worker.command, texts, read=["reply.json"], listed=listed)
         reply = _read_reply(job, left.contents.get("reply.json"))

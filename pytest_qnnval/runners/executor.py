@@ -100,6 +100,24 @@ class Executor(Protocol):
         """Raise if a file that was sent to the device has since been damaged, before a build is blamed for that."""
 
 
+class CountedLoad(Protocol):
+    """A program that runs in the background."""
+
+    inferences: int
+    """How many it made beside the timed launches. It is known once the program has been stopped."""
+
+    def counting(self) -> AbstractContextManager[None]:
+        """Around a timed launch."""
+
+
+@runtime_checkable
+class RunsBeside(Protocol):
+    """An executor that may be able to run one program while another is timed."""
+
+    def repeating(self, program: Program, inputs: Sequence[InputSet]) -> AbstractContextManager[CountedLoad]:
+        """Keep a program making inferences for the whole block, or raise `InfrastructureError`, whatever else failed."""
+
+
 @runtime_checkable
 class KeepsLoaded(Protocol):
     """An executor that may be able to keep a binary loaded between the steps of a loop."""

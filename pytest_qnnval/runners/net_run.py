@@ -4,6 +4,8 @@ import json
 import posixpath
 import re
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +20,9 @@ from ..host import child
 from ..native import recording
 from ..targets.deployment import Deployment, deployed, target_folder
 from ..targets.files import RemoteFile
+from ..targets.guard import Guarded
 from ..transports.shell import words
+from .background_binary import TALLY
 from .metadata import FILE_NAME, parse_metadata, result_stem
 from .process import Collected, run_and_collect, with_libraries
 from .profile_csv import Profile, parse_profile
@@ -31,6 +35,15 @@ _SYNCHRONOUS_BY_DEFAULT = (2, 44)  # the vendor documents --synchronous only for
 _LONGEST_FILE_NAME = 255  # bytes
 _HARMLESS = re.compile(r"(?m)^.*Unable to determine stub\n")  # logged by good runs that have a config
 _REPLACED_SETTING = re.compile(r"Invalid \w+ .* passed.*|Error invalid Option.*")
+# Only the log of a round that fails is kept, and no round can be taken for the one before it.
+_ROUNDS = """mkdir -p out || exit
+while true >{metadata}; do
+  {tool} >round.log 2>&1 || {{ status=$?; cat round.log; exit $status; }}
+  count=
+  while read -r key value; do [ "$key" != inferences_completed: ] || count=$value; done <{metadata}
+  [ "${{count:-0}}" != 0 ] || {{ cat round.log; echo "qnn-net-run states no inference"; exit 1; }}
+  echo "$count" >>{tally} || exit
+done"""
 
 
 def run_time_config(device: DeviceConfig, program: Program) -> dict[str, Any]:
@@ -159,7 +172,9 @@ def _completed(job: Job, left: Collected) -> int:
 class NetRunRunner:
     name = "net-run"
 
-    def launch(self, job: Job) -> Launch:
+    @contextmanager
+    def _deployed(self, job: Job) -> Iterator[tuple[Deployment, list[str], dict[str, str]]]:
+        """The job's files on the target, the command that runs it, and the texts that it needs in its folder."""
         _check_names(job)
         target, program, sdk = job.target, job.program, job.runtime.sdk
         facts = target.facts
@@ -194,6 +209,17 @@ class NetRunRunner:
                 command += [*amount, "--keep_num_outputs", "0"]
             if job.profile:
                 command += ["--profiling_level", job.profile]
+            yield there, command, texts
+
+    @contextmanager
+    def repeating(self, job: Job) -> Iterator[Guarded]:
+        """The tool tells its number of inferences only as it ends, so it runs in rounds of the job's `seconds`."""
+        with self._deployed(job) as (there, command, texts):
+            script = _ROUNDS.format(tool=with_libraries(there, command), metadata=_METADATA, tally=TALLY)
+            yield job.target.start(job.folder, script, texts)
+
+    def launch(self, job: Job) -> Launch:
+        with self._deployed(job) as (there, command, texts):
             left = self._run(job, there, command, texts)
         completed = _completed(job, left)
         profile = self._profile(job, left) if job.profile else Profile()

@@ -5,7 +5,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
@@ -17,13 +17,14 @@ import msgspec
 from ..artifacts.inputs import InputSet
 from ..artifacts.programs import Program
 from ..config.sdk import Runtime, release_of
-from ..errors import DamagedFile, InfrastructureError, LaunchError, LinkError, QnnvalError
+from ..errors import CheckFailed, DamagedFile, InfrastructureError, LaunchError, LinkError, QnnvalError, UsageError
 from ..host.cache import key_of
 from ..host.child import error_lines
 from ..host.digests import file_digest
 from ..host.parallel import cores
 from ..targets.deployment import extra_bundle, sdk_bundles
 from ..targets.files import RemoteFile, hash_algorithm, pull
+from ..targets.guard import Guarded
 from ..targets.preflight import check_program
 from ..targets.room import free_bytes
 from ..targets.target import Target
@@ -31,8 +32,10 @@ from ..targets.thermal import read_thermal
 from ..transports.shell import quote
 from ..wording import counted, some
 from .background import BackgroundLoad
+from .background_binary import BinaryLoad
 from .builtin import BuiltinRunner
 from .executor import Chooser, Key, Outputs, Queue, Step, pull_nothing
+from .net_run import NetRunRunner
 from .protocol import Job, Launch, Runner
 from .stepping import ResidentSteps, as_outputs
 from .verification import BadReturn, text, verified
@@ -44,6 +47,8 @@ _BATCH_STEPS = 1024
 _SPARE_BYTES = 1 << 20  # for a launch's scripts, log and profile
 _SMALL_BYTES = 1 << 20  # results that may stay on the target until the next launch
 _SECRET = re.compile(r"password|passphrase|secret|token", re.IGNORECASE)
+_SHORTEST_ROUND_SECONDS = 0.5
+_ROUND_PER_START = 2  # a longer round has fewer gaps, but may not fit into a short measurement
 _REMOTE_EMULATOR_RUNS = 4  # OpenSSH allows ten channels on a connection
 
 
@@ -52,6 +57,13 @@ def _room_for(job: Job) -> int:
     if not job.keep_outputs:
         return _SPARE_BYTES
     return _SPARE_BYTES + len(job.inputs) * sum(spec.nbytes for spec in job.program.graph.outputs)
+
+
+def _abandon(running: Guarded) -> None:
+    """End a process whose fate no longer matters."""
+    if not running.has_ended:
+        with suppress(QnnvalError):
+            running.wait(0)
 
 
 class ShellExecutor:
@@ -121,6 +133,48 @@ class ShellExecutor:
                 self._load = None
                 ended = running.wait(0)
         self.warnings += load.judge(ended)
+
+    @contextmanager
+    def repeating(self, program: Program, inputs: Sequence[InputSet]) -> Iterator[BinaryLoad]:
+        runner = self.runner
+        if not isinstance(runner, BuiltinRunner | NetRunRunner):
+            raise UsageError(
+                f"The runner {self.runner_name!r} of device {self.device.name!r} cannot keep {program.label} running "
+                "and count its inferences. Give background a command, or use the builtin or the net-run runner."
+            )
+        job = self._job(program, inputs[:BATCH_INPUTS], 1)
+        self._try_alone(job)
+        if isinstance(runner, NetRunRunner):
+            # The first try has pushed the files, so the second shows how long the gap between two rounds is.
+            job = replace(job, seconds=max(_SHORTEST_ROUND_SECONDS, _ROUND_PER_START * self._try_alone(job)))
+
+        def start(placed: Job) -> BinaryLoad:
+            running = stack.enter_context(runner.repeating(placed))
+            stack.callback(_abandon, running)
+            running.wait_for_start()
+            return BinaryLoad(placed, running)
+
+        folders: list[str] = []
+        with self.target.cleaning(folders), ExitStack() as stack:
+            load = self._attempt(job, folders, start)
+            load.await_inference()
+            try:
+                yield load
+            except (CheckFailed, InfrastructureError):
+                load.await_inference()  # one that fell may have brought the timed binary down, and spared its baseline
+                raise
+            load.await_inference()
+            load.stop()
+        self.warnings += load.judge()
+
+    def _try_alone(self, job: Job) -> float:
+        """The seconds that one launch of a background binary takes. Its crash is no `LaunchError`, so none is blamed."""
+        started = time.monotonic()
+        try:
+            self.launch(job.program, job.inputs[:1], 1)
+        except LaunchError as error:
+            raise InfrastructureError(f"The background binary does not run, so nothing was timed. {error}") from None
+        return time.monotonic() - started
 
     def require_intact_files(self) -> None:
         if damaged := self.target.retrying(self.target.store.remove_damaged):

@@ -34,6 +34,8 @@ Limit = float | Mapping[str, float | None] | None
 """A number, or numbers by device name, tag or SoC."""
 Values = Sequence[int] | Mapping[str, Sequence[int]] | None
 """What a sweep is to try for one option, on all devices or by device."""
+Background = str | Binary | Mapping[str, str | Binary | None] | None
+"""A shell command or a binary that runs while another is timed, on all devices or by device."""
 R = TypeVar("R", bound=Result)
 
 
@@ -201,7 +203,7 @@ class Bench:
         max_ddr_mb: Limit = None,
         timer: Literal["execute", "accelerator"] = "execute",
         soak_s: Limit = 0,
-        background: str | Mapping[str, str | None] | None = None,
+        background: Background = None,
         plan: Mapping[str, float] | None = None,
         graph: str | None = None,
     ) -> Latency:
@@ -221,7 +223,7 @@ class Bench:
         max_ddr_mb: Limit = None,
         timer: Literal["execute", "accelerator"] = "execute",
         soak_s: Limit = 0,
-        background: str | Mapping[str, str | None] | None = None,
+        background: Background = None,
         plan: Mapping[str, float] | None = None,
         graph: str | None = None,
     ) -> Latency:

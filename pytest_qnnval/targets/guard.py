@@ -105,6 +105,11 @@ class Guarded:
             )
         self._command = Dialogue(shell, f"{setup}\n{variables}{start} | {{{guard}exit 0\n}}")
 
+    @property
+    def has_ended(self) -> bool:
+        """Whether the program is over, or has been told to end."""
+        return self._was_stopped or self._command.done.is_set()
+
     def stop(self) -> None:
         """End the program because the device is let go. Whoever waits for it gets a `LinkError`."""
         self._was_stopped = True

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from ...artifacts.declarations import Binary
 from ...config.p_points import check_p
 from ...config.per_device import for_device
 from ...errors import UsageError
@@ -51,11 +52,12 @@ def read_timer(value: Any) -> str:
     return TIMERS[TIMERS.index(timer)]
 
 
-def read_background(context: Context, value: Any) -> str | None:
-    if (command := _for_this_device(context, value, "background")) is None:
-        return None
+def read_background(context: Context, value: Any) -> str | Binary | None:
+    command = _for_this_device(context, value, "background")
+    if command is None or isinstance(command, Binary):
+        return command
     if not isinstance(command, str) or not command.strip() or "\0" in command:
-        raise UsageError(f"background must be a shell command in one string, not {command!r}.")
+        raise UsageError(f"background must be a shell command in one string, or a Binary, not {command!r}.")
     try:
         return command.encode().decode()  # the record takes no subclass of str
     except UnicodeEncodeError:

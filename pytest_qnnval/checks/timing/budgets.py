@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
+from ...artifacts.declarations import Binary
 from ...artifacts.inputs import InputSet
 from ...artifacts.programs import Program
 from ...backends.protocol import Build
-from ...errors import QnnvalError, Verdict
+from ...errors import QnnvalError, UsageError, Verdict
 from ...latency.plan import Plan, read_plan
 from ...latency.verdicts import Budget, overall
 from ...records.results import Latency
@@ -18,6 +19,7 @@ from ..context import Context
 from ..inputs import timing_inputs
 from ..provenance import caption_of, facts_of, setup_of, why_no_estimate
 from .arguments import positive, read_background, read_soak, read_timer
+from .companion import Companion
 from .jobs import hash_outputs
 from .summaries import launches_for
 
@@ -55,17 +57,21 @@ def check_latency(context: Context, binary: Any, timing: Timing) -> Latency:
         source="estimated" if context.is_estimated or limits.keys() == {"ddr"} else "measured",
         timer=read_timer(timing.timer),
         soak_s=read_soak(context, timing.soak_s),
-        background=read_background(context, timing.background),
         binary=facts_of(build),
     )
+    companion = _note_background(context, timing.background, limits, result)
     input_sets, executor = timing_inputs(context, timing.inputs, build), context.executor(build)
     executor.check(build.shipped)
     result.warnings += clipping_warnings(input_sets)
     if result.source == "estimated":
         result.budgets = [_estimated(build, name, limit) for name, limit in limits.items() if name != "ddr"]
+        if companion:
+            result.warnings.append("Nothing was timed, so the background binary was not run.")
     else:
+        if companion:
+            companion.prepare()
         with held_against(build):
-            _measure(context, build, input_sets, plan, limits, result)
+            _measure(context, build, input_sets, plan, limits, result, companion)
     if "ddr" in limits:
         result.budgets.append(_traffic(build, limits["ddr"]))
     result.verdict, result.setup = overall(result.budgets), setup_of(executor, input_sets)
@@ -77,6 +83,22 @@ def check_latency(context: Context, binary: Any, timing: Timing) -> Latency:
     return result
 
 
+def _note_background(context: Context, given: Any, limits: dict[str, float], result: Latency) -> Companion | None:
+    """Name the load in the result. A binary is read at once, so that a build host has it before a device is needed."""
+    background = read_background(context, given)
+    if not isinstance(background, Binary):
+        result.background = background
+        return None
+    if limits.keys() == {"ddr"}:
+        raise UsageError(
+            "max_ddr_mb alone times nothing, so the background binary would never run. "
+            "Add a budget such as median_ms, or leave out background."
+        )
+    companion = Companion(context, background)
+    result.background, result.background_sha256 = companion.title, companion.program.sha256
+    return companion
+
+
 def _measure(
     context: Context,
     build: Build,
@@ -84,6 +106,7 @@ def _measure(
     plan: Plan,
     limits: dict[str, float],
     result: Latency,
+    companion: Companion | None,
 ) -> None:
     def baseline() -> Program | None:
         found = build.baseline()
@@ -92,7 +115,10 @@ def _measure(
     timed = launches_for(build.backend, context.executor(build))(
         context, build, input_sets, result.timer, plan, baseline
     )
+    timed.companion = companion
     timed.measure(build.shipped, limits, result)
+    if companion:
+        result.background_inferences = companion.inferences
     result.thermal = timed.thermal
 
 

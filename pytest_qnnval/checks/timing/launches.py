@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from statistics import fmean, median
 
@@ -17,6 +17,7 @@ from ...latency.verdicts import measure_in_looks
 from ...records.results import Latency, Reading
 from ...runners.protocol import Launch
 from ..context import Context
+from .companion import Companion
 from .jobs import Pace, TimedJobs
 
 MEDIAN_SAMPLES = 100
@@ -51,6 +52,8 @@ class TimedLaunches:
         self.jobs = TimedJobs(self._executor, baseline)
         self.samples_per_launch = 0
         self.thermal: list[Reading] = []
+        self.companion: Companion | None = None
+        """A binary that is to run in the background, in place of a command."""
 
     def _timings(self, program: Program, count: int, is_pilot: bool = False) -> Launch:
         def job(each: Program) -> Launch:
@@ -60,7 +63,16 @@ class TimedLaunches:
             self.jobs.paces[each] = Pace((launch.load_us or 0) / 1e6 + cold_s, inference_s)
             return launch
 
-        return self.jobs.run(program, count, job, None if is_pilot else self._pilot)
+        with self._counting():
+            return self.jobs.run(program, count, job, None if is_pilot else self._pilot)
+
+    def _counting(self) -> AbstractContextManager[None]:
+        return self.companion.counting() if self.companion else nullcontext()
+
+    def _under_load(self, command: str | None) -> AbstractContextManager[None]:
+        if self.companion:
+            return self.companion.running()
+        return nullcontext() if command is None else self._executor.under_load(command)
 
     def _pilot(self, program: Program) -> tuple[float, float]:
         """The seconds that one inference takes, and those that a launch takes besides."""
@@ -118,7 +130,7 @@ class TimedLaunches:
         """Heat and load have to last for the whole block, or what it measured is not what was asked for."""
         name, executor = self._context.device.name, self._executor
         interruptions = executor.interruptions
-        with nullcontext() if background is None else executor.under_load(background):
+        with self._under_load(background):
             if soak_s:
                 self._context.progress(f"soaking {name} with {program.label} for {soak_s:g} s")
                 self.jobs.run(program, 1, lambda each: executor.launch(each, self._inputs, 1, soak_s), None)

@@ -24,7 +24,8 @@ class SummarisedLaunches(TimedLaunches):
     def _summary(self, program: Program, count: int) -> LaunchSummary:
         if self._timer != "execute":
             raise UsageError(f"The tool of {self._backend.title} times the whole call, so the timer must be 'execute'.")
-        done = self.jobs.run(program, count, lambda each: self._executor.launch(each, self._inputs, count), None)
+        with self._counting():
+            done = self.jobs.run(program, count, lambda each: self._executor.launch(each, self._inputs, count), None)
         summary = self._backend.summarise(done)
         if 0 in (summary.median_us, summary.first_us):
             raise InfrastructureError(f"Timing {program.label} gave durations of zero, which no real inference takes.")

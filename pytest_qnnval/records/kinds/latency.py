@@ -36,6 +36,10 @@ class Latency(Hashed, kw_only=True, tag="latency"):
     launches: list[Series] = []
     soak_s: float = 0
     background: str | None = None
+    """A command, or words that name a binary."""
+    background_sha256: str | None = None
+    background_inferences: int | None = None
+    """How many a background binary made beside the timed launches. The result does not vouch for that binary."""
     thermal: list[Reading] = []
     costliest_ops: dict[str, int] = {}
     is_queued: bool = False
@@ -69,6 +73,7 @@ class Latency(Hashed, kw_only=True, tag="latency"):
         failed = {budget.name for budget in failure.budgets if budget.verdict is Verdict.FAIL}
         passed = {budget.name for budget in self.budgets if budget.verdict is Verdict.PASS}
         is_as_hard = self.soak_s >= failure.soak_s and failure.background in (None, self.background)
+        is_as_hard = is_as_hard and failure.background_sha256 in (None, self.background_sha256)
         return super().repeats(failure) and failed <= passed and is_as_hard and self.timer == failure.timer
 
     def unlike(self, other: "Latency") -> str | None:
@@ -110,9 +115,12 @@ class Latency(Hashed, kw_only=True, tag="latency"):
     def _describe_conditions(self, label: str) -> None:
         launches = self.launches
         regime = f"sustained after a soak of {self.soak_s:g} s" if self.soak_s else "burst"
-        self.details.append(
-            f"{regime}; timer: {self.timer}" + (f"; background: {self.background}" if self.background else "")
-        )
+        conditions = f"{regime}; timer: {self.timer}"
+        if self.background:
+            conditions += f"; background: {self.background}"
+        if self.background_inferences is not None:
+            conditions += f", which made {counted(self.background_inferences, 'inference')} meanwhile"
+        self.details.append(conditions)
         if medians := [launch.median_us / 1e3 for launch in launches]:
             kept, dropped = sum(len(launch.steady_us) for launch in launches), sum(launch.warmup for launch in launches)
             self.details.append(
