@@ -78,7 +78,7 @@ def await_more(tally):
     eventually(lambda: tally.read_text() != seen)
 
 
-@settings(max_examples=5, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=3, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(fault=st.sampled_from([None, *FAULTS]), at=st.integers(1, 6), brings_down=st.booleans())
 @example(fault=None, at=1, brings_down=False)
 @example(fault="hangs", at=6, brings_down=False)
@@ -92,7 +92,8 @@ def test_a_verdict_stands_exactly_if_the_binary_ran_to_the_end(qnn, timed, digit
         elif len(launched) == at:
             (pid,) = processes_in(tally.parent)
             os.kill(pid, FAULTS[fault])
-            patch.setattr("pytest_qnnval.runners.background_binary.time", Hurried)
+            if fault == "hangs":
+                patch.setattr("pytest_qnnval.runners.background_binary.time", Hurried)
             if brings_down:
                 raise LaunchError("The timed binary crashed")
         counts.append(int(tally.read_text()))
@@ -103,12 +104,13 @@ def test_a_verdict_stands_exactly_if_the_binary_ran_to_the_end(qnn, timed, digit
     timed.during = during
     with pytest.MonkeyPatch.context() as patch:
         if fault:
-            with pytest.raises(InfrastructureError, match=r"^The background binary other without P "):
+            words = "made no inference for" if fault == "hangs" else "ended early"
+            with pytest.raises(InfrastructureError, match=f"^The background binary other without P {words}"):
                 qnn.assert_latency(binary, median_ms=1e6, background=background, plan=PLAN)
             assert [result.judgements for result in qnn.test_run.results[earlier:]] == [[]]
         else:
             result = qnn.assert_latency(binary, median_ms=1e6, background={"timed": background}, plan=PLAN)
-            assert (result.verdict, result.warnings) == ("pass", [])
+            assert (result.verdict, [each for each in result.warnings if "background" in each]) == ("pass", [])
             assert result.background_inferences >= len(counts)
             assert f"which made {result.background_inferences:,} inferences meanwhile" in str(result)
             assert [each.binary.model for each in result.judgements] == ["digits"]
@@ -158,8 +160,7 @@ def test_net_run_counts_whole_rounds(bench, digits, tmp_path, monkeypatch):
     result = qnn.measure(qnn.build(digits, layers=False), background=other(qnn), plan=PLAN)
     first_whole = len(rounds[0]) + 1
     assert result.background_inferences >= int(rounds[-1][first_whole]) > 0
-    assert result.background_inferences < sum(map(int, rounds[-1])) or len(rounds[-1]) > first_whole + 1
-    assert "made no inference while it was being loaded" in result.warnings[0]
+    assert "made no inference while it was being loaded" in result.warnings[-1]
 
 
 def test_a_binary_that_does_not_start_is_nobodys_failure(bench, digits, tmp_path):

@@ -1,10 +1,14 @@
 """What is concluded from a load's CPU time and log."""
 
+from itertools import accumulate
 from types import SimpleNamespace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from pytest_qnnval.runners.background import BackgroundLoad, Usage, idle_share
+from pytest_qnnval.runners.background_binary import made_in_whole_rounds
 from pytest_qnnval.targets.guard import Exit
 from pytest_qnnval.targets.lease import waiting_pids
 from pytest_qnnval.targets.processes import cpu_seconds_of_family
@@ -63,6 +67,19 @@ def test_the_idle_share(cpu_s, share):
 )
 def test_a_logged_failure_is_quoted(line):
     assert doubts(f"starting\n{line}\n")[0].endswith(f"It logged: {line}")
+
+
+@given(rounds=st.lists(st.integers(1, 9), max_size=8), looks=st.lists(st.integers(0, 60), min_size=2, max_size=2))
+def test_rounds_count_no_inference_from_outside_the_measurement(rounds, looks):
+    """Each inference takes one unit of time, and each look comes in the middle of one."""
+    start, end = sorted(look + 0.5 for look in looks)
+    ends = list(accumulate(rounds))
+
+    def tally(moment):
+        return [count for count, ended in zip(rounds, ends, strict=True) if ended < moment]
+
+    inside = [count for count, ended in zip(rounds, ends, strict=True) if start < ended - count and ended < end]
+    assert made_in_whole_rounds([(tally(start), tally(start)), (tally(end), tally(end))]) == sum(inside)
 
 
 def test_a_load_that_was_never_seen_is_unknown_and_its_chatter_is_no_failure():

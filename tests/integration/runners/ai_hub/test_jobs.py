@@ -71,6 +71,12 @@ def test_what_the_service_cannot_do_is_refused_before_any_upload(hub, qnn, digit
     assert hub.uploads == []
 
 
+def test_a_background_binary_is_refused_before_any_upload(hub, qnn, digits):
+    with pytest.raises(UsageError, match="runs one binary at a time"):
+        qnn.assert_latency(qnn.build(digits), median_ms=5, background=qnn.build(digits, p=6))
+    assert hub.uploads == []
+
+
 def test_builds_are_not_timed_against_each_other(hub, qnn, digits):
     result = qnn.assert_not_slower(qnn.build(digits, p=6))
     assert (result.verdict, "cannot be timed in turns" in result.summary) == (Verdict.NOT_JUDGED, True)
