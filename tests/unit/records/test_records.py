@@ -99,6 +99,11 @@ def test_a_manifest_of_format_1_opens():
     assert (manifest.options.p, len(manifest.graphs["digits"].ops)) == (6, 15)
 
 
+def test_a_manifest_of_format_2_opens():
+    manifest = read_manifest(ROOT / "tests/stored/manifest-2.bin")
+    assert (manifest.options.shares_weights, list(manifest.graphs)) == (True, ["prefill", "decode"])
+
+
 def test_a_damaged_or_later_record(qnnval):
     whole = Path(write_record("whole.json", {"t": comparison(LAYERS)})).read_text()
     Path("cut.json").write_text(whole[:-20])
