@@ -115,7 +115,7 @@ class RunsBeside(Protocol):
     """An executor that may be able to run one program while another is timed."""
 
     def repeating(self, program: Program, inputs: Sequence[InputSet]) -> AbstractContextManager[CountedLoad]:
-        """Keep a program making inferences for the whole block, or raise `InfrastructureError`, whatever else failed."""
+        """Keep a program making inferences for the whole block. If it stops, that error replaces any other."""
 
 
 @runtime_checkable

@@ -168,7 +168,7 @@ class ShellExecutor:
         self.warnings += load.judge()
 
     def _try_alone(self, job: Job) -> float:
-        """The seconds that one launch of a background binary takes. Its crash is no `LaunchError`, so none is blamed."""
+        """The seconds that one launch of a background binary takes. Its crash blames no binary."""
         started = time.monotonic()
         try:
             self.launch(job.program, job.inputs[:1], 1)

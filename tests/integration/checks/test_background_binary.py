@@ -1,4 +1,4 @@
-"""A verdict under a background binary rests on inferences that it really made, and its faults are not the timed one's."""
+"""A verdict under a background binary rests on inferences that it really made, and its faults blame no binary."""
 
 import os
 import signal
@@ -190,7 +190,8 @@ def test_an_estimate_says_that_it_was_not_run(emulator, digits):
 def test_it_is_handed_over_and_never_vouched_for(project, qnnval, monkeypatch):
     body = f"""
         def test_both(qnn):
-            qnn.assert_latency(qnn.build(digits, layers=False), median_ms=1e6, background=Binary("other.bin"), plan={PLAN})
+            timed = qnn.build(digits, layers=False)
+            qnn.assert_latency(timed, median_ms=1e6, background=Binary("other.bin"), plan={PLAN})
     """
     pytester = project(body, TIMED)
     assert qnnval("build", counter("other.onnx"), "-o", "other.bin").status == 0
