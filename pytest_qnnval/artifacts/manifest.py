@@ -150,6 +150,15 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     graphs: dict[str, GraphNotes]
     source: ModelFile | None = None
     """Set by `qnnval build`, with a path that is relative to the manifest."""
+    aliases: dict[str, str] | msgspec.UnsetType = msgspec.UNSET
+    """The names of the models' files, by those of their graphs, if the compiler could not call them so."""
+
+    def alias_of(self, graph: str) -> str:
+        return graph if self.aliases is msgspec.UNSET else self.aliases.get(graph, graph)
+
+    def graph_called(self, name: str | None) -> str | None:
+        """The binary's own name for a graph that is picked by either."""
+        return next((graph for graph in self.graphs if self.alias_of(graph) == name), name)
 
     def encode(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self), indent=1)

@@ -86,7 +86,8 @@ class HtpBackend(Backend):
                 f"{label} was built for the HTP MCP backend, whose binaries can be built here but not run."
             )
         contexts = self._contexts(path, label)
-        shipped = _program(path, contexts, binary.graph, label, packages)
+        graph = manifest.graph_called(binary.graph) if manifest else binary.graph
+        shipped = _program(path, contexts, graph, label, packages)
         if manifest and manifest.sha256 != shipped.sha256:
             raise UsageError(
                 f"{path} is not the binary that {manifest_path(path).name} describes: it was changed or replaced "

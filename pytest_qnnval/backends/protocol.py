@@ -89,6 +89,12 @@ class Build:
         return self.manifest.model if self.manifest else self.shipped.model or self.binary.path.stem
 
     @property
+    def graph_alias(self) -> str:
+        """Its graph's name as the user knows it: for one of several ONNX files, that file's."""
+        name = self.shipped.graph.name
+        return self.manifest.alias_of(name) if self.manifest else name
+
+    @property
     def layer_count(self) -> int | None:
         return sum(len(op.outputs) for op in self.notes.ops) or None
 

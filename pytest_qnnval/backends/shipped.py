@@ -71,7 +71,7 @@ def _require_same_shapes(shipped: Build, builder: Builder, model: Model) -> None
     stated = {_letters(spec.name): list(spec.shape) for spec in graph.inputs}
     arranged = list if shipped.manifest else sorted  # the SDK's converter may have moved the channels
     for path, shapes in input_shapes(paths, model.dims, builder.settings.cache).items():
-        for name, shape in shapes.items() if len(paths) == 1 or path.stem == graph.name else ():
+        for name, shape in shapes.items() if len(paths) == 1 or path.stem == shipped.graph_alias else ():
             if arranged(own := stated.get(_letters(name), shape)) != arranged(shape):
                 raise UsageError(
                     f"{shipped.binary.path} has the shape {own} for its input {name!r}, and these dims give {shape}. "

@@ -27,12 +27,12 @@ def _for_graph(source: Any, build: Build) -> Any:
     tensors = {*(spec.name for spec in build.shipped.graph.inputs), *build.notes.source_inputs}
     if not isinstance(source, Mapping) or not tensors.isdisjoint(source):
         return source
-    if set(build.backend.graph_names(build.binary)).isdisjoint(source):
+    if {*build.backend.graph_names(build.binary), build.graph_alias}.isdisjoint(source):
         return source
-    for name in (build.binary.graph, build.shipped.graph.name):
+    for name in (build.binary.graph, build.shipped.graph.name, build.graph_alias):
         if name in source:
             return source[name]
-    raise UsageError(f"The inputs are given by graph, and there are none for {build.shipped.graph.name!r}.")
+    raise UsageError(f"The inputs are given by graph, and there are none for {build.graph_alias!r}.")
 
 
 def _source(given: Any, builds: Sequence[Build], default: str | None) -> Any:

@@ -109,8 +109,9 @@ class Builder:
         files = in_parallel(compile_exposing, [False, True] if recipe.layers is True else [False], workers or cores())
         for line in reduced_options(request.options, files[0][1].compiled.info):
             self.progress(Waiting(f"{what}: {line}"))
+        aliases = files[0][1].compiled.aliases
         graphs = {
-            name: notes_with_source(notes, request.conversion_of(name))
+            name: notes_with_source(notes, request.conversion_of(aliases.get(name, name)))
             for name, notes in files[0][1].compiled.graphs.items()
         }
         if isinstance(recipe.layers, tuple):
@@ -119,6 +120,8 @@ class Builder:
         name = Path(f"{file_name(model.name)}.bin")
         twins = [Twin(twin_path(name).name, entry.sha256) for _, entry in files[1:]]
         fields = {**identity, "sha256": files[0][1].sha256, "twins": twins, "graphs": graphs}
+        if aliases:
+            fields["aliases"] = aliases
         fields["qnnval_manifest"] = request.options.manifest_format
         config = request.config.varied(request.options, self.soc, {graph: graph for graph in graphs})
         folder = self._assemble(msgspec.convert(fields, Manifest), config, name, [file for file, _ in files])

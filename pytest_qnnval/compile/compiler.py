@@ -60,6 +60,8 @@ class Request:
 class Compiled(msgspec.Struct, frozen=True):
     info: BinaryInfo
     graphs: dict[str, GraphNotes]
+    aliases: dict[str, str] = {}
+    """The names of the models' files, by those of their graphs, if the compiler could not call them so."""
 
 
 class Compiler(Protocol):

@@ -30,6 +30,8 @@ class Fitting(msgspec.Struct, frozen=True):
 
     soc_model: int | None
     shapes: dict[str, list[int]] = {}
+    salt: int = 0
+    """Changes its graph's name. That is a hash, and otherwise the same for all models in a folder."""
 
 
 class Conversion(msgspec.Struct, frozen=True):
@@ -106,7 +108,7 @@ def fitted_digest(path: Path, dims: Mapping[str, int], cache: Cache) -> str:
 def whole_dlc(path: Path, fitting: Fitting, cache: Cache, timeout: float) -> tuple[Path, Conversion]:
     folder, conversion = convert(path, fitting, cache, timeout)
     if not conversion.knows_soc:  # the build SDK may be newer, and has the last word
-        folder, conversion = convert(path, Fitting(None, fitting.shapes), cache, timeout)
+        folder, conversion = convert(path, msgspec.structs.replace(fitting, soc_model=None), cache, timeout)
     if not (conversion.on_cpu or conversion.islands):
         raise UsageError(
             f"{path.name} leaves the HTP nothing to compute: with its shapes fixed, each output is a constant or an "

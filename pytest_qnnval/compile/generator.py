@@ -55,7 +55,10 @@ class Generator:
         notes = (
             GraphNotes(known.get(name, GraphNotes()).ops, each) for name, each in zip(found, per_graph, strict=True)
         )
-        return Compiled(info, dict(zip(found, notes, strict=True)))
+        aliases = {}
+        if len(request.sources) > 1:
+            aliases = {graph: alias for alias, graph in names.items() if graph != alias and graph in found}
+        return Compiled(info, dict(zip(found, notes, strict=True)), aliases)
 
     def _graphs(self, request: Request) -> tuple[dict[str, GraphNotes], dict[str, str]]:
         """The ops, which the generator does not report, and the graphs' names as the user and the tool know them."""

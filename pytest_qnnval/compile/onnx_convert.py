@@ -100,11 +100,12 @@ def _verbose_log(model: Any, path: Path, soc_model: int | None) -> str:
         return log.read().decode("utf-8", "replace")
 
 
-def _partition(model: Any, path: Path, options: Any, provider: str) -> tuple[list[_Nodes], _Nodes]:
+def _partition(model: Any, path: Path, options: Any, provider: str, salt: int = 0) -> tuple[list[_Nodes], _Nodes]:
     """The provider's islands, and the nodes that are left on the CPU."""
     islands: list[_Nodes] = []
     on_cpu: _Nodes = []
-    for part in open_session(model, path, options, enable_fallback=False).get_provider_graph_assignment_info():
+    session = open_session(model, path, options, salt=salt, enable_fallback=False)
+    for part in session.get_provider_graph_assignment_info():
         nodes = [(node.name, node.op_type) for node in part.get_nodes()]
         if part.ep_name == provider:
             islands.append(nodes)
@@ -113,7 +114,7 @@ def _partition(model: Any, path: Path, options: Any, provider: str) -> tuple[lis
     return islands, on_cpu
 
 
-def _write(model: Any, path: Path, soc_model: int | None, folder: Path) -> _Written:
+def _write(model: Any, path: Path, soc_model: int | None, folder: Path, salt: int) -> _Written:
     """Write each island as a DLC, or as a recording if any has an op that a DLC would lose."""
     import onnxruntime_qnn as qnn
 
@@ -125,7 +126,8 @@ def _write(model: Any, path: Path, soc_model: int | None, folder: Path) -> _Writ
             parts = _partition(model, path, _session_options(soc_model, folder, recorder.library), qnn.get_ep_name())
         if recorder.lost_in_dlc:
             return _Written(*parts, recorder.lost_in_dlc)
-    return _Written(*_partition(model, path, _session_options(soc_model, folder, _dlc_writer()), qnn.get_ep_name()), [])
+    options = _session_options(soc_model, folder, _dlc_writer())
+    return _Written(*_partition(model, path, options, qnn.get_ep_name(), salt), [])
 
 
 def _expand_as_the_runtime_did(expander: Expander, model: Any, written: _Written) -> bool:
@@ -181,10 +183,10 @@ def convert(request: dict[str, Any]) -> dict[str, Any]:
     onnxruntime.set_default_logger_severity(_ERRORS)
     loads = True
     try:
-        written = _write(model, path, soc_model, folder)
+        written = _write(model, path, soc_model, folder, request["salt"])
         while _expand_as_the_runtime_did(expander, model, written):
             described = msgspec.structs.replace(described, nodes=describe_graph(model).nodes)
-            written = _write(model, path, soc_model, folder)
+            written = _write(model, path, soc_model, folder, request["salt"])
         islands, on_cpu, lost_in_dlc = written
     except Exception as error:  # ONNX Runtime's errors share no base class
         # An op that is refused only after it was made NHWC cannot go back to the CPU.

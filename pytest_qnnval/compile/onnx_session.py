@@ -22,8 +22,10 @@ def _cpu_kernels() -> dict[tuple[str, str], list[tuple[int, int]]]:
     return kernels
 
 
-def open_session(model: Any, path: Path, options: Any, log_level: int = 3, **arguments: Any) -> Any:
+def open_session(model: Any, path: Path, options: Any, log_level: int = 3, salt: int = 0, **arguments: Any) -> Any:
+    """The QNN provider names its graph by a hash of the model's folder, so `salt` spells that in another way."""
     options.log_severity_level = log_level
     options.intra_op_num_threads = 1
-    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
+    folder = str(path.parent) + "/." * salt
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
     return onnxruntime.InferenceSession(model.SerializeToString(), options, **arguments)

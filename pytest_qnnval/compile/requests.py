@@ -47,15 +47,15 @@ def files_with_encodings(model: Model, folders: Sequence[Path]) -> list[Path]:
 def sources_of(model: Model, soc_model: int | None, settings: Settings, folders: Sequence[Path]) -> tuple[Source, ...]:
     paths = [part.as_built(settings) for part in model_parts(model, folders)]
     shapes = input_shapes(paths, model.dims, settings.cache)
-    return tuple(
-        Source(
-            *whole_dlc(path, Fitting(soc_model, shapes[path]), settings.cache, settings.build_timeout),
-            model.name if len(paths) == 1 else path.stem,
-        )
-        if path.suffix.lower() == ".onnx"
-        else Source(path)
-        for path in paths
-    )
+    sources = []
+    for number, path in enumerate(paths):
+        if path.suffix.lower() != ".onnx":
+            sources.append(Source(path))
+            continue
+        name = model.name if len(paths) == 1 else path.stem
+        fitting = Fitting(soc_model, shapes[path], salt=number)
+        sources.append(Source(*whole_dlc(path, fitting, settings.cache, settings.build_timeout), name))
+    return tuple(sources)
 
 
 def options_for(

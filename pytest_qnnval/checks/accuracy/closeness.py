@@ -72,7 +72,7 @@ def _reference_file(context: Context, written: Any, build: Build) -> ModelPart |
         return None
     if written is None and build.recipe:
         written = build.recipe.model
-    number = _file_number(written, build.shipped.graph.name) if isinstance(written, Model) else 0
+    number = _file_number(written, build.graph_alias) if isinstance(written, Model) else 0
     path = written._paths[number] if isinstance(written, Model) else written
     if not str(path).lower().endswith(".onnx"):
         devices = some(context.settings.device_names, 9)

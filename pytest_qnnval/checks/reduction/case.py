@@ -113,7 +113,7 @@ def _onnx_source(context: Context, build: Build) -> ModelFile | None:
         model = build.recipe.model
         parts = model_parts(model, context.site.folders)
         for part in parts:
-            if part.path.stem == build.shipped.graph.name or len(parts) == 1:
+            if part.path.stem == build.graph_alias or len(parts) == 1:
                 return ModelFile(str(part.path), model.dims, str(part.encodings) if part.encodings else None)
         return None
     if build.manifest and (source := build.manifest.source) and len(build.manifest.graphs) == 1:

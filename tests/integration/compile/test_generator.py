@@ -10,7 +10,7 @@ import pytest
 from pytest_qnnval import Model
 from pytest_qnnval.artifacts.manifest import read_manifest
 from pytest_qnnval.errors import UsageError
-from testbed import models
+from testbed import loops, models
 from tests.environment import DIGIT_INPUTS, DIGITS
 from tests.standin.models import quantized_difference
 from tests.standin.sdk import BUILD_TOOLS, HOST, PYTHON_FOLDER, local_phone, make_sdk, model_library
@@ -156,6 +156,15 @@ def test_mcp(qnnval, sdk):
     assert (Path(call["backend"]).name, call["config_file"]) == ("libQnnHtpMcp.so", "graph_prepare.json")
     assert {"network.elf", "graph_prepare.conf"} <= set(call["files"])
     assert (list(call["config"]), call["config"]["graphs"][0]["finalize_config"]) == (["graphs"], {"P": 1})
+
+
+def test_several_onnx_files_of_one_folder_go_by_their_files_names(bench, sdk, tmp_path):
+    qnn = bench(OWN_CACHE, sdk=sdk)
+    binary = qnn.build(Model(loops.prefill_and_decode(tmp_path / "net")), layers=False)
+    assert qnn.run_loop(binary, loops.decoding(2)).shape == (1, loops.WIDTH)
+    inputs = {"prefill": loops.start(4), "decode": loops.start()}
+    result = qnn.assert_close(binary, inputs=inputs, graph="decode", layers=False, min_sqnr_db=40)
+    assert (result.binary.compiler, result.binary.shapes) == ("qnn-context-binary-generator", ("state 1x32",))
 
 
 @pytest.mark.parametrize("runner", ["builtin", "net-run"])
