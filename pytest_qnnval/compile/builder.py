@@ -119,7 +119,7 @@ class Builder:
             files.append(compile_exposing(_matching_layers(recipe.layers, ops)))
         name = Path(f"{file_name(model.name)}.bin")
         twins = [Twin(twin_path(name).name, entry.sha256) for _, entry in files[1:]]
-        fields = {**identity, "sha256": files[0][1].sha256, "twins": twins, "graphs": graphs}
+        fields: dict[str, object] = {**identity, "sha256": files[0][1].sha256, "twins": twins, "graphs": graphs}
         if aliases:
             fields["aliases"] = aliases
         fields["qnnval_manifest"] = request.options.manifest_format

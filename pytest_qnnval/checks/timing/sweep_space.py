@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from ...artifacts.declarations import Model, Recipe
 from ...artifacts.manifest import BuildOptions
 from ...compile.options import check_options
@@ -26,7 +28,7 @@ def _read_axis(context: Context, name: str, value: Any) -> list[int] | None:
         if not is_integer(each):
             raise UsageError(f"{name} takes whole numbers, not {each!r}.")
         each = chip.vtcm_mb if (name, each) == ("vtcm_mb", 0) else each
-        check_options(BuildOptions(**{"soc_model": chip.model, "o": 3, "p": 0, name: each}), chip)
+        check_options(msgspec.structs.replace(BuildOptions(chip.model, o=3, p=0), **{name: each}), chip)
         values[each] = None
     if not values:
         raise UsageError(f"{name} is empty. Give the values to try, or leave it out.")

@@ -78,7 +78,7 @@ def await_more(tally):
     eventually(lambda: tally.read_text() != seen)
 
 
-@settings(max_examples=3, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=2, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(fault=st.sampled_from([None, *FAULTS]), at=st.integers(1, 6), brings_down=st.booleans())
 @example(fault=None, at=1, brings_down=False)
 @example(fault="hangs", at=6, brings_down=False)

@@ -5,6 +5,7 @@ import os
 from contextlib import closing
 from pathlib import Path
 
+import onnx
 import pytest
 
 from pytest_qnnval import Model
@@ -160,7 +161,9 @@ def test_mcp(qnnval, sdk):
 
 def test_several_onnx_files_of_one_folder_go_by_their_files_names(bench, sdk, tmp_path):
     qnn = bench(OWN_CACHE, sdk=sdk)
-    binary = qnn.build(Model(loops.prefill_and_decode(tmp_path / "net")), layers=False)
+    files = loops.prefill_and_decode(tmp_path / "net")
+    onnx.save(onnx.load(files[1]), files[1], save_as_external_data=True, location="decode.data", size_threshold=1024)
+    binary = qnn.build(Model(files), layers=False)
     assert qnn.run_loop(binary, loops.decoding(2)).shape == (1, loops.WIDTH)
     inputs = {"prefill": loops.start(4), "decode": loops.start()}
     result = qnn.assert_close(binary, inputs=inputs, graph="decode", layers=False, min_sqnr_db=40)

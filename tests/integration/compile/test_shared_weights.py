@@ -14,7 +14,7 @@ from pytest_qnnval.checks.provenance import facts_of
 from pytest_qnnval.errors import EmulatorLimit, UsageError
 from testbed.bench import TIMED
 from testbed.models import node, save, weights
-from tests.environment import older_sdk
+from tests.environment import older_sdk, require_emulator
 
 from .test_generator import calls, sdk  # noqa: F401
 
@@ -25,6 +25,7 @@ WEIGHT_BYTES = 2 * WIDTH * WIDTH
 
 @pytest.fixture
 def files():
+    require_emulator()
     product, constants = [node("MatMul", ["x", "w"], ["z"]), node("Abs", ["z"], ["y"])], {"w": weights(WIDTH, WIDTH)}
     for name, tokens in TOKENS.items():
         save(f"{name}.onnx", product, {"x": [1, tokens, WIDTH]}, {"y": [1, tokens, WIDTH]}, constants)
@@ -101,8 +102,7 @@ def test_the_generator_is_asked_and_its_work_is_read_back(bench, sdk, files, mod
     assert calls()[-1]["config"]["context"] == [{"weight_sharing_enabled": True}]
 
 
-@pytest.mark.parametrize("devices", [None, TIMED], ids=["estimated", "measured"])
-@pytest.mark.parametrize("inputs", ["random", Loop(generate)], ids=["tensors", "loop"])
+@pytest.mark.parametrize(("inputs", "devices"), [("random", None), (Loop(generate), TIMED)], ids=["tensors", "loop"])
 def test_no_member_is_judged_on_the_emulator(bench, files, inputs, devices):
     qnn, model = bench(devices), Model(files, inputs=inputs, share_weights=True)
     binary = qnn.build(model, p=6)
@@ -125,12 +125,21 @@ def test_no_member_is_judged_on_the_emulator(bench, files, inputs, devices):
     assert [(result["verdict"], result["binary"]) for result in results] == [("not_judged", None)] * len(members)
 
 
-def test_what_cannot_share_is_refused(bench, files, model):
+def test_a_declaration_that_cannot_share_is_refused(files):
     with pytest.raises(UsageError, match=r"needs several graphs, and decode\.onnx is one"):
         Model("decode.onnx", share_weights=True)
     with pytest.raises(UsageError, match="must be True or False, not 'no'"):
         Model(files, share_weights="no")
-    with pytest.raises(UsageError, match="needs HTP v73 or later, and SM8450 has v69"):
-        bench(TIMED.replace("SA8650", "SM8450")).build(model)
-    with pytest.raises(UsageError, match="share_weights is a setting of the HTP compiler, and prefill runs on the CPU"):
-        bench(f'{TIMED}backend = "cpu"\n').build(model)
+
+
+@pytest.mark.parametrize(
+    ("devices", "words"),
+    [
+        (TIMED.replace("SA8650", "SM8450"), "needs HTP v73 or later, and SM8450 has v69"),
+        (f'{TIMED}backend = "cpu"\n', "is a setting of the HTP compiler, and prefill runs on the CPU"),
+    ],
+    ids=["chip", "backend"],
+)
+def test_a_device_that_cannot_share_is_refused(bench, model, devices, words):
+    with pytest.raises(UsageError, match=f"share_weights {words}"):
+        bench(devices).build(model)

@@ -24,6 +24,14 @@ def hot_board(boards):
     shutil.rmtree(board.path("/sys"))
 
 
+def test_a_background_binary_is_counted_and_leaves_nothing_running(boards, bench, digits):
+    board = boards("adbd")
+    qnn = bench(board.table(latency="measured"))
+    binary = qnn.build(digits, layers=False)
+    assert qnn.measure(binary, background=binary, plan=PLAN).background_inferences > 0
+    assert [line for line in board.leftovers() if "request.json" in line and "python" in line] == []
+
+
 def test_a_sustained_run_under_load_records_its_conditions(hot_board, bench, digits):
     def while_loaded(job, launch):
         loaded.append(any(line.startswith("sleep 300") for line in hot_board.leftovers()))
