@@ -100,6 +100,8 @@ class GraphNotes(msgspec.Struct, frozen=True):
     source_outputs: tuple[str, ...] = ()
     input_uses: dict[str, InputUse] = {}
     """By the names in `source_inputs`."""
+    clipped_weights: dict[str, float] = {}
+    """The weights of which the model's AIMET encodings clip much, each with that share of its non-zero values."""
 
 
 class BuildOptions(msgspec.Struct, frozen=True):

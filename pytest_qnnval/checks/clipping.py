@@ -1,6 +1,6 @@
-"""What a check says of inputs that their quantization clips, and what its reference is given in their place."""
+"""What a check says of inputs and weights that their quantization clips, and what its reference is given."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -59,6 +59,17 @@ def clipping_warnings(input_sets: Sequence[InputSet]) -> list[str]:
     """For a check that does not judge values, and whose pass clipping cannot make hollow."""
     watch = ClipWatch(input_sets)
     return watch.hollow_reasons() + watch.warnings()
+
+
+def stale_encodings(model: str, clipped_weights: Mapping[str, float]) -> list[str]:
+    """A build and its reference lose the same weights, so no comparison of the two shows it."""
+    if not clipped_weights:
+        return []
+    shares = ", ".join(f"{share:.0%} of {name!r}" for name, share in clipped_weights.items())
+    return [
+        f"The encodings of {model} clip much of its weights: {shares}. They may be stale, as when a model is trained "
+        "after they were computed. Compute them again with AIMET, and export both files."
+    ]
 
 
 def as_reference_takes(spec: TensorSpec, input_set: InputSet, held: Array) -> Array:

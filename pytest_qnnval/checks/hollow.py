@@ -14,7 +14,7 @@ from ..backends.protocol import Build
 from ..records.results import Result
 from ..runners.executor import Hashes, Outputs
 from ..wording import counted, some
-from .clipping import ClipWatch
+from .clipping import ClipWatch, stale_encodings
 from .ends import outputs_of
 
 
@@ -154,7 +154,7 @@ def warn_of_gaps(result: Result, build: Build, input_sets: Sequence[InputSet]) -
             f"Left out: {some(others, 50)}. Check each with graph= or --graph."
         )
     result.warnings += dropped_outputs(build) + ClipWatch(input_sets).warnings() + _casts_of_bytes(build)
-    result.warnings += _barely_tried(input_sets)
+    result.warnings += _barely_tried(input_sets) + stale_encodings(build.model_name, build.notes.clipped_weights)
     if repeated := len(input_sets) - len({input_set.digest for input_set in input_sets}):
         result.warnings.append(
             f"The {len(input_sets):,} inputs hold only {counted(len(input_sets) - repeated, 'distinct input')}: "

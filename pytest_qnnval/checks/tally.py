@@ -11,6 +11,7 @@ from ..errors import Verdict
 from ..host.cache import RunningKey
 from ..records.results import Run
 from ..runners.executor import Outputs
+from .clipping import stale_encodings
 from .context import Context
 from .ends import in_graph_order
 from .hashes import TensorHashes
@@ -55,6 +56,7 @@ class RunTally:
         for reason in self._watch.reasons():
             result.mark_hollow(reason)
         result.warnings += dropped_outputs(build) + self._watch.clipped.warnings()
+        result.warnings += stale_encodings(build.model_name, build.notes.clipped_weights)
         order = {spec.name: spec.id for spec in in_graph_order(build)}
         self._hashes.leave_in(result, "outputs", order)
         if str(self._plain_digest) != str(self._digest):

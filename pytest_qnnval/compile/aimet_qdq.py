@@ -8,6 +8,7 @@ import onnx
 from onnx import external_data_helper, helper, numpy_helper
 
 from ..artifacts.aimet_files import Grid, read_encodings
+from ..artifacts.clipping import is_clipped
 from ..artifacts.onnx_files import load_onnx
 from ..errors import UsageError
 from .aimet_plan import Plan
@@ -16,6 +17,8 @@ from .onnx_pieces import renamed
 _RUNTIME_DOMAIN = "com.microsoft"
 _WEIGHTS = "qnnval-qdq.data"  # onnx refuses a name that a file in the working folder has, such as NAME.onnx.data
 _IR_WITH_4_BITS, _IR_WITH_PLAIN_CONSTANTS = 10, 4
+_STALE_SHARE = 0.05  # the range with the least error cuts off about 1% of the weights, even at 4 bits
+_FEWEST_CLIPPED = 3
 
 
 def _gather_constants(model: Any) -> None:
@@ -49,6 +52,16 @@ def _along_channels(grid: Grid, rank: int) -> tuple[Any, Any]:
     return np.array(grid.scales, np.float32).reshape(shape), np.reshape(grid.zero_points, shape)
 
 
+def _stale_share(values: Any, grid: Grid) -> float | None:
+    """The share of a constant's non-zero values that lie over a step beyond its grid, if calibration cuts off less."""
+    scales, zero_points = _along_channels(grid, values.ndim)
+    bounds = (grid.lowest - 1 - zero_points) * scales, (grid.highest + 1 - zero_points) * scales
+    count, total = int(is_clipped(values, bounds).sum()), int(np.count_nonzero(values))
+    if not count or count < _STALE_SHARE * total or count < min(_FEWEST_CLIPPED, total):
+        return None
+    return count / total
+
+
 class _Writer:
     """Rewrites a graph so that each tensor keeps its name, and holds the value that its grid rounds it to."""
 
@@ -56,6 +69,7 @@ class _Writer:
         self._model, self._graph, self._plan = model, model.graph, plan
         self._opset = max(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
         self._nodes: list[Any] = []
+        self.clipped_weights: dict[str, float] = {}
         self._taken = {value.name for value in (*model.graph.input, *model.graph.initializer)}
         for node in model.graph.node:
             self._taken.update([node.name, *node.output])
@@ -96,7 +110,10 @@ class _Writer:
     def _store(self, constant: Any) -> None:
         name, grid = constant.name, self._plan.grids[constant.name]
         scales, zero_points = _along_channels(grid, len(constant.dims))
-        steps = np.rint(numpy_helper.to_array(constant) / scales).astype(np.float64) + zero_points
+        values = numpy_helper.to_array(constant)
+        if share := _stale_share(values, grid):
+            self.clipped_weights[name] = share
+        steps = np.rint(values / scales).astype(np.float64) + zero_points
         if np.isnan(steps).any():
             raise UsageError(f"{name!r} holds NaN, which no integer stands for.")
         if not self._plan.has_stated_range(name) and np.abs(steps).max() > grid.highest:
@@ -140,6 +157,7 @@ def apply_encodings(request: dict[str, Any]) -> dict[str, Any]:
     _gather_constants(model)
     plan = Plan(model, encodings)
     external_data_helper.load_external_data_for_model(model, str(path.parent))
-    _Writer(model, plan).write()
+    writer = _Writer(model, plan)
+    writer.write()
     onnx.save(model, file, save_as_external_data=request["has_external_data"], location=_WEIGHTS)
-    return {"left_float": plan.left_float()}
+    return {"left_float": plan.left_float(), "clipped_weights": writer.clipped_weights}

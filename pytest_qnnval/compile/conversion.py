@@ -52,6 +52,8 @@ class Conversion(msgspec.Struct, frozen=True):
     """False if the converter is older than the SoC, and so took no op."""
     recorded_for: list[tuple[str, str]] = []
     """The nodes that a DLC would lose, for whose sake the islands are recordings."""
+    clipped_weights: dict[str, float] = {}
+    """Those of `ModelPart`, if encodings were applied to the model before it was converted."""
 
     def refusals(self) -> list[str]:
         lines = refusal_lines(self.on_cpu, self.reasons)[:10]

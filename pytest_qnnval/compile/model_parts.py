@@ -21,6 +21,7 @@ from .conversion import WORKER, fitted_digest
 
 class _Applied(msgspec.Struct):
     left_float: list[str]
+    clipped_weights: dict[str, float]
     hashes: dict[str, str]
 
 
@@ -58,6 +59,10 @@ class ModelPart:
             f"or read them in fp16: {some(map(repr, names), 10)}."
         )
 
+    def clipped_weights(self, settings: Settings) -> dict[str, float]:
+        """The weights of which the encodings clip much, each with that share of its values."""
+        return self._applied(settings)[1].clipped_weights if self.encodings else {}
+
     def _applied(self, settings: Settings) -> tuple[Path, _Applied]:
         cache = settings.cache
 
@@ -76,7 +81,8 @@ class ModelPart:
             require_room(folder)
             if self.digest({}, cache) != digest:
                 raise UsageError(f"{self.path} or {self.encodings} changed while they were being read.")
-            return _Applied(reply["left_float"], {file.name: file_digest(file) for file in folder.iterdir()})
+            hashes = {file.name: file_digest(file) for file in folder.iterdir()}
+            return _Applied(reply["left_float"], reply["clipped_weights"], hashes)
 
         def is_intact(folder: Path, applied: _Applied) -> bool:
             kept = {folder / name: sha256 for name, sha256 in applied.hashes.items()}

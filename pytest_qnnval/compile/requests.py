@@ -45,7 +45,8 @@ def files_with_encodings(model: Model, folders: Sequence[Path]) -> list[Path]:
 
 
 def sources_of(model: Model, soc_model: int | None, settings: Settings, folders: Sequence[Path]) -> tuple[Source, ...]:
-    paths = [part.as_built(settings) for part in model_parts(model, folders)]
+    parts = model_parts(model, folders)
+    paths = [part.as_built(settings) for part in parts]
     shapes = input_shapes(paths, model.dims, settings.cache)
     sources = []
     for number, path in enumerate(paths):
@@ -54,7 +55,10 @@ def sources_of(model: Model, soc_model: int | None, settings: Settings, folders:
             continue
         name = model.name if len(paths) == 1 else path.stem
         fitting = Fitting(soc_model, shapes[path], salt=number)
-        sources.append(Source(*whole_dlc(path, fitting, settings.cache, settings.build_timeout), name))
+        file, conversion = whole_dlc(path, fitting, settings.cache, settings.build_timeout)
+        if clipped := parts[number].clipped_weights(settings):
+            conversion = msgspec.structs.replace(conversion, clipped_weights=clipped)
+        sources.append(Source(file, conversion, name))
     return tuple(sources)
 
 

@@ -19,7 +19,7 @@ from ...compile.source_graph import empty_inputs, open_inputs
 from ...errors import UsageError
 from ...host import child
 from ...wording import some
-from ..clipping import as_reference_takes
+from ..clipping import as_reference_takes, stale_encodings
 from ..context import Context
 from .integer_tensors import Encoding, encoding_of, encoding_tensors, kept_as_integers
 from .interface import Interface, declared_shape, feeding, inner_tensors
@@ -144,7 +144,10 @@ def from_part(context: Context, part: ModelPart, build: Build, input_sets: Seque
     """A model with its encodings applied, if it has some."""
     path = part.as_built(context.settings) if has_onnx_runtime() else part.path  # from_onnx says what is missing
     found = from_onnx(context, path, build, input_sets)
-    return replace(found, label=part.name + found.label.removeprefix(path.name))
+    warnings, clipped = list(found.warnings), part.clipped_weights(context.settings)
+    if clipped != build.notes.clipped_weights:  # every check tells of the build's own
+        warnings += stale_encodings(f"the reference {part.path.name}", clipped)
+    return replace(found, label=part.name + found.label.removeprefix(path.name), warnings=warnings)
 
 
 def from_onnx(context: Context, path: Path, build: Build, input_sets: Sequence[InputSet]) -> OnnxReference:

@@ -36,6 +36,14 @@ def test_the_htp_computes_what_aimet_simulates(emulator):
     assert np.linalg.norm(ours - simulated) < 0.02 * np.linalg.norm(simulated)
 
 
+def test_a_pass_owns_to_stale_encodings(emulator):
+    export()
+    with_other_scale("w2", "m.encodings")
+    binary = emulator.build(Model("m.onnx", inputs="x.npy", encodings="m.encodings"), layers=False)
+    (warning,) = emulator.assert_close(binary, min_sqnr_db=20, layers=False).warnings
+    assert "% of 'w2'. They may be stale" in warning
+
+
 def test_a_reference_with_other_encodings_fails_and_reduces_to_their_op(qnnval):
     export()
     assert "--encodings FILE" in qnnval("build", "m.onnx", "-o", "m.bin").refusal()
@@ -44,7 +52,8 @@ def test_a_reference_with_other_encodings_fails_and_reduces_to_their_op(qnnval):
 
     with_other_scale("w1", "other.encodings")
     check = ("--reference", "m.onnx", "--encodings", "other.encodings", "--inputs", "x.npy", "--min-sqnr-db", 25)
-    assert qnnval("accuracy", "m.bin", *check).status == 1
+    failed = qnnval("accuracy", "m.bin", *check)
+    assert (failed.status, "The encodings of the reference m.onnx clip much" in failed.out) == (1, True)
     done = qnnval("reduce", "qnnval-results", "-o", "cut")
     assert done.out.startswith("reduced to 1 op: Conv2d, which the converter makes of Conv (conv/Conv)"), done
     for name in ("m", "other"):

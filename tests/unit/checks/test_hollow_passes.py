@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from pytest_qnnval import CheckFailed
+from pytest_qnnval.artifacts.manifest import GraphNotes
 from pytest_qnnval.artifacts.tensors import TensorSpec
 from pytest_qnnval.checks.accuracy.pairs import Placement, ProgramPair
 from tests.in_memory import toy_backend
@@ -73,3 +74,9 @@ def test_every_accuracy_check_tells_of_an_integer_that_got_only_0_and_1(in_memor
     monkeypatch.setattr(toy_backend, "TensorSpec", spec)
     for text in warnings_of_each_accuracy_check(in_memory, Toy(inputs=inputs)):
         assert ("the integer input 'x' only 0 and 1" in text) == is_told
+
+
+def test_every_accuracy_check_tells_of_stale_encodings(in_memory, monkeypatch):
+    monkeypatch.setattr(toy_backend, "GraphNotes", lambda ops: GraphNotes(ops, clipped_weights={"w": 0.5}))
+    for text in warnings_of_each_accuracy_check(in_memory, Toy()):
+        assert text.count("50% of 'w'. They may be stale") == 1

@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
 from pytest_qnnval import Model, UsageError
-from pytest_qnnval.compile.aimet_qdq import apply_encodings
+from pytest_qnnval.artifacts.aimet_files import Grid
+from pytest_qnnval.compile.aimet_qdq import _stale_share, apply_encodings
 from pytest_qnnval.compile.onnx_reference import cpu_session
 from pytest_qnnval.compile.requests import model_parts
 from tests.aimet import FOLDER, VERSIONS
@@ -45,6 +46,34 @@ def test_it_computes_what_aimet_simulates(name, scheme, tolerance, version):
     ours = np.array([tensors_of(model, ["y"], {"x": x})["y"] for x in stored["x"]])
     assert np.linalg.norm(ours - stored[scheme]) <= tolerance * np.linalg.norm(stored[scheme])
     assert left_float == []
+
+
+def clipped_weights(model, encodings):
+    request = {"model": str(model), "encodings": str(encodings), "file": "qdq.onnx", "has_external_data": False}
+    return apply_encodings(request)["clipped_weights"]
+
+
+@pytest.mark.parametrize("scheme", ["w8a8", "w4a16"])
+@pytest.mark.parametrize("name", CHANNEL_AXES)
+def test_only_a_weight_that_outgrew_its_encoding_is_named(name, scheme):
+    file = FOLDER / f"{name}-{scheme}-1.0.0.encodings"
+    assert clipped_weights(FOLDER / f"{name}.onnx", file) == {}
+    for weight in CHANNEL_AXES[name]:
+        model = onnx.load(FOLDER / f"{name}.onnx")
+        tensor = next(each for each in model.graph.initializer if each.name == weight)
+        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor) * 3, weight))
+        onnx.save(model, "m.onnx")
+        assert list(clipped_weights("m.onnx", file)) == [weight]
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_the_range_with_the_least_error_is_not_stale(bits):
+    """AIMET's tf_enhanced and SeqMSE search for such a range."""
+    rng, top = np.random.default_rng(0), 2 ** (bits - 1)
+    for weights in (rng.normal(size=4096), rng.laplace(size=4096), rng.standard_t(3, 4096)):
+        scales = np.linspace(0.01, 1, 100)[:, None] * np.abs(weights).max() / top
+        errors = np.square(np.clip(np.rint(weights / scales), -top, top - 1) * scales - weights).sum(1)
+        assert _stale_share(weights, Grid(bits, True, (scales[errors.argmin(), 0],), (0,))) is None
 
 
 def test_fp16_encodings_leave_the_model_as_it_is():
