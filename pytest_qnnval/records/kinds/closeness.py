@@ -298,14 +298,22 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
         if self.cause:
             return f"{finding}, because {self.cause}", _HARMS[self.cause.harm][1]
         if self.underflow:
-            advice = "scale the model's values up before that tensor, or raise an epsilon there to 1e-4"
-            return f"{finding}, because {self.underflow}", advice
+            return f"{finding}, because {self.underflow}", self._advice_for_underflow()
         if self.unsettled:
             return (
                 f"{finding}, but the shapes do not settle the layout of {some(map(repr, self.unsettled))}",
                 "the build may be sound; use a reference whose shapes show the layout, or convert keeping the source's",
             )
         return finding, advice
+
+    def _advice_for_underflow(self) -> str:
+        """An epsilon can mend what comes after it, and never the layer that underflows."""
+        scaling = "scale the model's values up before that tensor"
+        outputs = {row.layer: row.within for row in self.layers if row.pair == "outputs"}
+        failing = list(dict.fromkeys(row.layer for row in self.failing))
+        if not (outputs and all(outputs.values()) and outputs.keys().isdisjoint(failing)):
+            return scaling
+        return f"{scaling}; or, since the final outputs are within bounds, add exclude={failing} (--exclude for each)"
 
     def _earlier_loss(self) -> list[str]:
         if self.steepest_drop is None:

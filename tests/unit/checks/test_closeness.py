@@ -1,5 +1,8 @@
 """What a closeness check leaves out, and whom it blames."""
 
+import ast
+import re
+
 import numpy as np
 import pytest
 
@@ -122,6 +125,22 @@ def test_underflow_that_does_harm_is_named(close):
     )
     assert "at 'y' (tensor y, node y), because 'b' underflows fp16" in close(squares).summary
     assert close(Toy(b=lambda a, run: a * (-1e-5 if run.device == "first" else 1e-5))).underflow is None
+
+
+def test_the_advice_for_underflow_works_as_printed(close):
+    def model(scale, epsilon):
+        return Toy(
+            a=lambda x, run: np.square(x * scale).astype(np.float16 if run.device == "first" else np.float32),
+            b=lambda a, run: np.float32(a) * 2,
+            y=lambda b, run: (1 + np.arange(8)) / np.sqrt(b + epsilon),
+        )
+
+    harmful, harmless = close(model(1e-4, 1e-12)), close(model(1e-4, 1e-4))
+    assert "next: scale the model's values up before that tensor" in harmful.details
+    assert close(model(10, 1e-12))
+    advised = ast.literal_eval(re.search(r"add exclude=(\[.*\])", str(harmless))[1])
+    assert advised == ["a", "b"]
+    assert close(model(1e-4, 1e-4), exclude=advised)
 
 
 @pytest.mark.parametrize(
