@@ -43,6 +43,15 @@ def behind_unseen(ops: Sequence[Op], observed: Collection[str]) -> set[str]:
     return {name for op in ops if not unseen.isdisjoint(op.inputs) for name in op.outputs if name in observed}
 
 
+def unseen_before(ops: Sequence[Op], observed: Collection[str], layer: str) -> list[str]:
+    """The layers that are not observed and feed this one, directly or through each other, in graph order."""
+    feeding: set[str] = set()
+    for op in reversed(ops):
+        if layer in op.outputs or feeding.intersection(op.outputs):
+            feeding.update(name for name in op.inputs if name not in observed)
+    return [name for op in ops for name in op.outputs if name in feeding]
+
+
 def origins(ops: Sequence[Op], observed: Collection[str], differing: Collection[str]) -> set[str]:
     """The differing layers whose nearest observed ancestors all match. The others are merely downstream."""
     tainted: set[str] = set()

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+WIDENING = "/int32"
+"""Ends the names of an inserted cast and its result, which otherwise are those of the model's own cast."""
 _MOVERS = ("Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Split", "Expand")
 
 
@@ -25,7 +27,7 @@ def cast_bytes_through_int32(graph: Any) -> None:
             places.append(place)
     for place in reversed(places):
         node = graph.node[place]
-        widened = f"{node.output[0]}/int32"
-        first = helper.make_node("Cast", [node.input[0]], [widened], f"{node.name}/int32", to=TensorProto.INT32)
+        widened = node.output[0] + WIDENING
+        first = helper.make_node("Cast", [node.input[0]], [widened], node.name + WIDENING, to=TensorProto.INT32)
         node.input[0] = widened
         graph.node.insert(place, first)

@@ -58,6 +58,15 @@ class _Placer:
             for op in reversed(self._ops):
                 if op.inputs and op.inputs[0] not in self.places and (before := self._input_of_copy(op)):
                     self.places[op.inputs[0]] = before
+        for op in self._ops:
+            self._place_widened_bytes(op)
+
+    def _place_widened_bytes(self, op: Op) -> None:
+        """Bytes that were cast to int32 on their way to a float have that float's values."""
+        if cast := self._model.widened_cast(op.name):
+            layouts = self._layouts_of(op, [cast])
+            if len(layouts) == 1:
+                self.places.setdefault(op.outputs[0], _Place(cast.outputs[0], layouts.pop()))
 
     def _siblings(self, op: Op) -> list[Op]:
         """All ops that the converter made of an op's node."""

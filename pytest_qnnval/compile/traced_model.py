@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from ..artifacts.manifest import Op
 from .conversion import Conversion
 from .layouts import CHANNELS_LAST, RESHAPES, Layout, then
+from .onnx_byte_casts import WIDENING
 from .source_graph import Node
 
 QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
@@ -42,8 +43,17 @@ class TracedModel:
         self._traced = {node.name for nodes in self._sources.values() for node in nodes}
 
     def _original(self, name: str) -> Node | None:
+        if node := self._nodes.get(name) or self.widened_cast(name):
+            return node
         copied = self._nodes.get(_COPY.sub("", name))
-        return self._nodes.get(name) or (copied if copied and copied.type in CHANNELS_LAST else None)
+        return copied if copied and copied.type in CHANNELS_LAST else None
+
+    def widened_cast(self, name: str) -> Node | None:
+        """The model's own cast, if this is the name of the cast to int32 that was put before it."""
+        if name in self._nodes or not name.endswith(WIDENING):
+            return None
+        node = self._nodes.get(name.removesuffix(WIDENING))
+        return node if node and node.type == "Cast" else None
 
     def nodes_of(self, op: Op) -> list[Node]:
         return self._sources.get(op.name, [])

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...accuracy.closeness import Distance, Thresholds, entry_point, harmful_excess
 from ...accuracy.difference import SQNR_LIMIT_DB
+from ...accuracy.locate import unseen_before
 from ...accuracy.ranges import Excess, input_excess
 from ...artifacts.declarations import Model, layer_choice
 from ...artifacts.inputs import InputSet
@@ -309,6 +310,15 @@ def _verdict_without_failure(result: Closeness) -> Verdict:
     return Verdict.NOT_JUDGED
 
 
+def _unmapped_before(build: Build, result: Closeness, first: LayerDistance) -> list[str]:
+    """The steps of the failing layer's own node, such as those of an LSTM, cast no doubt on that node."""
+    ops = build.notes.ops
+    own = {name for op in ops if op.source and op.source == first.source for name in op.outputs}
+    mapped = {row.layer for row in result.layers}
+    doubtful = set(result.unmapped) - own
+    return [name for name in unseen_before(ops, mapped, first.layer) if name in doubtful]
+
+
 def _explain(
     build: Build,
     input_sets: Sequence[InputSet],
@@ -332,6 +342,7 @@ def _explain(
     sqnr_db = {name: score.distance.sqnr_db for name, score in scored.items() if score.distance}
     if first.pair == "layers":
         result.entry = first.layer
+        result.unmapped_before = _unmapped_before(build, result, first)
         result.warnings += may_start_earlier(build, first.layer)
         steepest = entry_point(ops, sqnr_db, first.layer, result.thresholds.min_sqnr_db)
         result.steepest_drop = steepest if steepest != first.layer else None

@@ -131,6 +131,8 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
     layers: list[LayerDistance] = []
     unmapped: list[str] = []
     entry: str | None = None
+    unmapped_before: list[str] = []
+    """The unmapped layers of other nodes that feed `entry`, in any of which the error may have entered."""
     steepest_drop: str | None = None
     """A layer before `entry` that does not fail, although it loses more SQNR."""
     cause: RangeCause | None = None
@@ -293,6 +295,9 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
         elif self.steepest_drop:
             finding = f"the error builds up until {place} is out of bounds"
             advice = "look first at the layer that loses most, and at the threshold"
+        elif self.unmapped_before:
+            finding = f"the error first shows at {place}, after {counted(len(self.unmapped_before), 'unmapped layer')}"
+            advice = f"check that node against the reference's, and those that give {some(self.unmapped_before, 10)}"
         else:
             finding, advice = f"the error enters at {place}", _advice_for(first)
         if self.cause:

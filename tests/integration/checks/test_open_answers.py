@@ -78,3 +78,23 @@ def test_a_random_image_keeps_its_values_when_it_is_cast_to_float(emulator):
     assert emulator.run(emulator.build("m.onnx"), inputs=np.full(768, 200, np.uint8))[0]["y"].round().min() == 200
     assert result.plain_hashes["outputs"].keys() == {"y"}
     assert result.plain_hashes != result.hashes
+
+
+def test_the_layers_that_scale_an_image_are_judged(emulator):
+    def scaling(path, divisor):
+        nodes = [
+            node("Transpose", ["x"], ["planes"], perm=[0, 3, 1, 2]),
+            node("Cast", ["planes"], ["real"], to=TensorProto.FLOAT),
+            node("Div", ["real", "divisor"], ["scaled"]),
+            node("Conv", ["scaled", "w"], ["y"]),
+        ]
+        constants = {"divisor": np.float32(divisor), "w": np.linspace(-1, 2, 12, dtype="f").reshape(4, 3, 1, 1)}
+        model = onnx.load(save(path, nodes, {"x": [1, 3, 3, 3]}, {"y": [1, 4, 3, 3]}, constants))
+        model.graph.input[0].type.tensor_type.elem_type = TensorProto.UINT8
+        onnx.save(model, path)
+        return path
+
+    binary = emulator.build(Model(scaling("m.onnx", 127.5), inputs="random"))
+    result = close(emulator, binary, reference=scaling("right.onnx", 255))
+    assert (result.first_failing.reference, result.unmapped, result.hollow) == ("scaled", [], [])
+    assert [row.reference for row in result.layers if row.within] == ["real", "real"]

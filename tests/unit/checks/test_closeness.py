@@ -8,6 +8,7 @@ import pytest
 
 from pytest_qnnval import CheckFailed, UsageError
 from pytest_qnnval.artifacts.manifest import Op
+from pytest_qnnval.checks.accuracy import closeness, scoring
 from pytest_qnnval.reports.charts import plots_of
 from tests.in_memory import toy_backend
 from tests.in_memory.toy_backend import Toy
@@ -170,6 +171,18 @@ def test_a_layer_that_passes_is_not_blamed(close):
     result = close(Toy(a=on_device(lambda x, run: x * 1.09), y=on_device(lambda b, run: b * 1.05)))
     assert (result.entry, result.steepest_drop) == ("y", "a")
     assert ("enters" in result.summary, "most is lost earlier, at 'a'" in str(result)) == (False, True)
+
+
+@pytest.mark.parametrize(("unmapped", "doubted"), [("b", ["b"]), ("a", [])])
+def test_the_error_is_not_said_to_enter_behind_an_unmapped_layer(close, monkeypatch, unmapped, doubted):
+    def without_one(*arguments):
+        return {name: score for name, score in scoring.scores(*arguments).items() if name != unmapped}
+
+    monkeypatch.setattr(closeness, "scores", without_one)
+    result = close(Toy(y=on_device(lambda b, run: -b)))
+    assert (result.entry, result.unmapped, result.unmapped_before) == ("y", [unmapped], doubted)
+    assert ("enters at 'y'" in result.summary) != bool(doubted)
+    assert ("after 1 unmapped layer" in result.summary) == bool(doubted)
 
 
 def test_without_a_twin_no_layer_is_blamed(close):
