@@ -327,6 +327,12 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
         state = f"{f'node {row.source}, ' if row.source else ''}{self.how_far(row)}" if row else "left out as asked"
         return [f"most is lost earlier, at {self.steepest_drop!r} ({state}), which does not fail"]
 
+    def _unjudged_name(self, row: LayerDistance) -> str:
+        """An output is in both the twin and the shipped binary, and may have been judged in one of them."""
+        if all(other.within is None for other in self.layers if other.layer == row.layer):
+            return row.layer
+        return f"{row.layer} in the shipped binary" if row.pair == "outputs" else f"{row.layer} in the twin"
+
     def _remarks(self) -> list[str]:
         lines = [line] if (line := self.twin_gap_line) else []
         if saturated := {row.layer: row.saturated for row in self.layers if row.saturated}:
@@ -344,9 +350,10 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
                 f"ties were broken otherwise, which is as right, and the reference followed: {some(self.tied)}"
             )
         for opening in dict.fromkeys(row.opening for row in self.layers if row.opening):
-            names = dict.fromkeys(row.layer for row in self.layers if row.opening == opening)
+            names = dict.fromkeys(self._unjudged_name(row) for row in self.layers if row.opening == opening)
             lines.append(f"not judged, because {opening}: {some(names)}")
-        if unscored := dict.fromkeys(row.layer for row in self.layers if not (row.scored or row.opening)):
+        unscored_rows = (row for row in self.layers if not (row.scored or row.opening))
+        if unscored := dict.fromkeys(map(self._unjudged_name, unscored_rows)):
             lines.append(f"not judged, with no value left to score: {some(unscored)}")
         apart = {row.layer: row.rest for row in self.layers if row.rest and row.rest.can_fail and row.within is False}
         if apart:

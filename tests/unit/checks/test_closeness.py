@@ -9,6 +9,8 @@ import pytest
 from pytest_qnnval import CheckFailed, UsageError
 from pytest_qnnval.artifacts.manifest import Op
 from pytest_qnnval.checks.accuracy import closeness, scoring
+from pytest_qnnval.checks.accuracy.choices import Choices, Follower
+from pytest_qnnval.records.kinds.closeness import Opening
 from pytest_qnnval.reports.charts import plots_of
 from tests.in_memory import toy_backend
 from tests.in_memory.toy_backend import Toy
@@ -158,6 +160,19 @@ def test_a_reference_device_cannot_follow_a_choice(close, monkeypatch, kind, sco
     assert (result.verdict, words in str(result)) == (verdict, True)
     if kind != "TopK":
         assert close(Toy(b=on_device(lambda a, run: -a)), layers=False).verdict == "not_judged"
+
+
+def test_an_output_that_fails_in_the_twin_is_unjudged_only_in_the_shipped_binary(close, monkeypatch):
+    def follow(self, program, outputs):
+        opening = Opening("the draw", is_random=True)
+        if "b" in {spec.name for spec in program.graph.outputs}:
+            return Choices(drawn={"b": opening})
+        return Choices(unknown={"y": opening})
+
+    monkeypatch.setattr(Follower, "follow", follow)
+    result = close(Toy(y=on_device(lambda b, run: -b)))
+    assert "the error enters at 'y'" in result.summary
+    assert "not judged, because the draw is random: b, y in the shipped binary" in result.details
 
 
 def test_no_layer_is_blamed_if_only_the_shipped_binary_fails(close):
