@@ -17,7 +17,7 @@ from ..host.cache import Cache, key_of
 from ..host.digests import file_digest
 from ..host.faults import require_room
 from ..native import recording
-from ..wording import counted, some
+from ..wording import some
 from .refusals import refusal_lines
 from .source_graph import SourceGraph
 
@@ -117,11 +117,9 @@ def whole_dlc(path: Path, fitting: Fitting, cache: Cache, timeout: float) -> tup
             "input. Check the model's outputs, and that its inputs are not all empty."
         )
     if conversion.on_cpu or len(conversion.islands) != 1:
-        left = (
-            f"it splits into {counted(len(conversion.islands), 'partition')}, and these ops would stay on the CPU"
-            if conversion.islands
-            else "it refuses these ops"
-        )
+        left = "it refuses these ops"
+        if len(conversion.islands) > 1:
+            left = f"it splits into {len(conversion.islands):,} partitions, and these ops would stay on the CPU"
         raise UsageError(
             f"The HTP cannot take {path.name} whole: {left}: {conversion.cpu_ops() or 'none'}. "
             "Replace them, or split the model." + "".join(f"\n  {line}" for line in conversion.refusals())
