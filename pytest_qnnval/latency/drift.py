@@ -1,0 +1,94 @@
+"""Has a figure grown over many runs, by a step or by a slow creep, and since which run?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+_WIDTHS = (5, 3, 1)
+"""How many runs in a row make a level. Many average the noise out, and one shows a step at either end."""
+_FEWEST_FOR_NOISE = 6
+_SIGMAS = 4.5  # high, because the earlier level is the best of many windows
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One run's figure, where more is worse. The bounds are the figure itself if it has none."""
+
+    value: float
+    lower: float
+    upper: float
+
+
+@dataclass(frozen=True)
+class Growth:
+    """A figure has gone from one level to another. `began` is the place of the first run that shows it."""
+
+    before: float
+    now: float
+    began: int
+    is_step: bool
+
+
+def _noise(values: np.ndarray) -> float:
+    """The standard deviation from run to run. Neither a step nor a steady creep adds to it."""
+    changes = np.diff(values)
+    return float(1.4826 * np.median(np.abs(changes - np.median(changes))) / np.sqrt(2))
+
+
+def _best_level(values: np.ndarray, width: int) -> tuple[float, int]:
+    """The lowest median of `width` runs in a row, and the place of the first of them."""
+    medians = np.median(np.lib.stride_tricks.sliding_window_view(values, width), axis=1)
+    return float(medians.min()), int(medians.argmin())
+
+
+def _beginning(values: np.ndarray) -> tuple[int, bool]:
+    """Where a level followed by a step, or by a straight climb, fits best; and whether that is the step."""
+    places = np.arange(len(values))
+    centred = values - values.mean()
+    best = (-1.0, len(values) - 1, True)
+    for start in range(1, len(values)):
+        step = (places >= start).astype(float)
+        climb = np.maximum(0, places - start + 1.0)
+        for shape, is_step in ((step, True), (climb, False)):
+            shape = shape - shape.mean()
+            explained = float(max(0, shape @ centred) ** 2 / (shape @ shape))
+            if explained > best[0]:
+                best = (explained, start, is_step)
+    return best[1], best[2]
+
+
+def _exceeds(now: float, before: float, fraction: float) -> bool:
+    return now - before > fraction * abs(before)
+
+
+def _growth_from(values: np.ndarray, before: float, now: float, since: int) -> Growth:
+    began, is_step = _beginning(values[since:])
+    return Growth(before, now, since + began, is_step)
+
+
+def find_growth(readings: Sequence[Reading], fraction: float, is_noisy: bool) -> Growth | None:
+    """Whether the figure now stands more than `fraction` above its best earlier level, and above what noise explains.
+
+    One that grew and came back has not grown.
+    """
+    if len(readings) < 2:
+        return None
+    values = np.array([reading.value for reading in readings])
+    if not is_noisy or len(values) < _FEWEST_FOR_NOISE:
+        uppers = [reading.upper for reading in readings[:-1]]
+        best = int(np.argmin(uppers))
+        if not _exceeds(readings[-1].lower, uppers[best], fraction):
+            return None
+        return _growth_from(values, float(values[best]), float(values[-1]), best)
+    noise = _noise(values)
+    for width, count in product(_WIDTHS, _WIDTHS):
+        if width + count > len(values):
+            continue
+        before, since = _best_level(values[:-count], width)
+        now = float(np.median(values[-count:]))
+        is_beyond_noise = now - before > _SIGMAS * noise * np.sqrt(1 / count + 1 / width)
+        if is_beyond_noise and _exceeds(now, before, fraction) and _exceeds(values[-1], before, fraction):
+            return _growth_from(values, before, now, since)
+    return None
