@@ -6,6 +6,7 @@ import msgspec
 
 from ..artifacts.info import BinaryInfo
 from ..artifacts.manifest import Estimate, Manifest
+from ..artifacts.sizes import sizes_of
 from ..config.socs import describe_soc_model
 
 
@@ -24,12 +25,8 @@ def estimate_lines(estimate: Estimate | None) -> Iterator[str]:
 
 
 def binary_fields(info: BinaryInfo) -> dict[str, object]:
-    """What `qnnval inspect --json` gives of a context. The sizes that its graphs state are no part of that."""
-    graphs = []
-    for graph in info.graphs:
-        fields = msgspec.structs.asdict(graph)
-        graphs.append({key: value for key, value in fields.items() if not key.endswith("_bytes")})
-    return {**msgspec.structs.asdict(info), "graphs": graphs}
+    """What `qnnval inspect --json` gives of a context."""
+    return {**msgspec.structs.asdict(info), "memory_mb": sizes_of(info, None).memory_mb}
 
 
 def binary_lines(info: BinaryInfo, manifest: Manifest | None) -> Iterator[str]:
@@ -39,6 +36,7 @@ def binary_lines(info: BinaryInfo, manifest: Manifest | None) -> Iterator[str]:
     yield f"P: {manifest.options.p} (from its manifest)" if manifest else "P: unknown (a binary does not state it)"
     if info.shares_weights:
         yield f"shared weights: {max(graph.shared_weights_bytes or 0 for graph in info.graphs):,} bytes"
+    yield f"stated by the binary: {sizes_of(info, None)}"
     if info.other_ops:
         yield f"never run or checked: {info.describe_other_ops()}"
     for graph in info.graphs:
