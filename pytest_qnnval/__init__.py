@@ -10,6 +10,7 @@ __all__ = [
     "Comparison",
     "Delegation",
     "Device",
+    "Footprint",
     "InfrastructureError",
     "Inputs",
     "Latency",
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from .artifacts.declarations import Binary, Inputs, Model
     from .artifacts.loops import Loop
     from .errors import CheckFailed, InfrastructureError, QnnvalError, UsageError, Verdict
-    from .records.results import Closeness, Comparison, Delegation, Latency, Metric, Relative, Sweep
+    from .records.results import Closeness, Comparison, Delegation, Footprint, Latency, Metric, Relative, Sweep
     from .session.bench import Bench, Device
 else:
     # Hidden from type checkers, which would otherwise accept any name.

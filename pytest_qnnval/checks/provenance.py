@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ..artifacts.inputs import InputSet, digest_of, plain_digest_of
+from ..artifacts.sizes import Sizes, sizes_of
 from ..backends.protocol import Build
 from ..records.results import BinaryFacts, Caption, Setup
 from ..runners.executor import Executor
@@ -34,6 +35,7 @@ def facts_of(build: Build) -> BinaryFacts:
         files=tuple(map(str, build.files)),
         file_hashes=build.file_hashes,
         dims=_dims_of(build),
+        sizes=sizes_of_build(build),
         shapes=tuple(f"{spec.name} {'x'.join(map(str, spec.shape))}" for spec in program.graph.inputs),
         op_packages=tuple(dict.fromkeys(package.library.name for package in program.op_packages)),
         extras_digest=(manifest.extras_digest or "") if manifest else None,
@@ -47,6 +49,14 @@ def _sharing_of(build: Build) -> bool | None:
     if len(info.graphs) < 2 or any(graph.shared_weights_bytes is None for graph in info.graphs):
         return None
     return info.shares_weights
+
+
+def sizes_of_build(build: Build) -> Sizes | None:
+    """None unless it is a context binary."""
+    program = build.shipped
+    if not (build.backend.compiles and program.path.exists()):
+        return None
+    return sizes_of(program.info, program.path.stat().st_size)
 
 
 def _dims_of(build: Build) -> dict[str, int]:

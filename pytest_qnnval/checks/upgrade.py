@@ -74,7 +74,7 @@ def _change(old: Build, from_sdk: str | None, new: Build, to_sdk: str | None) ->
 def _compare_sdks(
     context: Context, old_sdk: Sdk, old: Build, new: Build, given: Replay | Sequence[InputSet]
 ) -> Upgrade:
-    before, after = context.executor(old, old_sdk), context.executor(new, context.settings.build_sdk())
+    before, after = context.executor(old, old_sdk), context.executor(new, context.site.sdk)
     from_sdk, to_sdk = before.runtime.build_id, after.runtime.build_id
     if from_sdk == to_sdk:
         raise UsageError(f"The old and the new SDK are both {to_sdk}, so there is no upgrade to check.")
@@ -115,7 +115,7 @@ def _compare_sdks(
     # If the new compiler undoes the runtime's share, that share is all there is to show.
     later = old if judged and not changes_in(result.total) else new
     if unwaived := [divergence for divergence in judged if not divergence.waiver]:
-        sides = [side_of(context, old, old_sdk), side_of(context, later, context.settings.build_sdk())]
+        sides = [side_of(context, old, old_sdk), side_of(context, later, context.site.sdk)]
         result.case = save_case(context, Case(kind="upgrade", sides=sides), first_input(unwaived, input_sets))
     result.describe(title, result.total.coverage + caption_of(context, new).graphs, judged, advice)
     if isinstance(given, Replay):

@@ -109,6 +109,7 @@ def parser() -> argparse.ArgumentParser:
     sub = command("measure", "measure latency, and hold it to budgets or to a baseline", _ON_DEVICE, "binary")
     sub.add_argument("--baseline", metavar="BINARY", help="measure this in turns with it, and fail if it is faster")
     sub.add_argument("--margin", type=float, metavar="F", help="the slowdown that is allowed (default: 0.05)")
+    sub.add_argument("--ops", action="store_true", help="also give the time by node, from a separate profiled launch")
     _add_budgets(sub)
 
     shared = f"{_ON_DEVICE} {_MODEL.replace('vtcm-mb hvx-threads', '')}"
@@ -120,6 +121,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--max-ddr-mb", type=float, metavar="MB", help="recommend no build with more estimated DDR traffic"
     )
+    sub.add_argument("--max-memory-mb", type=float, metavar="MB", help="recommend no build that states more memory")
     _add_plan(sub)
 
     shared = f"{_ON_DEVICE.replace('sdk', '')} keep-golden {_MODEL}"
@@ -127,6 +129,7 @@ def parser() -> argparse.ArgumentParser:
         "upgrade", "find what a new SDK changes, and whether the runtime or the compiler does", shared, "model"
     )
     sub.add_argument("--from", dest="old_sdk", required=True, metavar="SDK", help="a folder, or a name under [sdks]")
+    sub.add_argument("--through", metavar="SDK[,SDK]", help="later releases, to find the first that changes the model")
     sub.add_argument("--to", dest="sdk", metavar="SDK", help="default: the build SDK")
     sub.add_argument("--p", type=int, metavar="N", help="the pinned P point (default: the shipped binary's, or 0)")
     _add_graphs(sub)
@@ -140,6 +143,14 @@ def parser() -> argparse.ArgumentParser:
 
     sub = command("report", "write a record as HTML, or as Markdown if the name ends in .md", "", "record")
     sub.add_argument("-o", "--output", required=True, metavar="report.html")
+
+    sub = command("history", "follow the figures of a results folder over time, and fail on drift", "json")
+    sub.add_argument("folder", metavar="RESULTS")
+    sub.add_argument("-o", "--output", metavar="FILE.html", help="also write a page of plots")
+    sub.add_argument(
+        "--max-drift", type=float, metavar="F", help="fail if a figure is worse by more than this fraction"
+    )
+    sub.add_argument("--last", type=int, metavar="N", help="only the last N runs")
 
     sub = command("export", "write the binaries that passed, with the record and its report", "", "record")
     sub.add_argument("-o", "--output", required=True, metavar="DIR")

@@ -14,13 +14,14 @@ from ..artifacts.manifest import read_manifest
 from ..artifacts.unpacking import onnx_files_in
 from ..config.device import DeviceConfig
 from ..config.p_points import parse_p_list
+from ..config.sdk import Sdk
 from ..config.settings import DeviceGroup, Settings
 from ..errors import UsageError, Verdict, worst
 from ..host.files import as_path, locate
 from ..records.lookup import Stored
 from ..records.recorder import valid_text
 from ..reports.binary import binary_fields, binary_lines, estimate_lines
-from ..session.command_bench import CommandBench, Step
+from ..session.command_bench import CommandBench, Step, in_release_order
 from ..session.host_work import build_to_file, inspect_binary, own_manifest
 from ..session.reducing import pick_failure
 from ..session.session import Session
@@ -167,9 +168,11 @@ def measure(arguments: Namespace) -> Verdict:
         raise UsageError(f"--{next(iter(regime)).replace('_', '-')} applies to budgets, and not to --baseline.")
 
     def work(qnn: CommandBench) -> Verdict | None:
+        if arguments.ops and (has_budget or arguments.baseline):
+            qnn.measure(binary, **_given(arguments, "inputs"), plan=_plan(arguments), ops=True)
         if not (has_budget or arguments.baseline):
             # Nothing was asked but a measurement, and an estimate is not one.
-            result = qnn.measure(binary, **_timing(arguments))
+            result = qnn.measure(binary, **_timing(arguments), ops=arguments.ops)
             return Verdict.PASS if result.source == "measured" else result.verdict
         verdicts = [qnn.assert_latency(binary, **_timing(arguments)).verdict] if has_budget else []
         if arguments.baseline:
@@ -185,6 +188,7 @@ def measure(arguments: Namespace) -> Verdict:
 def sweep(arguments: Namespace) -> Verdict:
     points = None if arguments.p is None else parse_p_list(arguments.p, settings_of(arguments).p_points)
     options = {"p": points, "graph": arguments.graph, "max_ddr_mb": arguments.max_ddr_mb, "plan": _plan(arguments)}
+    options["max_memory_mb"] = arguments.max_memory_mb
     for name, written in _given(arguments, "vtcm_mb", "o", "hvx_threads").items():
         words = written.replace(",", " ").split()
         if not words or not all(word.isdecimal() and len(word) < 10 for word in words):
@@ -201,13 +205,32 @@ def sweep(arguments: Namespace) -> Verdict:
     return on_each_device(arguments, arguments.model, work)
 
 
+def _releases(settings: Settings, arguments: Namespace) -> list[Sdk]:
+    """All the SDKs of an upgrade with --through, oldest first. The newest of them becomes the new SDK."""
+    if arguments.through is None:
+        return []
+    through = [settings.sdk(name.strip()) for name in arguments.through.split(",") if name.strip()]
+    if not through:
+        raise UsageError("--through takes SDKs with commas between them: folders, or names under [sdks].")
+    target = settings.build_sdk()
+    releases = in_release_order(settings.sdk(arguments.old_sdk), [*through, target], settings.cache)
+    if releases[-1].build_id(settings.cache) != target.build_id(settings.cache):
+        if arguments.sdk:
+            raise UsageError("--through has an SDK that is newer than that of --to.")
+        arguments.sdk = str(releases[-1].root)
+    return releases
+
+
 def upgrade(arguments: Namespace) -> Verdict:
     recipe = Recipe(_model(arguments), 0, None, not arguments.outputs_only, arguments.graph)
     shipped = arguments.shipped and Binary(arguments.shipped, layers=arguments.shipped_layers, graph=arguments.graph)
     budgets = _timing(arguments) if _given(arguments, *_BUDGETS) else None
 
+    settings = settings_of(arguments)
+    releases = _releases(settings, arguments)
+
     def work(qnn: CommandBench) -> None:
-        model = qnn.upgrade(settings_of(arguments).sdk(arguments.old_sdk), recipe, arguments.p, shipped, budgets)
+        model = qnn.upgrade(settings.sdk(arguments.old_sdk), recipe, arguments.p, shipped, budgets, releases)
         if arguments.sweep:
             plan = {key: value for key, value in (_plan(arguments) or {}).items() if key != "launches"}
             qnn.sweep(model, max_ddr_mb=arguments.max_ddr_mb, plan=plan)

@@ -68,6 +68,32 @@ def report(arguments: Namespace) -> Verdict:
     return Verdict.PASS
 
 
+def history(arguments: Namespace) -> Verdict:
+    from ..records.history.alarms import check_drift
+    from ..records.history.series import read_history
+    from ..reports.history import history_fields, history_lines, render_history
+
+    output = as_path(arguments.output) if arguments.output else None
+    if output and output.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"A history is written to a .html file, not to {output}. For JSON, use --json.")
+    if arguments.max_drift is not None and not 0 <= arguments.max_drift < 1:
+        raise UsageError(f"--max-drift is a fraction below 1, such as 0.1 for 10%, not {arguments.max_drift:g}.")
+    if arguments.last is not None and arguments.last < 1:
+        raise UsageError(f"--last takes a number of runs, 1 or more, not {arguments.last}.")
+    found = read_history(as_path(arguments.folder), arguments.last)
+    check = None if arguments.max_drift is None else check_drift(found, arguments.max_drift)
+    if output:
+        write_atomically(output, valid_text(render_history(found, check)).encode())
+    if arguments.json:
+        print_json(valid_text(history_fields(found, check)))
+    else:
+        for line in history_lines(found, check):
+            print(valid_text(line))
+        if output:
+            print(f"wrote {output}")
+    return check.verdict if check else Verdict.PASS
+
+
 def export(arguments: Namespace) -> Verdict:
     from ..session.exporting import export_run
 

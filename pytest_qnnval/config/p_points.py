@@ -5,6 +5,9 @@ from collections.abc import Collection
 from ..errors import UsageError
 from ..scalars import is_integer
 
+P_WITH_OWN_CLOCK = 19
+"""The compiler turns this point's estimated cycles into time by another clock than every other point's."""
+
 
 def check_p(p: object, valid: Collection[int]) -> int:
     if not is_integer(p):

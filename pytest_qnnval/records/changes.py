@@ -8,11 +8,13 @@ from ..accuracy.difference import Difference, measure_difference
 from ..errors import Verdict, is_failure, worst
 from ..wording import counted, some
 from .drift import judge_drift, why_unrepeatable
+from .kinds.footprint import size_change
 from .lookup import Stored
 from .results import (
     BinaryFacts,
     Change,
     Divergence,
+    Footprint,
     Hashed,
     Metric,
     Pair,
@@ -126,6 +128,8 @@ class ResultDiffer:
     def compare(self, old: Result, new: Result) -> Change:
         """Results have to be given in the order in which their test made them."""
         change = self._diff(old, new)
+        if old.binary and new.binary and not isinstance(new, Footprint):
+            change.details += filter(None, [size_change(old.binary.sizes, new.binary.sizes)])
         self._has_changed_outputs |= any(divergence.pair == "outputs" for divergence in change.divergences)
         if old and not new and change.verdict is not Verdict.ERROR:
             if old.asserted or new.asserted:

@@ -12,7 +12,7 @@ from ..errors import UsageError, Verdict
 from .results import AnyResult, Result, Run
 
 T = TypeVar("T")
-FORMAT = 2
+FORMAT = 3
 """The newest format. A record is written in the oldest that can hold its results, so older releases open most."""
 FILE_NAME = "record.json"
 LIMIT_MB = 2048

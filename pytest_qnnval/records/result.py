@@ -8,6 +8,7 @@ import msgspec
 
 from ..artifacts.loops import LoopTrace
 from ..artifacts.manifest import Estimate
+from ..artifacts.sizes import Sizes
 from ..artifacts.tensors import TensorSpec
 from ..errors import Verdict
 from ..host.cache import key_of
@@ -53,6 +54,8 @@ class BinaryFacts(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     op_packages: tuple[str, ...] = ()
     extras_digest: str | None = None
     """Stands for the user's own HTP config and op packages. It is empty if there are none, and None if unknown."""
+    sizes: Sizes | None = None
+    """Those of its whole context."""
 
     @property
     def dims_text(self) -> str:

@@ -4,6 +4,7 @@ from .divergences import Divergence, Pair
 from .kinds.closeness import Closeness, LayerDistance
 from .kinds.comparison import Comparison
 from .kinds.delegation import Delegation
+from .kinds.footprint import Footprint
 from .kinds.latency import Latency, Reading
 from .kinds.metric import Metric
 from .kinds.relative import Relative
@@ -21,6 +22,7 @@ __all__ = [
     "Comparison",
     "Delegation",
     "Divergence",
+    "Footprint",
     "Golden",
     "Hashed",
     "Latency",
@@ -41,4 +43,6 @@ __all__ = [
     "WaiverUse",
 ]
 
-AnyResult = Problem | Comparison | Latency | Relative | Sweep | Upgrade | Change | Closeness | Delegation | Metric
+AnyResult = (
+    Problem | Comparison | Latency | Relative | Sweep | Upgrade | Change | Closeness | Delegation | Metric | Footprint
+)

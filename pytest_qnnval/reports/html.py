@@ -56,6 +56,7 @@ def _provenance(check: Result) -> dict[str, object]:
             "model": f"{binary.model} {binary.model_sha256 or '(as declared)'}",
             "binary": binary.sha256,
             "dims": binary.dims_text,
+            "stated by the binary": binary.sizes,
             "twins": " ".join(binary.twins),
             "options": ", ".join(f"{key} {value}" for key, value in options.items() if value is not None),
             "converter": binary.converter,
@@ -83,6 +84,12 @@ def _standings(record: Record, others: OtherRuns) -> list[tuple[BinaryFacts, Sta
     return standings
 
 
+def template(name: str) -> jinja2.Template:
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    return environment.get_template(name)
+
+
 def render_html(record: Record, others: OtherRuns | None = None) -> str:
     others = others or OtherRuns(is_known=False)
     matrix: dict[tuple[str, int], dict[str, dict[_Cell, None]]] = {}
@@ -90,9 +97,7 @@ def render_html(record: Record, others: OtherRuns | None = None) -> str:
         for row, cell in _cells(entry, anchor):
             matrix.setdefault(row, {}).setdefault(entry.device.name, {})[cell] = None
     uses = (use for entry in record.tests for check in entry.checks for use in check.waivers if use.state != "unneeded")
-    loader = jinja2.FileSystemLoader(Path(__file__).parent)
-    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    return environment.get_template("report.html").render(
+    return template("report.html").render(
         record=record,
         tally=tally(record),
         standings=_standings(record, others),

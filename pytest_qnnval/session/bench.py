@@ -13,6 +13,7 @@ from ..checks.accuracy.bit_accuracy import check_bit_accuracy
 from ..checks.accuracy.closeness import check_close
 from ..checks.context import Context
 from ..checks.delegation import check_delegated
+from ..checks.footprint import check_footprint
 from ..checks.graphs import pick_graph, unpicked_graphs
 from ..checks.loops.each_graph import checks_by_graph
 from ..checks.loops.replay import as_replay
@@ -25,7 +26,18 @@ from ..checks.timing.sweep import run_sweep
 from ..config.per_device import for_device
 from ..errors import UsageError
 from ..host.files import PathLike
-from ..records.results import Closeness, Comparison, Delegation, Latency, Metric, Relative, Result, Run, Sweep
+from ..records.results import (
+    Closeness,
+    Comparison,
+    Delegation,
+    Footprint,
+    Latency,
+    Metric,
+    Relative,
+    Result,
+    Run,
+    Sweep,
+)
 from ..scalars import plain
 from .revalidation import Revalidation
 from .test_run import TestRun
@@ -206,9 +218,13 @@ class Bench:
         background: Background = None,
         plan: Mapping[str, float] | None = None,
         graph: str | None = None,
+        ops: bool = False,
     ) -> Latency:
-        """What `assert_latency` finds, without failing the test. Budgets are optional."""
-        timing = Timing(inputs, median_ms, p99_ms, first_ms, load_ms, max_ddr_mb, timer, soak_s, background, plan)
+        """What `assert_latency` finds, without failing the test. Budgets are optional.
+
+        With `ops`, one more launch is profiled in detail, and the result's `node_ms` has the time by node.
+        """
+        timing = Timing(inputs, median_ms, p99_ms, first_ms, load_ms, max_ddr_mb, timer, soak_s, background, plan, ops)
         return self._test_run.record_each(self._latency(binary, timing, graph), asserted=False)
 
     def assert_latency(
@@ -285,6 +301,10 @@ class Bench:
 
         return self._assert(self._by_graph(self._picked(binary, graph), inputs, check))
 
+    def assert_footprint(self, binary: Subject, *, max_file_mb: Limit = None, max_memory_mb: Limit = None) -> Footprint:
+        """The file, and the memory that the binary says it needs, are within their budgets. Nothing is run."""
+        return self._assert([partial(check_footprint, self._context, binary, max_file_mb, max_memory_mb)])
+
     def assert_delegated(self, model: Model | PathLike, *, max_islands: int | Mapping[str, int] = 1) -> Delegation:
         """The HTP takes all of an ONNX or TFLite model or, with `max_islands` above 1, at most that many parts."""
         return self._assert([partial(check_delegated, self._context, as_model(model), max_islands)])
@@ -316,12 +336,13 @@ class Bench:
         vtcm_mb: Values = None,
         o: Values = None,
         hvx_threads: Values = None,
+        max_memory_mb: Limit = None,
     ) -> Sweep:
         """Build, check and rank every valid P point, or those in `p`, without failing the test.
 
         With values for the last three, every combination is built, and the best are checked against the one baseline.
         """
-        options = {"vtcm_mb": vtcm_mb, "o": o, "hvx_threads": hvx_threads}
+        options = {"vtcm_mb": vtcm_mb, "o": o, "hvx_threads": hvx_threads, "max_memory_mb": max_memory_mb}
         check = self._sweep_check(model, p=p, max_ddr_mb=max_ddr_mb, plan=plan, graph=graph, **options)
         result = self._test_run.record(check, asserted=False)
         if self._test_run.session.upgrade_from:

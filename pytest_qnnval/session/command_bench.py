@@ -1,6 +1,6 @@
 """`Bench` as the command line uses it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,6 +13,7 @@ from ..backends.shipped import recipe_like
 from ..checks.accuracy.folders import compare_folders
 from ..checks.doctor import Step, examine
 from ..checks.outputs import run_to_folder
+from ..checks.releases import in_release_order, walk_releases
 from ..checks.upgrade import check_upgrade
 from ..config.sdk import Sdk
 from ..errors import BuildError, QnnvalError, UsageError, Verdict
@@ -22,7 +23,7 @@ from . import gate
 from .bench import Bench, R
 from .reducing import reduce_to_folder
 
-__all__ = ["CommandBench", "Step"]
+__all__ = ["CommandBench", "Step", "in_release_order"]
 
 
 class CommandBench(Bench):
@@ -44,9 +45,18 @@ class CommandBench(Bench):
         return self._assert([self._sweep_check(model, **arguments)])
 
     def upgrade(
-        self, old_sdk: Sdk, recipe: Recipe, p: int | None, shipped: Binary | None, budgets: Mapping[str, Any] | None
+        self,
+        old_sdk: Sdk,
+        recipe: Recipe,
+        p: int | None,
+        shipped: Binary | None,
+        budgets: Mapping[str, Any] | None,
+        releases: Sequence[Sdk] = (),
     ) -> Model:
-        """Find what the new SDK changes, then check the pinned P and the budgets on it. Gives the model as built."""
+        """Find what the new SDK changes, then check the pinned P and the budgets on it. Gives the model as built.
+
+        `releases` are those from the old SDK to the new one, if each is to be compared with the one before it.
+        """
         context, layers = self._context, bool(recipe.layers)
         backend = context.backend(recipe.model)
         if not backend.compiles:
@@ -58,6 +68,8 @@ class CommandBench(Bench):
         def check(binary: Binary) -> Upgrade:
             result = check_upgrade(context, old_sdk, binary, None, layers, shipped)
             result.warnings += warnings
+            if releases:
+                result.take_releases(walk_releases(context, recipe, releases))
             return result
 
         # A pinned P that no longer builds is a failure, and a reason to go on to the sweep.

@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import median
 from typing import Any
 
 from ...artifacts.declarations import Binary
 from ...artifacts.inputs import InputSet
 from ...artifacts.programs import Program
 from ...backends.protocol import Build
-from ...errors import QnnvalError, UsageError, Verdict
+from ...config.p_points import P_WITH_OWN_CLOCK
+from ...errors import UsageError, Verdict
 from ...latency.plan import Plan, read_plan
 from ...latency.verdicts import Budget, overall
 from ...records.results import Latency
+from ...scalars import plain
 from ..blame import held_against
 from ..clipping import clipping_warnings
 from ..context import Context
@@ -21,10 +22,10 @@ from ..provenance import caption_of, facts_of, setup_of, why_no_estimate
 from .arguments import positive, read_background, read_soak, read_timer
 from .companion import Companion
 from .jobs import hash_outputs
+from .profiles import add_time_by_node
 from .summaries import launches_for
 
 _ARGUMENTS = {"median": "median_ms", "p99": "p99_ms", "first": "first_ms", "load": "load_ms", "ddr": "max_ddr_mb"}
-_PROFILED_INFERENCES, _COSTLIEST = 5, 5
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Timing:
     soak_s: Any = 0
     background: Any = None
     plan: Mapping[str, Any] | None = None
+    ops: Any = False
 
     @property
     def has_budget(self) -> bool:
@@ -50,6 +52,9 @@ class Timing:
 def check_latency(context: Context, binary: Any, timing: Timing) -> Latency:
     given = {name: positive(context, getattr(timing, argument), argument) for name, argument in _ARGUMENTS.items()}
     limits = {name: limit for name, limit in given.items() if limit is not None}
+    wants_ops = plain(timing.ops)
+    if not isinstance(wants_ops, bool):
+        raise UsageError(f"ops is True or False, not {wants_ops!r}.")
     plan, build = read_plan(timing.plan), context.load(binary)
     result = Latency(
         verdict=Verdict.NOT_JUDGED,
@@ -76,8 +81,13 @@ def check_latency(context: Context, binary: Any, timing: Timing) -> Latency:
         result.budgets.append(_traffic(build, limits["ddr"]))
     result.verdict, result.setup = overall(result.budgets), setup_of(executor, input_sets)
     result.describe(caption_of(context, build), why_no_estimate(build))
-    if result.launches and any(b.verdict is Verdict.FAIL and b.name in ("median", "p99") for b in result.budgets):
-        _profile(context, build, input_sets, result)
+    is_too_slow = any(each.verdict is Verdict.FAIL and each.name in ("median", "p99") for each in result.budgets)
+    if result.launches and (is_too_slow or wants_ops):
+        add_time_by_node(context, build, input_sets, result)
+    elif wants_ops:
+        result.details.append("there is no time by node, since nothing was timed launch by launch")
+    if result.launches and is_too_slow:
+        result.details.append("next: look for a faster P with qnnval sweep, or work on the slowest nodes")
     if result.source == "measured":
         hash_outputs(context, executor, build.shipped, input_sets, result)
     return result
@@ -127,6 +137,9 @@ def _estimated(build: Build, name: str, limit: float) -> Budget:
     estimate = build.notes.estimate
     if name == "load" or not (estimate and estimate.us is not None and estimate.us_lower is not None):
         return Budget(name, limit, Verdict.NOT_JUDGED)
+    if build.manifest and build.manifest.options.p == P_WITH_OWN_CLOCK:
+        note = f"the estimated time of P={P_WITH_OWN_CLOCK} rests on another clock than that of the other points"
+        return Budget(name, limit, Verdict.NOT_JUDGED, note=note)
     verdict = Verdict.FAIL if estimate.us_lower / 1e3 > limit else Verdict.NOT_JUDGED
     upper = estimate.us_upper or estimate.us
     return Budget(name, limit, verdict, estimate.us / 1e3, estimate.us_lower / 1e3, upper / 1e3)
@@ -137,23 +150,3 @@ def _traffic(build: Build, limit: float) -> Budget:
     if traffic is None:
         return Budget("ddr", limit, Verdict.NOT_JUDGED, note=why_no_estimate(build))
     return Budget("ddr", limit, Verdict.PASS if traffic <= limit else Verdict.FAIL, traffic)
-
-
-def _profile(context: Context, build: Build, input_sets: Sequence[InputSet], result: Latency) -> None:
-    """A run of its own, because detailed profiling slows inference. Its failure does not change the verdict."""
-    try:
-        launch = context.executor(build).timings(build.shipped, input_sets, _PROFILED_INFERENCES, "detailed")
-    except QnnvalError as error:
-        result.warnings.append(f"The detailed profile could not be taken: {error}")
-        return
-    total = sum(launch.op_cycles.values()) or 1
-    result.costliest_ops = dict(sorted(launch.op_cycles.items(), key=lambda item: -item[1])[:_COSTLIEST])
-    result.details.append("costliest ops, from a separate run with detailed profiling:")
-    for op, cycles in result.costliest_ops.items():
-        result.details.append(f"  {op.removesuffix(' (cycles)')}: {cycles:,} cycles, {cycles / total:.0%}")
-    if launch.accelerator_us:
-        call, inside = median(launch.execute_us) / 1e3, median(launch.accelerator_us) / 1e3
-        result.details.append(
-            f"in that run the call took {call:.4g} ms, of which {call - inside:.4g} ms were outside the accelerator"
-        )
-    result.details.append("next: look for a faster P with qnnval sweep, or work on these ops")

@@ -21,6 +21,7 @@ from ..provenance import caption_of, facts_of, setup_of, why_no_estimate
 from .arguments import positive
 from .jobs import hash_outputs
 from .launches import MEDIAN_SAMPLES
+from .profiles import add_growth_by_node
 from .summaries import launches_for
 
 
@@ -57,6 +58,8 @@ def check_not_slower(
         with held_against(new):
             _by_turns(context, old, new, input_sets, wanted, result)
     result.baseline, result.setup = facts_of(old), setup_of(executor, input_sets)
+    if result.launches and result.verdict is Verdict.FAIL:
+        add_growth_by_node(context, old, new, input_sets, result)
     if result.launches:
         hash_outputs(context, executor, new.shipped, input_sets, result)
     return result

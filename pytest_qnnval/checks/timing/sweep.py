@@ -30,7 +30,14 @@ from .sweep_space import Space
 
 
 def sweep_recipes(
-    context: Context, model: Model, p: Any, max_ddr_mb: Any, plan: Any, graph: str | None = None, **options: Any
+    context: Context,
+    model: Model,
+    p: Any,
+    max_ddr_mb: Any,
+    plan: Any,
+    graph: str | None = None,
+    max_memory_mb: Any = None,
+    **options: Any,
 ) -> list[Recipe]:
     """All that `run_sweep` may build with these arguments, the baseline first."""
     space = Space.read(context, model, graph, p, options)
@@ -45,6 +52,7 @@ def run_sweep(
     max_ddr_mb: Any,
     plan: Mapping[str, Any] | None,
     graph: str | None = None,
+    max_memory_mb: Any = None,
     **options: Any,
 ) -> Sweep:
     """`options` are the values to try for `vtcm_mb`, `o` and `hvx_threads`."""
@@ -58,6 +66,7 @@ def run_sweep(
         summary="",
         source="estimated" if context.is_estimated else "measured",
         max_ddr_mb=positive(context, max_ddr_mb, "max_ddr_mb"),
+        max_memory_mb=positive(context, max_memory_mb, "max_memory_mb"),
         searched=list(space.axes),
     )
     baseline = backend.load(backend.build(space.recipe()), with_twins=True)

@@ -48,7 +48,7 @@ def _choose_by_estimate(result: Sweep, ranked: list[int]) -> str:
         )
     result.winner = ranked[0]
     if baseline.over_limit:
-        return f"use {fastest.label}: the baseline is over the DDR limit"
+        return f"use {fastest.label}: the baseline is over {result.limit_words}"
     tied = f", tied with P={some(map(str, result.ties[1:]))}" if len(result.ties) > 1 else ""
     return f"use {fastest.label}{tied}: its estimate range lies below the baseline's"
 
@@ -56,7 +56,7 @@ def _choose_by_estimate(result: Sweep, ranked: list[int]) -> str:
 def _choose_by_measurement(result: Sweep, ranked: list[int]) -> str:
     if result.points[0].over_limit:
         result.winner = result.winner or ranked[0]
-        return f"use {result.points[result.winner].label}: the baseline is over the DDR limit"
+        return f"use {result.points[result.winner].label}: the baseline is over {result.limit_words}"
     if winner := result.best_point:
         return f"use {winner.label}: {winner.gain:.1%} faster than the baseline on fresh samples"
     kind, keep = ("build", "the baseline") if result.searched else ("P point", "P=0")
@@ -86,6 +86,7 @@ def _settling_command(context: Context, space: Space, result: Sweep) -> str:
     if len(model._paths) > 1 or any(getattr(model, name, None) for name in space.axes):
         # On the command line, a list of values takes the place of the model's own.
         arguments = {**values, "graph": space.graph, "max_ddr_mb": result.max_ddr_mb}
+        arguments["max_memory_mb"] = result.max_memory_mb
         return (
             f"qnn.sweep(model, {', '.join(f'{key}={value!r}' for key, value in arguments.items() if value)}) on a board"
         )
@@ -102,6 +103,7 @@ def _settling_command(context: Context, space: Space, result: Sweep) -> str:
         "vtcm-mb": [model.vtcm_mb],
         "hvx-threads": [model.hvx_threads],
         "max-ddr-mb": [result.max_ddr_mb],
+        "max-memory-mb": [result.max_memory_mb],
     }
     for name, listed in values.items():
         given[name.replace("_", "-")] = [",".join(map(str, listed)) + "," * (len(listed) == 1 and name != "p")]
@@ -125,6 +127,15 @@ def _advice(context: Context, space: Space, result: Sweep) -> list[str]:
     return lines
 
 
+def _limits(result: Sweep) -> str:
+    limits = []
+    if result.max_ddr_mb:
+        limits.append(f"{result.max_ddr_mb:g} MB of DDR traffic")
+    if result.max_memory_mb:
+        limits.append(f"{result.max_memory_mb:g} MB of memory")
+    return " and ".join(limits)
+
+
 def conclude(context: Context, space: Space, baseline: Build, result: Sweep) -> None:
     points = result.points
     known = {place: cost for place, point in enumerate(points) if (cost := _cost(point, result)) is not None}
@@ -140,8 +151,11 @@ def conclude(context: Context, space: Space, baseline: Build, result: Sweep) -> 
     elif not costs or (result.max_ddr_mb and not traffic):
         result.winner, result.verdict = None, Verdict.NOT_JUDGED
         conclusion = "the compiler gives no estimates for this SoC, so nothing is chosen"
+    elif result.max_memory_mb and not any(point.sizes and point.sizes.memory_mb for point in points):
+        result.winner, result.verdict = None, Verdict.NOT_JUDGED
+        conclusion = "these binaries do not state their memory, so nothing is chosen"
     elif not ranked:
-        result.verdict, conclusion = Verdict.FAIL, f"no build is within {result.max_ddr_mb:g} MB of DDR traffic"
+        result.verdict, conclusion = Verdict.FAIL, f"no build is within {_limits(result)}"
     else:
         conclusion = (_choose_by_estimate if result.source == "estimated" else _choose_by_measurement)(result, ranked)
     result.best = None if result.winner is None else points[result.winner].p

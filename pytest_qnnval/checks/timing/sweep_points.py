@@ -15,6 +15,7 @@ from ...records.warmup_text import warmup_warnings
 from ..accuracy.bit_accuracy import judge_pair
 from ..blame import BuildCrashed
 from ..context import Context
+from ..provenance import sizes_of_build
 from .launches import MEDIAN_SAMPLES, TimedLaunches
 from .sweep_journal import bytes_of
 
@@ -24,6 +25,10 @@ def note_build(point: Point, build: Build, result: Sweep) -> Point:
     point.size_bytes = build.shipped.path.stat().st_size if build.shipped.path.exists() else None
     traffic = point.estimate.ddr_mb if point.estimate else None
     point.over_limit = bool(result.max_ddr_mb and traffic and traffic > result.max_ddr_mb)
+    point.sizes = sizes_of_build(build)
+    if result.max_memory_mb is not None:
+        memory = point.sizes.memory_mb if point.sizes else None
+        point.over_limit |= memory is None or memory > result.max_memory_mb
     return point
 
 

@@ -42,6 +42,8 @@ class Latency(Hashed, kw_only=True, tag="latency"):
     """How many a background binary made beside the timed launches. The result does not vouch for that binary."""
     thermal: list[Reading] = []
     costliest_ops: dict[str, int] = {}
+    node_ms: dict[str, float] = {}
+    """The time by node of the source model, slowest first, from a launch that was profiled apart."""
     is_queued: bool = False
     """Whether each launch was a job of its own, on any one of several like boards."""
 

@@ -21,6 +21,8 @@ class Relative(Hashed, kw_only=True, tag="not_slower"):
     upper: float | None = None
     launches: list[Series] = []
     baseline_launches: list[Series] = []
+    grown_ms: dict[str, float] = {}
+    """For a failure, the nodes that have gained most time, from launches that were profiled apart."""
 
     @property
     def baselines(self) -> list[BinaryFacts]:

@@ -5,6 +5,8 @@ from typing import Any, Literal, Self
 import msgspec
 
 from ...artifacts.manifest import Estimate
+from ...artifacts.sizes import Sizes
+from ...config.p_points import P_WITH_OWN_CLOCK
 from ...errors import Verdict
 from ...wording import some
 from ..result import BinaryFacts, Caption, Change, Judgement, RecordPair, Result
@@ -32,6 +34,7 @@ class Point(msgspec.Struct, kw_only=True, omit_defaults=True):
     hvx_threads: int | None = None
     """These three are set if the sweep searched them."""
     size_bytes: int | None = None
+    sizes: Sizes | None = None
     same_as: int | None = None
     """For a duplicate, the place in `points` of the first with these bytes."""
     note: str = ""
@@ -42,6 +45,7 @@ class Point(msgspec.Struct, kw_only=True, omit_defaults=True):
     gain: float | None = None
     pareto: bool = False
     over_limit: bool = False
+    """Whether it is over the limit on DDR traffic or on memory. A memory that is not stated counts as over."""
     resumed: bool = False
 
     @property
@@ -69,6 +73,7 @@ class Point(msgspec.Struct, kw_only=True, omit_defaults=True):
             vtcm_mb=self.vtcm_mb or baseline.vtcm_mb,
             hvx_threads=self.hvx_threads or baseline.hvx_threads,
             estimate=self.estimate,
+            sizes=self.sizes,
             twins=(),
             files=(),
             file_hashes={},
@@ -80,6 +85,7 @@ class Sweep(Result, kw_only=True, tag="sweep"):
 
     source: Literal["measured", "estimated"]
     max_ddr_mb: float | None = None
+    max_memory_mb: float | None = None
     points: list[Point] = []
     best: int | None = None
     """The P of the winner, or None if there is none."""
@@ -99,6 +105,12 @@ class Sweep(Result, kw_only=True, tag="sweep"):
     @property
     def first_format(self) -> int:
         return 2 if self.searched else 1
+
+    @property
+    def limit_words(self) -> str:
+        if self.max_memory_mb is None:
+            return "the DDR limit"
+        return "a limit" if self.max_ddr_mb else "the memory limit"
 
     @property
     def best_point(self) -> Point | None:
@@ -173,17 +185,18 @@ def _table(result: Sweep) -> list[str]:
     def figure(value: float | None, pattern: str) -> str:
         return "" if value is None else format(value, pattern)
 
-    figures = ["est. cycles", "range", "est. ms", "median ms", "gain", "DDR MB", "size KB"]
+    figures = ["est. cycles", "range", "est. ms", "median ms", "gain", "DDR MB", "size KB", "stated memory MB"]
     rows = [["P", "VTCM MB", "O", "HVX", "accuracy", *figures, "notes"]]
     for place, point in enumerate(result.points):
         estimate = point.estimate or Estimate()
+        has_time = point.p != P_WITH_OWN_CLOCK
         flags = {
             "best": point is result.best_point,
             "least VTCM": place == result.lean,
             f"as {result.points[point.same_as or 0].label}": point.same_as is not None,
             "tie": len(result.ties) > 1 and point.p in result.ties,
             "Pareto": point.pareto,
-            "over the DDR limit": point.over_limit,
+            f"over {result.limit_words}": point.over_limit,
             "resumed": point.resumed,
         }
         rows.append(
@@ -193,11 +206,12 @@ def _table(result: Sweep) -> list[str]:
                 point.status,
                 figure(estimate.cycles, ","),
                 f"{estimate.cycles_lower:,}-{estimate.cycles_upper:,}" if estimate.cycles_upper else "",
-                figure(estimate.us / 1e3 if estimate.us is not None else None, ".3f"),
+                figure(estimate.us / 1e3 if has_time and estimate.us is not None else None, ".3f"),
                 figure(point.median_ms, ".3f"),
                 figure(point.gain, "+.1%"),
                 figure(estimate.ddr_mb, ".2f"),
                 figure(point.size_bytes and point.size_bytes / 1e3, ",.0f"),
+                figure(point.sizes.memory_mb if point.sizes else None, ",.3f"),
                 ", ".join(flag for flag, is_set in flags.items() if is_set),
             ]
         )

@@ -3,10 +3,33 @@
 from collections.abc import Sequence
 from typing import Self
 
+import msgspec
+
+from ...config.sdk import short_version
 from ...wording import counted, some
 from ..divergences import Divergence, at_step, explain, name_of, overview
 from ..result import BinaryFacts, Change, RecordPair, Result
 from .comparison import Comparison
+
+
+class ReleaseStep(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What one SDK release changes since the one before it."""
+
+    from_sdk: str | None
+    to_sdk: str | None
+    changed_by: tuple[str, ...] = ()
+    """Either or both of "runtime" and "compiler", or nothing."""
+    first_change: str | None = None
+    problem: str | None = None
+    """Why the two could not be compared."""
+
+    def __str__(self) -> str:
+        finding = "unchanged"
+        if self.problem:
+            finding = f"not compared: {self.problem}"
+        elif self.changed_by:
+            finding = f"its {' and its '.join(self.changed_by)}: {self.first_change}"
+        return f"{short_version(self.from_sdk)} to {short_version(self.to_sdk)}: {finding}"
 
 
 class Upgrade(Result, kw_only=True, tag="upgrade"):
@@ -22,10 +45,30 @@ class Upgrade(Result, kw_only=True, tag="upgrade"):
     """Old on old against new on new."""
     parting_step: int | None = None
     """For a loop that each side also ran freely, the first step whose outputs differ."""
+    releases: list[ReleaseStep] = []
+    """With --through, each release against the one before it."""
 
     @property
     def baselines(self) -> list[BinaryFacts]:
         return self.total.baselines if self.total is not None else []
+
+    def as_step(self) -> ReleaseStep:
+        if self.total is None:
+            return ReleaseStep(self.from_sdk, self.to_sdk, problem=self.summary)
+        shares = {"runtime": self.runtime, "compiler": self.compiler}
+        changed = {name: share for name, share in shares.items() if share is not None and not share}
+        shown = next((share for share in (self.total, *changed.values()) if not share), None)
+        return ReleaseStep(self.from_sdk, self.to_sdk, tuple(changed), None if shown is None else shown.summary)
+
+    def take_releases(self, steps: Sequence[ReleaseStep]) -> None:
+        """They explain the change, and leave the verdict to the comparison of the first release with the last."""
+        self.releases = list(steps)
+        first = next((step for step in steps if step.changed_by), None)
+        headline = "no release changes the model"
+        if first:
+            culprits = " and its ".join(first.changed_by)
+            headline = f"the first release that changes the model is {short_version(first.to_sdk)}, by its {culprits}"
+        self.details[:0] = [headline, *(f"  {step}" for step in steps)]
 
     def describe(self, title: str, covered: str, judged: Sequence[Divergence], waiver: Sequence[str]) -> None:
         """`waiver` is the text of one that would accept what is not waived yet."""
