@@ -6,6 +6,8 @@ import onnx
 import pytest
 
 from pytest_qnnval import CheckFailed, Model
+from pytest_qnnval.runners import Launch
+from testbed.bench import TIMED, Intercept
 from tests.environment import resnet_folder
 
 
@@ -17,6 +19,21 @@ def resnet():
 def test_it_sees_the_cat(emulator, resnet):
     (outputs,) = emulator.run(emulator.build(resnet, layers=False))
     assert outputs["logits"].argmax() in range(281, 286)
+
+
+def test_a_memory_budget_changes_the_winner_of_a_sweep(bench, resnet):
+    def scripted(job, launch):
+        """The emulator's times say nothing, so P=13 is made the fastest, and P=6 the next."""
+        if job.keep_outputs:
+            return launch()
+        time = {"resnet18 P=13": 800.0, "resnet18 P=6": 900.0}.get(job.program.label, 1000.0)
+        return Launch(job.count, execute_us=[time] * job.count)
+
+    qnn = bench(TIMED, plugin=Intercept(scripted))
+    free = qnn.sweep(resnet, p=[6, 13])
+    memory = {point.p: point.sizes.memory_mb for point in free.points}
+    assert (free.best, memory[6] < memory[13], f"{memory[6]:.3f}" in free.details[2]) == (13, True, True)
+    assert qnn.sweep(resnet, p=[6, 13], max_memory_mb=memory[6]).best == 6
 
 
 def test_a_changed_channel_is_named_first(emulator, resnet):

@@ -43,6 +43,17 @@ def test_a_quantized_cnn_is_unchanged_and_its_p_and_budget_are_checked_again(qnn
     assert checks[0].runtime.binary.sdk_build.startswith("v2.47")
 
 
+def test_through_names_the_first_release_that_changes_a_model(qnnval, block):
+    through = f"{older_sdk('2.50')},{older_sdk('2.47')}"
+    done, (result,) = upgrade(qnnval, block, "x.npy", "--outputs-only", "--through", through)
+    assert [step.to_sdk[:5] for step in result.releases] == ["v2.50", "v2.51"]
+    first = next(step for step in result.releases if step.changed_by)
+    release = first.to_sdk[1:].rpartition(".")[0]
+    assert f"the first release that changes the model is {release}, by its {first.changed_by[0]}" in done.out
+    refused = qnnval("upgrade", block, "--from", older_sdk("2.50"), "--through", older_sdk("2.47"))
+    assert (refused.status, "older than the 2.50.0 of --from" in refused.err) == (2, True)
+
+
 def test_an_fp16_block_changes_from_the_layer_whose_bytes_first_differ(qnnval, bench, block):
     done, (result,) = upgrade(qnnval, block, "x.npy")
     assert done.status == 1

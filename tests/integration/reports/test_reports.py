@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from testbed.nights import steady, timed, write_night
 from tests.environment import ROOT, unavailable
 from tests.large_record import HOSTILE, write_large_record
 
@@ -49,12 +50,26 @@ def test_html_in_a_browser(qnnval, large_record, browser):
     assert count("*") < 5000
     assert HOSTILE in browser.find_element("tag name", "body").text
     assert "ticket 12 | <b>" in browser.find_element("id", "waivers").text
-    timed = browser.find_element("id", "test-17")
-    assert not timed.is_displayed()
+    latency = browser.find_element("id", "test-17")
+    assert not latency.is_displayed()
     browser.find_element("link text", "latency: pass").click()
-    captions = [caption.text for caption in timed.find_elements("tag name", "figcaption")]
+    captions = [caption.text for caption in latency.find_elements("tag name", "figcaption")]
     assert captions == ["Latency over time", "NPU temperature", "Distribution of steady samples"]
     assert count("figure") == 17 + 3 + 1
+
+
+def test_a_history_in_a_browser(qnnval, browser):
+    for night, milliseconds in enumerate([4, 4, 4, 6]):
+        result = timed(steady(milliseconds), sdk=f"v2.{46 + milliseconds}.0.1", background=HOSTILE)
+        write_night(Path("results"), night, {HOSTILE: [result]})
+    assert qnnval("history", "results", "--max-drift", 0.1, "-o", "history.html").status == 1
+    browser.get(Path("history.html").absolute().as_uri())
+    assert browser.find_elements("css selector", "script, [src], link, img") == []
+    assert browser.find_element("tag name", "h2").text == f"{HOSTILE} on phone (SM8650)"
+    median = browser.find_element("class name", "series")
+    assert HOSTILE in median.find_element("tag name", "figcaption").text
+    assert "SDK 2.50.0 to 2.52.0" in median.text
+    assert median.find_element("css selector", "figure > svg .alarm").get_attribute("d").count("M") == 1
 
 
 def test_the_overview_of_a_search_and_of_layers_alone(qnnval, browser):

@@ -26,6 +26,7 @@ SOURCES = {
     "inputs=[each['y'] for each in qnn.run({binary}, inputs='many-{size}.npy'{graph})]{graph})",
     "latency": "qnn.assert_latency({binary}, inputs={loop}, median_ms=3, plan=PLAN{graph})",
     "ddr": "qnn.assert_latency({binary}, inputs={loop}, max_ddr_mb=1{graph})",
+    "footprint": "qnn.assert_footprint({binary}, max_memory_mb=1)",
     "measure": "qnn.measure({binary}, inputs={loop}, plan=PLAN{graph})",
     "measure_budget": "qnn.measure({binary}, inputs={loop}, median_ms=3, plan=PLAN{graph})",
     "not_slower": "qnn.assert_not_slower({binary}, baseline={baseline}, inputs={loop}, plan=PLAN{graph})",

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 HARDWARE, EMULATOR = "phone", "emulator"
 GRAPHS = ("first", "second")
+LARGE_P = 2
+"""Builds at this P state more memory than their budget."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,20 @@ from hypothesis import strategies as st
 
 from pytest_qnnval import Bench
 
-from .story import EMULATOR, GRAPHS, HARDWARE, Binary, Case, Change, CommandRun, PytestRun, RefusedRun, Step, Story
+from .story import (
+    EMULATOR,
+    GRAPHS,
+    HARDWARE,
+    LARGE_P,
+    Binary,
+    Case,
+    Change,
+    CommandRun,
+    PytestRun,
+    RefusedRun,
+    Step,
+    Story,
+)
 
 METRIC_TAKES_OWNERS = "binaries" in inspect.signature(Bench.assert_metric).parameters
 
@@ -21,6 +34,7 @@ ACTIONS = {
     "not_slower": 2,
     "alone": 2,
     "ddr": 1,
+    "footprint": 2,
     "measure": 1,
     "measure_budget": 1,
     "sweep": 1,
@@ -46,7 +60,7 @@ FAULTS = {None: 6, "wrong": 2, "crashing": 1, "slow": 2}
 DEVICES = {(HARDWARE,): 12, (EMULATOR,): 1, (HARDWARE, EMULATOR): 1}
 MODELS = {("net", None): 5, ("aimet", None): 2, ("open", 12): 1, ("open", 24): 1, ("flat", None): 1, ("duo", None): 4}
 LOOPS = {None: 24, "whole": 12, "short": 3, "raises": 1, "never_steps": 1, "never_ends": 1}
-WITHOUT_LOOPS = ("chained", "delegated", "build")
+WITHOUT_LOOPS = ("chained", "delegated", "build", "footprint")
 OTHER_TESTS = {None: 12, "passes": 1, "fails": 1, "does not import": 1}
 
 
@@ -78,7 +92,7 @@ def binaries(draw, run_count):
     for number in range(draw(weighted({1: 2, 2: 3, 3: 1}))):
         model, frames = draw(weighted(MODELS))
         taken = [each.p for each in found if (each.model, each.frames) == (model, frames)]
-        p = next(point for point in (6, 13, 2) if point not in taken)
+        p = next(point for point in (6, LARGE_P, 13) if point not in taken)
         form = draw(weighted({"built": 2, "bare": 1} if model == "duo" else FORMS))
         binary = Binary(f"b{number}", model, frames, p, form, draw(weighted(FAULTS)))
         binary = replace(binary, faulty_place=draw(st.sampled_from(_places_for(binary))))

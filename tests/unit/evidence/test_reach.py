@@ -19,6 +19,7 @@ MAKERS_OF_RESULTS = {
     "Closeness": "qnn.assert_close",
     "Comparison": "qnn.assert_bit_accurate",
     "Delegation": "qnn.assert_delegated",
+    "Footprint": "qnn.assert_footprint",
     "Latency": "qnn.assert_latency",
     "Metric": "qnn.assert_metric",
     "Problem": "raise KeyError",

@@ -29,7 +29,7 @@ from pytest_qnnval.runners.executor import Outputs, pull_everything, pull_nothin
 from pytest_qnnval.runners.handle import System
 from tests.in_memory.device import MemoryDevice, MemoryExecutor
 
-from .story import GRAPHS, HARDWARE
+from .story import GRAPHS, HARDWARE, LARGE_P
 
 SDK_VERSIONS = {"old": "2.1.0", "new": "2.2.0"}
 LAYERS = ("a", "b", "y")
@@ -90,9 +90,11 @@ class Context:
     def info(self):
         names = ("x", *LAYERS) if self.is_twin else ("x", "y")
         x, *outputs = (TensorSpec(name, "float32", (self.frames or 8,)) for name in names)
-        graphs = [GraphInfo(name, (x,), tuple(outputs)) for name in self.graph_names]
+        sizes = {"spill_fill_bytes": 2_000_000 if self.p == LARGE_P else 0, "io_bytes": 64}
+        sizes |= {"op_data_bytes": 1000, "weights_bytes": 1000}
+        graphs = [GraphInfo(name, (x,), tuple(outputs), **sizes) for name in self.graph_names]
         if self.is_shared:
-            graphs.insert(0, GraphInfo("of_another_model", (x,), tuple(outputs)))
+            graphs.insert(0, GraphInfo("of_another_model", (x,), tuple(outputs), **sizes))
         return BinaryInfo(HTP_BACKEND, tuple(graphs), build_id(self.sdk))
 
     @property

@@ -88,6 +88,7 @@ def test_a_record_of_every_released_format_opens_whole(qnnval, path):
         "record-1": (9, "unchanged in 16 tensors"),
         "record-2": (1, "metric distinct digits: unchanged at 4"),
         "record-2-search": (2, "each layer alone: unchanged in 15 tensors"),
+        "record-3": (2, "footprint of digits P=6: its sizes are unchanged"),
     }[path.stem]
     assert len({check.kind for entry in record.tests for check in entry.checks}) == kinds
     assert qnnval("report", path, "-o", "report.html").status == 0
@@ -107,9 +108,9 @@ def test_a_manifest_of_format_2_opens():
 def test_a_damaged_or_later_record(qnnval):
     whole = Path(write_record("whole.json", {"t": comparison(LAYERS)})).read_text()
     Path("cut.json").write_text(whole[:-20])
-    Path("later.json").write_text(json.dumps({"qnnval_record": 3, "all": "different"}))
+    Path("later.json").write_text(json.dumps({"qnnval_record": 4, "all": "different"}))
     assert "truncated" in qnnval("diff", "whole.json", "cut.json").refusal()
-    assert "format version 3" in qnnval("report", "later.json", "-o", "r.html").refusal()
+    assert "format version 4" in qnnval("report", "later.json", "-o", "r.html").refusal()
     assert "given twice" in qnnval("diff", "whole.json", "whole.json").refusal()
 
 

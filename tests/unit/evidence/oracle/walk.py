@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ..story import EMULATOR, Bytes, Step
+from ..story import EMULATOR, LARGE_P, Bytes, Step
 
 OWN_BASELINE = "the same build without P"
 WORST_FIRST = ("fail", "error", "infrastructure", "inconclusive", "not_judged", "pass")
@@ -275,6 +275,13 @@ class Walk:
         self.vouch(step, "metric", binary in self.hollow_runs)
         return self.conclude("metric", "pass", binary in self.hollow_runs)
 
+    def footprint(self, step):
+        if step.binary.p == LARGE_P:
+            self.blame(step.binary, "footprint", step)
+            return self.conclude("footprint", "fail")
+        self.outcome.passed_unrun.add(step.binary)
+        return self.conclude("footprint", "pass")
+
     def take(self, step):
         action, outcome = step.action, self.outcome
         if action == "delegated":
@@ -282,6 +289,8 @@ class Walk:
         outcome.touched.add(step.binary)
         if action == "build":
             return None
+        if action == "footprint":
+            return self.footprint(step)
         if action in PAIRED:
             outcome.touched.add(step.baseline or OWN_BASELINE)
         is_upgrade = getattr(self.run, "is_upgrade", False)
