@@ -15,6 +15,7 @@ SPEED = (
     "sweep",
     "alone",
     "commands",
+    "history",
 )
 
 if __name__ == "__main__":
