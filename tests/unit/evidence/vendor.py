@@ -121,7 +121,7 @@ def _partition(path, fitting, cache, timeout):
 def _call_library(message, *_, **__):
     if message["action"] == "encodings":
         Path(message["file"]).write_bytes(model_bytes("aimet", int(Path(message["encodings"]).read_text())))
-        return {"left_float": []}
+        return {"left_float": [], "clipped_weights": {}}
     if message["action"] == "inspect":
         try:
             return msgspec.to_builtins(Context.read(message["binary"]).info())
