@@ -33,7 +33,7 @@ def read_tflite(path: Path, name: str) -> GraphInfo:
     try:
         import tflite
     except ImportError:
-        raise UsageError(f'Reading {path} needs the tflite extra: pip install ".[tflite]".') from None
+        raise UsageError(f"Reading {path} needs the tflite package. Run: pip install tflite") from None
     data = path.read_bytes()
     if data[4:8] != b"TFL3":
         raise UsageError(f"{path} is not a TFLite model.")

@@ -14,8 +14,7 @@ from ..host import child
 from ..host.cache import Cache, key_of
 from ..host.files import read_text
 
-INSTALL_COMMAND = 'pip install ".[emulator]"'
-INSTALL_HINT = f"Install the emulator extra: {INSTALL_COMMAND} in a clone of pytest-qnnval"
+INSTALL_HINT = "Install the compiler and emulator: pip install onnxruntime-qnn onnx"
 EMULATOR_TARGET = "x86_64-linux-clang"
 _HOST_TARGETS = {
     ("linux", "x86_64"): EMULATOR_TARGET,

@@ -28,7 +28,7 @@ class Place:
             return None
         name = self._device.labgrid_place
         if importlib.util.find_spec("labgrid") is None:
-            raise UsageError(f'Device {self._device.name!r} needs the labgrid extra: pip install ".[labgrid]".')
+            raise UsageError(f"Device {self._device.name!r} needs labgrid. Run: pip install labgrid")
         command = [sys.executable, "-P", "-m", "pytest_qnnval.targets.labgrid_keeper", str(name)]
         pipe = subprocess.PIPE
         keeper = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True)

@@ -63,7 +63,7 @@ def _import_client() -> Any:
     try:
         import qai_hub
     except ImportError:
-        raise UsageError('A device on AI Hub needs the ai-hub extra: pip install ".[ai-hub]".') from None
+        raise UsageError("A device on AI Hub needs its client. Run: pip install qai-hub") from None
     return qai_hub
 
 
