@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 from ..config.runs import DEFAULT_RESULTS
+from ..version import VERSION
 
 _SHARED: dict[str, dict[str, str]] = {
     "config": {"metavar": "FILE", "help": "the devices file (default: the nearest devices.toml)"},
@@ -50,6 +51,7 @@ def parser() -> argparse.ArgumentParser:
         description="Build, run and validate context binaries for Qualcomm NPUs.",
         epilog="Exit status: 0 pass, 1 fail, 2 bad usage or file, 3 infrastructure, 4 inconclusive or not judged.",
     )
+    top.add_argument("--version", action="version", version=f"qnnval {VERSION}")
     verbose = "log every command, with its status and duration"
     top.add_argument("-v", "--verbose", action="store_true", help=verbose)
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")

@@ -3,7 +3,6 @@
 `files/SHA256` are the files, once each. `entries/KEY-SOURCES.json` says which of them, and what else, meets a need.
 """
 
-import functools
 import hashlib
 import shutil
 from collections.abc import Callable, Sequence
@@ -14,6 +13,7 @@ from typing import Protocol, TypeVar
 import msgspec
 
 from ..errors import BuildError, UsageError
+from ..version import VERSION
 from .cache import Cache, key_of
 from .digests import file_digest
 from .files import file_error, link_or_copy, replacing, write_atomically
@@ -61,15 +61,8 @@ class _Sealed(msgspec.Struct):
     entry: msgspec.Raw
 
 
-@functools.cache
-def _release() -> str:
-    from importlib.metadata import version
-
-    return version("pytest-qnnval")
-
-
 def _entry_path(folder: Path, need: Need) -> Path:
-    return folder / "entries" / f"{key_of(need.key)}-{key_of(need.sources, _release())}.json"
+    return folder / "entries" / f"{key_of(need.key)}-{key_of(need.sources, VERSION)}.json"
 
 
 def _holds(path: Path, sha256: str) -> bool:

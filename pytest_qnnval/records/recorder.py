@@ -10,6 +10,7 @@ import msgspec
 from ..errors import InfrastructureError, QnnvalError, Verdict, worst
 from ..host.files import write_atomically
 from ..scalars import plain
+from ..version import VERSION
 from .record import FILE_NAME, TESTS_BEGIN, Entry, Record, utc_text
 from .results import Result
 
@@ -53,12 +54,8 @@ def _git_commit(folder: Path) -> str | None:
 
 
 def new_record(project: Path) -> Record:
-    from importlib.metadata import version
-
     now = time.time_ns()
-    return Record(
-        version=version("pytest-qnnval"), started=utc_text(now), started_ns=now, git_commit=_git_commit(project)
-    )
+    return Record(version=VERSION, started=utc_text(now), started_ns=now, git_commit=_git_commit(project))
 
 
 class Recorder:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -30,6 +29,7 @@ from ..targets.room import free_bytes
 from ..targets.target import Target
 from ..targets.thermal import read_thermal
 from ..transports.shell import quote
+from ..version import VERSION
 from ..wording import counted, some
 from .background import BackgroundLoad
 from .background_binary import BinaryLoad
@@ -102,7 +102,7 @@ class ShellExecutor:
             with suppress(QnnvalError):  # a third-party runner may bring libraries of its own
                 bundles += sdk_bundles(runtime.sdk, device, facts, ["libQnnHtp.so"])
         return key_of(
-            version("pytest-qnnval"),
+            VERSION,
             msgspec.structs.replace(device, password=None, options=options),
             (
                 facts.identity,
