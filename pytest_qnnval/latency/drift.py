@@ -9,6 +9,7 @@ import numpy as np
 _WIDTHS = (5, 3, 1)
 """How many runs in a row make a level. Many average the noise out, and one shows a step at either end."""
 _FEWEST_FOR_NOISE = 6
+_NEVER_NOISE = 0.5  # a device that flaps between two speeds must not hide the slower one
 _SIGMAS = 4.5  # high, because the earlier level is the best of many windows
 
 
@@ -86,9 +87,11 @@ def find_growth(readings: Sequence[Reading], fraction: float, is_noisy: bool) ->
     for width, count in product(_WIDTHS, _WIDTHS):
         if width + count > len(values):
             continue
-        before, since = _best_level(values[:-count], width)
+        # One run alone is a level only if it is the first. Later on, it is a lucky night.
+        before, since = _best_level(values[: 1 if width == 1 else -count], width)
         now = float(np.median(values[-count:]))
         is_beyond_noise = now - before > _SIGMAS * noise * np.sqrt(1 / count + 1 / width)
+        is_beyond_noise |= min(count, width) > 1 and _exceeds(now, before, _NEVER_NOISE)
         if is_beyond_noise and _exceeds(now, before, fraction) and _exceeds(values[-1], before, fraction):
             return _growth_from(values, before, now, since)
     return None

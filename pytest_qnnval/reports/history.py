@@ -55,7 +55,8 @@ def conclusion(history: History, check: DriftCheck | None) -> list[str]:
         return [*lines, covered]
     if check.unjudged:
         names = some(f"{topic.title} in {topic.test}" for topic in check.unjudged)
-        lines.append(f"warning: not judged, with only one run on their latest board: {names}")
+        lines.append(f"warning: not judged, with no recent value or no earlier one to compare: {names}")
+    lines += [f"INCONCLUSIVE  {loss}" for loss in check.lost]
     lines += [f"FAIL  {alarm}" for alarm in check.alarms]
     drifted = f"{len(check.alarms):,} drifted by more than {check.max_drift * 100:g}%"
     return [*lines, f"{check.verdict.label}: {covered}; {drifted}"]
@@ -78,6 +79,7 @@ def history_fields(history: History, check: DriftCheck | None) -> dict[str, obje
     fields: dict[str, object] = {"runs": history.runs, "skipped": history.skipped, "series": every_series}
     if check:
         fields["verdict"] = check.verdict
+        fields["lost"] = check.lost
         fields["drifts"] = [_alarm_fields(alarm) for alarm in check.alarms]
     return fields
 

@@ -1,7 +1,7 @@
 """The numbers of one test in one run that are worth following over time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from ..record import Entry
@@ -20,7 +20,8 @@ class Figure:
     """How it was come by, such as "measured" or "estimated", with the conditions that bear on it."""
     subject: str
     """The model, and its graph if it has several."""
-    worse: Worse = "higher"
+    worse: Worse = field(default="higher", compare=False)
+    """A metric stays the same figure when its limits change."""
     is_noisy: bool = False
 
 

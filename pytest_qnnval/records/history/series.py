@@ -4,14 +4,14 @@ import math
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
 from ...config.sdk import short_version
-from ...errors import UsageError
+from ...errors import UsageError, Verdict
 from ..lookup import start_of
 from ..record import FILE_NAME, Entry, read_record, read_record_as
 from .figures import Figure, Value, values_of
@@ -78,6 +78,14 @@ class Series:
     latest: Circumstances | None = None
 
 
+class Visit(NamedTuple):
+    """One run of a test on a device."""
+
+    run: str
+    started: str
+    verdict: Verdict
+
+
 @dataclass
 class History:
     """All that a results folder shows."""
@@ -86,6 +94,9 @@ class History:
     series: dict[Topic, Series] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
     """For each record that could not be read, why."""
+    latest_visits: dict[tuple[str, str], Visit] = field(default_factory=dict)
+    """By test and device."""
+    latest_start: str = ""
 
 
 class _Start(msgspec.Struct):
@@ -139,21 +150,36 @@ def _changes(before: Circumstances, now: Circumstances) -> Iterator[str]:
             yield f"{word} {short_version(old)} to {short_version(new)}"
 
 
+def _told_apart(values: list[Value]) -> Iterator[Value]:
+    """A test that gives one figure at several P points has a series for each, whatever their order."""
+    points: dict[Figure, set[int | None]] = {}
+    for value in values:
+        points.setdefault(value.figure, set()).add(value.result.binary.p if value.result.binary else None)
+    for value in values:
+        if value.result.binary and len(points[value.figure]) > 1:
+            subject = f"{value.figure.subject} P={value.result.binary.p}"
+            yield replace(value, figure=replace(value.figure, subject=subject))
+        else:
+            yield value
+
+
 def _add(history: History, run: str, started: str, entry: Entry) -> None:
     device = entry.device
     counts: Counter[Figure] = Counter()
     board = device.identity and sys.intern(device.identity)
-    for value in values_of(entry):
+    name = device.member or device.name
+    history.latest_visits[entry.test, name] = Visit(run, started, entry.own_verdict)
+    for value in _told_apart(list(values_of(entry))):
         counts[value.figure] += 1
         if not math.isfinite(value.value):
             continue
-        name = device.member or device.name
         topic = Topic(entry.test, name, device.soc, bool(device.emulated), value.figure, counts[value.figure])
         series = history.series.setdefault(topic, Series(topic))
         now = _circumstances(entry, value)
         changed = tuple(_changes(series.latest, now)) if series.latest else ()
         series.samples.append(Sample(run, started, value.value, value.lower, value.upper, board, changed))
         series.latest = now
+        series.topic = topic
 
 
 def read_history(folder: Path, last: int | None = None) -> History:
@@ -168,6 +194,7 @@ def read_history(folder: Path, last: int | None = None) -> History:
             continue
         run = file.parent.name
         history.runs.append(run)
+        history.latest_start = record.started
         for entry in record.tests:
             _add(history, run, record.started, entry)
     if not history.runs:

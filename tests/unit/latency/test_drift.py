@@ -48,6 +48,11 @@ def test_what_came_back_or_improved_is_no_growth():
     assert growth(noisy(0, [2] * 10 + [1] * 10 + [1.5], 0.005)).began == 20
 
 
+def test_one_lucky_night_is_no_level_and_flapping_hides_no_doubling():
+    assert not growth(noisy(0, [4] * 11 + [3.5] + [4] * 18, 0.005))
+    assert growth([4, 4, 8, 4, 8, 4, 8, 8, 8, 8])
+
+
 def test_a_short_series_goes_by_its_bounds():
     assert not find_growth([Reading(1, 0.9, 1.1), Reading(1.2, 1.1, 1.3)], 0.1, is_noisy=True)
     assert find_growth([Reading(1, 0.99, 1.01), Reading(1.2, 1.19, 1.21)], 0.1, is_noisy=True)

@@ -55,6 +55,8 @@ def test_memory_and_metrics_drift_in_the_direction_that_is_worse(qnnval):
         ([metric(0.9, at_least=0.5), metric(0.7, at_least=0.5)], 1),
         ([metric(0.7, at_least=0.5), metric(0.9, at_least=0.5)], 0),
         ([metric(0.7, at_most=1), metric(0.9, at_most=1)], 1),
+        ([metric(0.9, at_least=0.5), metric(0.7, at_least=0.5, at_most=1)], 1),
+        ([metric(value, at_least=0, at_most=2) for value in (1, 1.3, 1)], 0),
     ]:
         shutil.rmtree(FOLDER, ignore_errors=True)
         nights(*results)
@@ -81,7 +83,30 @@ def test_unlike_times_are_never_compared(qnnval, later, device):
     nights(timed(FAST), timed(FAST))
     nights(later, device=device)
     done = drift(qnnval)
-    assert (done.status, "not judged" in done.out) == (0, True)
+    assert (done.status in (0, 4), "not judged" in done.out, "0 drifted" in done.out) == (True, True, True)
+
+
+def test_a_figure_that_a_failing_test_no_longer_gives_is_no_pass(qnnval):
+    *_, last = nights(*(Metric(verdict=Verdict.PASS, summary="", name="top-1", value=each) for each in (1, 1, None)))
+    last.write_text(last.read_text().replace('"pass"', '"fail"'))
+    done = drift(qnnval)
+    assert (done.status, "there is no top-1 since the run night-0001" in done.out) == (4, True)
+
+
+def test_a_retired_board_stops_failing_after_a_week(qnnval):
+    nights(timed(FAST), timed(SLOW))
+    nights(*[timed(FAST)] * 7, device=replace(PHONE, identity="serial-2"))
+    assert drift(qnnval).status == 1
+    nights(timed(FAST), device=replace(PHONE, identity="serial-2"))
+    assert drift(qnnval).status == 0
+
+
+def test_two_points_of_one_test_are_not_taken_for_each_other(qnnval):
+    other = timed(SLOW)
+    other.binary = replace(other.binary, p=13, sha256="other")
+    for night, checks in enumerate([[timed(FAST), other], [other, timed(FAST)]]):
+        write_night(FOLDER, night, {"test_net": checks})
+    assert drift(qnnval).status == 0
 
 
 def test_one_run_is_no_pass(qnnval):
