@@ -37,6 +37,10 @@ def _old_build(old_sdk: Sdk, new: Build, shipped: Build | None, with_twins: bool
     return rebuilt
 
 
+def _sizes_of_inputs(build: Build) -> list[int]:
+    return sorted(spec.size for spec in build.shipped.graph.inputs)
+
+
 def check_upgrade(
     context: Context,
     old_sdk: Sdk,
@@ -59,6 +63,10 @@ def check_upgrade(
         old = _old_build(old_sdk, new, context.load(shipped, layers) if shipped else None, layers)
     except BuildError as error:
         raise UsageError(f"The old SDK cannot build the model, so there is nothing to compare with. {error}") from None
+    if shipped and _sizes_of_inputs(old) != _sizes_of_inputs(new):
+        raise UsageError(
+            f"{old.shipped.label} takes other inputs than {new.shipped.label}, so it is not a build of this model."
+        )
     given = as_replay(inputs, binary) or read_inputs(context, inputs, new, default=default_inputs)
     return _compare_sdks(context, old_sdk, old, new, given)
 

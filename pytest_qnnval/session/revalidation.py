@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from ..artifacts.declarations import Inputs
 from ..artifacts.inputs import digest_of
@@ -26,6 +25,10 @@ _FED_BACK = (
 _PERHAPS_FED_BACK = (
     "The new SDK has changed an earlier output of this test. If these inputs were worked out from it, drift over the "
     "whole loop was not compared: write the loop as a Loop."
+)
+_RESTS_ON_A_RUN = (
+    "The new SDK has changed outputs that qnn.run gave to this test. If the loop rests on them, both sides had the new "
+    "ones, so its drift was not compared. Run that model with qnn.run_loop too."
 )
 
 
@@ -85,7 +88,12 @@ class Revalidation:
     def _compare_graphs(
         self, old_sdk: Sdk, binary: Subject, graphs: Sequence[str], replay: Replay, layers: bool
     ) -> None:
-        check = partial(check_upgrade, self._test_run.context, old_sdk, layers=layers)
+        def check(subject: Subject, inputs: Replay) -> Upgrade:
+            result = check_upgrade(self._test_run.context, old_sdk, subject, inputs, layers)
+            if self._has_given_changed_outputs:
+                result.mark_hollow(_RESTS_ON_A_RUN)
+            return result
+
         for check_of_graph in checks_by_graph(binary, graphs, replay, check):
             if not self._test_run.record_aside(check_of_graph):
                 break

@@ -17,8 +17,11 @@ from .rollout import LoopFailed, Rollout
 
 def steps_on_old_sdk(context: Context, replay: Replay, old: Side, new: Build) -> Sequence[InputSet]:
     def roll(loop: Loop, default_graph: str | None) -> Rollout:
-        with as_yardstick(old.executor, "old SDK's build"):
-            return roll_on(context, old.executor, old.build, loop, default_graph)
+        try:
+            with as_yardstick(old.executor, "old SDK's build"):
+                return roll_on(context, old.executor, old.build, loop, default_graph)
+        except LoopFailed as error:
+            raise LoopFailed(f"On the old SDK, {error}") from error.__cause__
 
     return replay.steps_of(new, roll)
 

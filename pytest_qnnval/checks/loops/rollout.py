@@ -137,7 +137,11 @@ class _Stepper:
         given = prepare_inputs(inputs, inputs_of(build), self._context.site.folders, self._folder, label)
         first, *others = islice(given, 2)
         if others:
-            raise UsageError(f"Step {number} was given the inputs of several inferences, and it makes one.")
+            shapes = some(f"{spec.name!r} {list(spec.shape)}" for spec in build.shipped.graph.inputs)
+            raise UsageError(
+                f"Step {number} was given the inputs of several inferences, or a state that has grown. A step makes "
+                f"one inference, on tensors of fixed shapes: {shapes}."
+            )
         return replace(first, label=label, step=number)
 
 

@@ -7,7 +7,9 @@ from ...artifacts.declarations import Binary
 from ...artifacts.inputs import InputSet
 from ...errors import UsageError
 from ...runners.executor import CountedLoad, RunsBeside
+from ...wording import some
 from ..context import Context
+from ..graphs import unpicked_graphs
 from ..inputs import timing_inputs
 
 
@@ -16,6 +18,11 @@ class Companion:
 
     def __init__(self, context: Context, binary: Binary) -> None:
         self._context = context
+        if graphs := unpicked_graphs(context, binary):
+            raise UsageError(
+                f"The background binary holds the graphs {some(graphs, 12)}. Pick one first, as in "
+                f"other.graph = {graphs[0]!r}. The check's own graph= is for the binary that is timed."
+            )
         try:
             self._build = context.load(binary)
         except UsageError as error:

@@ -87,8 +87,9 @@ class Upgrade(Result, kw_only=True, tag="upgrade"):
         if not judged:
             self.summary = f"{title}: unchanged, {covered}"
             return
+        where = "starting at" if total.layers_compared else "starting at or before the output"
         culprits = " and the ".join(name for name, share in shares.items() if share is not None and not share)
-        self.summary = f"{title}: changed by the {culprits}, starting at {name_of(judged[0])}{at_step(judged[0].step)}"
+        self.summary = f"{title}: changed by the {culprits}, {where} {name_of(judged[0])}{at_step(judged[0].step)}"
         if unwaived := [d for d in judged if not d.waiver]:
             first = [] if unwaived[0] is judged[0] else [f"the first that no waiver accepts is {name_of(unwaived[0])}"]
             self.details += [*first, *explain(unwaived[0]), *overview(changes_in(total))]

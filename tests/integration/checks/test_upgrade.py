@@ -43,6 +43,12 @@ def test_a_quantized_cnn_is_unchanged_and_its_p_and_budget_are_checked_again(qnn
     assert checks[0].runtime.binary.sdk_build.startswith("v2.47")
 
 
+def test_a_shipped_binary_of_another_model_is_refused(qnnval, block):
+    assert qnnval("build", DIGITS, "-o", "other.bin").status == 0
+    done, _ = upgrade(qnnval, block, "x.npy", "--shipped", "other.bin", "--outputs-only")
+    assert (done.status, "not a build of this model" in done.err) == (2, True)
+
+
 def test_through_names_the_first_release_that_changes_a_model(qnnval, block):
     through = f"{older_sdk('2.50')},{older_sdk('2.47')}"
     done, (result,) = upgrade(qnnval, block, "x.npy", "--outputs-only", "--through", through)

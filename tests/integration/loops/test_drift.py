@@ -33,6 +33,7 @@ LOOPS = """
         binary, feed = qnn.build("step.onnx", layers=False), {"state": np.load("start.npy")}
         for _ in range(2):
             feed["state"] = qnn.run(binary, inputs=feed)[0]["next"]
+        qnn.run_loop(binary, lambda step: len(step(feed)))
 """
 
 
@@ -58,8 +59,9 @@ def test_an_upgrade_runs_both_sides_freely(chaotic):
     assert [found[name].verdict for name in ("tokens", "length", "by_hand")] == ["fail", "pass", "pass"]
     assert found["tokens"].checks[0].parting_step == 1
     assert "they part at step 1, and the loop's result changes" in found["tokens"].checks[0].summary
-    first, second = found["by_hand"].checks
+    first, second, last = found["by_hand"].checks
     assert (first.warnings, "fed back" in second.warnings[0]) == ([], True)
+    assert "both sides had the new ones" in last.hollow[0]
 
     Path("waivers.toml").write_text(f"{WAIVER}allow_result_change = true\n")
     assert chaotic.runpytest(upgrade, "-k", "tokens").ret == 0
