@@ -97,6 +97,8 @@ class Walk:
         self.asserted = []
         self.hollow_runs = set()
         self.places_of_runs = {}
+        self.has_swept = False
+        """A sweep gives the test numbers of the baseline too."""
         self.read = set()
         """The binaries that gave the test numbers, through `run`, `measure` or `compare`."""
 
@@ -267,7 +269,7 @@ class Walk:
         if not step.names_owner and len(self.read) > 1:
             outcome.has_ambiguous_metric = True
             self.refuse()
-        if not step.names_owner and len(outcome.touched - {OWN_BASELINE}) > 1:
+        if not step.names_owner and (len(outcome.touched - {OWN_BASELINE}) > 1 or self.has_swept):
             outcome.is_open = True
         if self.fault(binary, places_run(step)) == "wrong":
             self.blame(binary, "metric", step)
@@ -307,6 +309,7 @@ class Walk:
             outcome.is_open = True  # the build host cannot know the device's outputs
         if action == "metric":
             return self.metric(step)
+        self.has_swept |= action == "sweep"
         self.check(step, action)
         if is_upgrade and action == "sweep":
             self.compare_sdks_aside(step)
