@@ -47,6 +47,7 @@ def add_time_by_node(context: Context, build: Build, input_sets: Sequence[InputS
     result.costliest_ops = dict(sorted(launch.op_cycles.items(), key=lambda item: -item[1])[:_COSTLIEST])
     if context.is_emulated:
         result.details.append(NOT_ON_EMULATOR)
+        _add_overhead(launch, result)
         return
     result.node_ms = _times(build, launch)
     if not result.node_ms:
