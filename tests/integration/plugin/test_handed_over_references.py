@@ -153,9 +153,9 @@ def test_a_lab_host_finds_the_truth_or_the_true_cause(sources, truth, tmp_path, 
 
 
 def test_a_folder_that_keeps_the_inputs_among_the_sources_still_serves(sources, truth, monkeypatch):
-    def as_first_released(context, path, build, input_sets):
+    def as_first_released(context, part, build, input_sets):
         key = ("reference", [build.shipped.sha256], build.shipped.graph.name)
-        return context.site.need_from([path], "reference", key, digest_of(input_sets))
+        return context.site.need_from([part.path], "reference", key, digest_of(input_sets))
 
     with monkeypatch.context() as patch:
         patch.setattr(supplied_reference, "_need", as_first_released)

@@ -16,7 +16,9 @@ SHOW = 'printf %s "$LD_LIBRARY_PATH$COLOUR"'
 
 def job_on(board, bench):
     target = target_of(bench(board.table()))
-    return SimpleNamespace(target=target, folder=target.new_folder(), seconds=0, program=SimpleNamespace(label="it"))
+    return SimpleNamespace(
+        inputs=(), target=target, folder=target.new_folder(), seconds=0, program=SimpleNamespace(label="it")
+    )
 
 
 @pytest.fixture(params=["adbd", "dropbear", "qnx"])
