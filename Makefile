@@ -9,7 +9,7 @@ ARM := .deps/rig/arm/.complete .deps/arm-runtime
 # The wheels that hold SDK 2.47 to 2.50. Their x86-64 builds have the compiler and the emulator.
 OLDER_SDKS := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(addprefix .deps/sdks/,2.3.0 2.4.0 2.5.0 2.6.0))
 
-.PHONY: demo resnet minilm decoder quick evidence faults test lint benchmarks mutants
+.PHONY: demo resnet minilm decoder quick evidence faults test thorough lint benchmarks mutants
 
 demo: .venv/.runtime
 	$(BIN)/pytest examples/digits -v --qnn-device emulator --qnn-device emulator-timed
@@ -39,6 +39,9 @@ faults: .venv/.development $(RIGS)
 test: .venv/.development $(OLDER_SDKS)
 	-$(MAKE) --no-print-directory --keep-going --jobs 2 $(RESNET) $(RIGS) $(ARM)
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+thorough: export QNNVAL_THOROUGH = 1
+thorough: test
 
 benchmarks: $(RESNET) $(RIGS)
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -2,6 +2,7 @@ import os
 import shutil
 import signal
 import tempfile
+from collections import Counter
 from contextlib import ExitStack
 
 import paramiko  # noqa: F401 - pytester forgets what a test imported, and cryptography breaks if imported twice
@@ -16,6 +17,21 @@ from tests.harness import Output
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leave out what only `make thorough` runs."""
+    if os.environ.get("QNNVAL_THOROUGH"):
+        return
+    cases_seen, left_out = Counter(), set()
+    for item in items:
+        if marker := item.get_closest_marker("thorough"):
+            function, every = (item.path, item.originalname), marker.kwargs.get("but_every")
+            if every is None or cases_seen[function] % every:
+                left_out.add(item)
+            cases_seen[function] += 1
+    config.hook.pytest_deselected(items=[item for item in items if item in left_out])
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(scope="session")

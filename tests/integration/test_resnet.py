@@ -54,6 +54,7 @@ def test_alone_only_the_changed_layer_is_over_one_step(emulator, resnet):
     assert sum((row.cumulative.steps or 0) > 1 for row in result.layers) > 25
 
 
+@pytest.mark.thorough
 def test_the_changed_convolution_is_cut_out_with_no_other_weights(qnnval, resnet):
     for name, p in (("resnet18", 0), ("resnet18_faulty", 13)):
         qnnval("build", resnet_folder() / f"{name}.onnx", "-o", f"{p}.bin", "--p", p, "--layers")

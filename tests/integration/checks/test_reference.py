@@ -28,6 +28,7 @@ def lab():
     return table("htp", transport="local", soc=52) + table("other", transport="local", soc="SM8650") + cpu
 
 
+@pytest.mark.thorough
 def test_resnet_maps_to_its_float_model_and_a_bad_range_is_named(emulator):
     folder = resnet_folder()
     arguments = {"reference": folder / "resnet18_float.onnx", "inputs": folder / "photos/chelsea.npy", "min_sqnr_db": 8}

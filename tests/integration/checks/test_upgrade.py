@@ -57,7 +57,7 @@ def test_through_names_the_first_release_that_changes_a_model(qnnval, block):
     release = first.to_sdk[1:].rpartition(".")[0]
     assert f"the first release that changes the model is {release}, by its {first.changed_by[0]}" in done.out
     refused = qnnval("upgrade", block, "--from", older_sdk("2.50"), "--through", older_sdk("2.47"))
-    assert (refused.status, "older than the 2.50.0 of --from" in refused.err) == (2, True)
+    assert (refused.status, "which is older than the 2.50" in refused.err) == (2, True)
 
 
 def test_an_fp16_block_changes_from_the_layer_whose_bytes_first_differ(qnnval, bench, block):
@@ -106,6 +106,7 @@ def test_layers_on_one_side_only_are_listed(qnnval, digits):
     ("sdk", "db", "status", "state"),
     [("2.48..2.99", 40, 0, "applied"), ("2.48..2.50", 40, 1, "lapsed"), ("2.48-2.99", 290, 1, "exceeded")],
 )
+@pytest.mark.thorough(but_every=3)
 def test_a_waiver_holds_within_its_range_and_tolerance(qnnval, block, sdk, db, status, state):
     waive(sdk, db)
     done, _ = upgrade(qnnval, block, "x.npy")
@@ -117,6 +118,7 @@ def test_a_waiver_holds_within_its_range_and_tolerance(qnnval, block, sdk, db, s
     ("edited", "options", "obstacle"),
     [(True, (), "the model file changed too"), (False, ("--vtcm-mb", 4), "the VTCM size changed too")],
 )
+@pytest.mark.thorough(but_every=2)
 def test_a_waiver_accepts_nothing_if_the_shipped_binary_differs_in_more(qnnval, block, edited, options, obstacle):
     qnnval("build", block, "-o", "shipped.bin", "--sdk", older_sdk("2.47"), "--layers", "--vtcm-mb", 8)
     waive()

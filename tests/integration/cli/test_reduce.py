@@ -25,6 +25,7 @@ def failed(qnnval, built):
     assert qnnval("compare", "base.bin", "faulty.bin", "--inputs", DIGIT_INPUTS).status == 1
 
 
+@pytest.mark.thorough
 def test_the_change_between_two_sdks_is_one_op(qnnval, digits):
     np.save("x.npy", np.random.default_rng(1).normal(size=(1, 128, 256)))
     block = models.transformer_block("block.onnx")
@@ -40,6 +41,7 @@ def test_the_change_between_two_sdks_is_one_op(qnnval, digits):
     assert replay("cut", f"BASELINE_SDK={older_sdk('2.50')}", "BASELINE_RUNTIME=/nowhere") == 2
 
 
+@pytest.mark.thorough
 def test_a_failed_test_names_the_command_that_reduces_it(project, qnnval):
     body = """
         @pytest.mark.parametrize("name", ["it's $(odd)", "other"])
@@ -84,6 +86,7 @@ def test_the_printed_command_has_the_runs_devices_and_sdk_and_the_asserted_failu
         (99, ["--time-limit-s", 0], 4, "not reduced: the time limit of 0 s was reached"),
     ],
 )
+@pytest.mark.thorough(but_every=3)
 def test_the_cut_widens_until_the_difference_shows(qnnval, failed, monkeypatch, fewest_ops, options, status, words):
     def run(self, builds, *arguments):
         convolutions = sum(op.type == "Conv2d" for op in builds[0].notes.ops)
@@ -105,6 +108,7 @@ def test_a_check_of_outputs_alone_is_reduced_to_where_the_error_enters(qnnval, f
     assert qnnval("reduce", "qnnval-results", "-o", "cut").out.startswith(f"reduced to 1 op: Conv ({CONVOLUTION})")
 
 
+@pytest.mark.thorough
 def test_a_cut_with_every_op_is_not_called_reduced(qnnval, digits, monkeypatch):
     def run(self, builds, *arguments):
         is_part = builds[0].model_name == CUT and not any("Tanh" in op.name + op.type for op in builds[0].notes.ops)
@@ -131,6 +135,7 @@ def test_without_a_source_the_binaries_and_the_layers_inputs_are_bundled(qnnval,
     assert replay("cut") == 1
 
 
+@pytest.mark.thorough
 def test_the_replay_for_a_board_names_the_users_devices_file(qnnval, failed, tmp_path):
     Path("devices.toml").write_text(local_phone(tmp_path, env={"SECRET": "hidden"}))
     assert "in replay.sh: " in qnnval("reduce", "qnnval-results", "-o", "cut", "--device", "phone").out

@@ -82,6 +82,7 @@ def test_a_reference_and_its_weights(qnnval):
     assert_each_change_is_refused(qnnval, "0.onnx", "0.data")
 
 
+@pytest.mark.thorough
 def test_the_compilers_config_and_op_packages(project, qnnval, tmp_path, monkeypatch):
     body = """
         def test_it(qnn):

@@ -61,6 +61,7 @@ def write_ticket(qnnval, scene, patch):
 @settings(max_examples=1, phases=[Phase.explicit, Phase.generate], suppress_health_check=list(HealthCheck))
 @given(ending=st.text("ab '$é", max_size=4))
 @example(ending=" it's $é")
+@pytest.mark.thorough(but_every=3)
 def test_no_marker_reaches_a_ticket_unless_it_is_listed(qnnval, tmp_path, shared_cache, scene, ending):
     require_emulator()
     with pytest.MonkeyPatch.context() as patch:
@@ -77,6 +78,7 @@ def test_no_marker_reaches_a_ticket_unless_it_is_listed(qnnval, tmp_path, shared
         assert not [text for text in private if text.encode() in content], name
 
 
+@pytest.mark.thorough
 def test_a_cut_through_a_function_keeps_and_lists_it(qnnval):
     require_emulator()
     opsets = [onnx.helper.make_opsetid("", 20), onnx.helper.make_opsetid("blocks", 1)]

@@ -54,6 +54,7 @@ def reduce(qnnval, *options):
 
 
 @pytest.mark.parametrize("is_board", [False, True])
+@pytest.mark.thorough(but_every=2)
 def test_no_environment_changes_what_the_replay_runs(qnnval, tmp_path, is_board):
     if is_board:
         Path("devices.toml").write_text(local_phone(tmp_path))
@@ -94,6 +95,7 @@ def test_no_environment_changes_what_the_replay_runs(qnnval, tmp_path, is_board)
     search()
 
 
+@pytest.mark.thorough
 def test_the_replay_takes_arguments(qnnval, tmp_path):
     Path("devices.toml").write_text(local_phone(tmp_path))
     write_failure(qnnval)
@@ -104,6 +106,7 @@ def test_the_replay_takes_arguments(qnnval, tmp_path):
         assert replay(ticket, "DEVICES=the lab.toml", wrong) == 2
 
 
+@pytest.mark.thorough
 def test_a_variable_that_chose_the_board_is_an_argument_and_not_in_the_ticket(qnnval, tmp_path, monkeypatch):
     monkeypatch.setenv("ANDROID_SERIAL", "serial-of-the-lab")
     Path("devices.toml").write_text(local_phone(tmp_path, env={"SERIAL": "${ANDROID_SERIAL}"}))
@@ -153,6 +156,7 @@ def test_the_sdks_tools_show_the_difference_of_a_cut(qnnval, as_printed):
 
 
 @pytest.mark.parametrize("is_fixed", [False, True])
+@pytest.mark.thorough(but_every=2)
 def test_the_sdks_tools_show_a_difference_that_is_only_in_a_layer(qnnval, as_printed, is_fixed):
     write_failure(qnnval, is_hidden=True)
     assert qnnval("compare", "0.bin", "1.bin", "--inputs", "x.npy", "--outputs-only", "--results", "other").status == 0
@@ -182,6 +186,7 @@ def test_the_sdks_tools_run_the_graph_that_failed(project, qnnval, as_printed):
     assert shows_a_difference(as_printed(reduce(qnnval), AS_THEY_ARE))
 
 
+@pytest.mark.thorough
 def test_the_sdks_tools_run_each_side_of_an_upgrade_with_its_release(qnnval, as_printed, tmp_path):
     wheel, old = older_sdk("2.47"), make_sdk(tmp_path / "old")
     for library in (*wheel.glob("libQnn*.so"), *wheel.with_name(f"{wheel.name}.libs").glob("*")):

@@ -114,6 +114,7 @@ def test_each_graph_of_a_binary_is_traced_to_its_own_model(emulator):
 
 
 @pytest.mark.parametrize("seed", [1, 21, 38])
+@pytest.mark.thorough(but_every=2)
 def test_a_generated_graph_passes_and_its_planted_fault_is_named(emulator, tmp_path, seed):
     trial = try_graph(emulator, generate(tmp_path, seed))
     assert (trial.outcome, trial.note, trial.is_fault_named, trial.mapped) == (PASSED, "", True, trial.layers)

@@ -113,6 +113,7 @@ def _pair(chance, numbers):
 
 @pytest.mark.skipif(bool(WANTED), reason="the whole sweep runs instead")
 @pytest.mark.parametrize(("scenario", "daemon", "runner"), SEEDED)
+@pytest.mark.thorough(but_every=3)
 def test_a_seeded_fault(labs, scenario, daemon, runner, record_property):
     lab, place = labs(daemon, runner), SETTINGS.index((scenario, daemon, runner))
     counted = count_commands(lab, scenario)

@@ -59,6 +59,7 @@ def old_record(run, monkeypatch, shared_cache):
 
 
 @pytest.mark.parametrize("options", CROSSED, ids=lambda options: "-".join(options) or "plain")
+@pytest.mark.thorough(but_every=5)
 def test_the_views_agree_and_nothing_unchecked_is_green(run, options, request, qnnval):
     if "against" in options:
         request.getfixturevalue("old_record")

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from pytest_qnnval.config.sdk import Sdk
 from testbed import models
@@ -31,6 +32,7 @@ def test_task(qnn):
 """
 
 
+@pytest.mark.thorough
 def test_three_models_on_two_socs(boards, project, qnnval, tmp_path_factory):
     board, runtime = boards("openssh"), Sdk.of_wheel().root
     devices = "".join(board.table(soc.lower(), soc=soc, runtime=runtime) for soc in ("SA8650", "SM8650"))

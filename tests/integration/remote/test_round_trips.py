@@ -36,6 +36,7 @@ def counting(qnn, monkeypatch):
     return counting
 
 
+@pytest.mark.thorough(but_every=2)
 def test_commands_are_few(qnn, counting, digits):
     baseline, pushed = qnn.build(digits), target_of(qnn).store.pushed_bytes
     other = qnn.build(digits, o=2)

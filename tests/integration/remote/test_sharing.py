@@ -52,6 +52,7 @@ def started(*command):
             process.kill()
 
 
+@pytest.mark.thorough(but_every=2)
 def test_four_workers_and_a_second_pytest_never_overlap(board, project):
     devices = board.table("a") + board.table("b", workdir="/tmp/elsewhere")
     pytester = project(JOURNALLED.format(turns=8, seconds=0.15), devices)
@@ -135,6 +136,7 @@ def test_a_waiter_sees_the_holder_and_entries_share_a_lease(boards, bench):
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT], ids=["SIGKILL", "Ctrl-C"])
 @pytest.mark.parametrize("kind", ["adbd", "openssh", "qnx"])
+@pytest.mark.thorough(but_every=5)
 def test_an_ended_holder_leaves_no_runner_and_no_lease(boards, project, standin_sdk, kind, how):
     board = boards(kind)
     pytester = project(HANGS, board.table(env={"STANDIN_FAULT": "hang"}, **net_run_keys(standin_sdk)))

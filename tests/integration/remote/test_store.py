@@ -188,6 +188,7 @@ def test_many_files_are_mended_pushed_and_checked_again_together(boards, bench, 
     assert (target.store.remove_damaged(), copies[7].exists()) == ([paths[3].name, paths[7].name], False)
 
 
+@pytest.mark.thorough
 def test_two_gigabytes_take_little_memory(boards, tmp_path):
     board = boards("adbd")
     Path("devices.toml").write_text(board.table(workdir="/tmp/big"))

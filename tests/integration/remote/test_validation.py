@@ -27,6 +27,7 @@ def layer_hashes(folder):
 @pytest.mark.parametrize(
     ("kind", "runner"), [("adbd", "builtin"), ("openssh", "builtin"), ("adbd", "net-run"), ("dropbear", "net-run")]
 )
+@pytest.mark.thorough(but_every=3)
 def test_the_demo_gives_the_same_bytes_as_locally(boards, project, standin_sdk, kind, runner):
     keys = net_run_keys(standin_sdk) if runner == "net-run" else {}
     pytester = project("", table("here", transport="local", soc=52) + boards(kind).table(latency="measured", **keys))
@@ -92,6 +93,7 @@ def test_adb_reconnects_a_device_that_was_disconnected(boards, bench, digits):
     assert len(qnn.run(binary)) == 4
 
 
+@pytest.mark.thorough(but_every=2)
 def test_a_frozen_daemon(board, bench, digits):
     qnn = bench(board.table(timeout=3))
     binary = qnn.build(digits, p=6)
@@ -117,6 +119,7 @@ def test_rot_after_the_store_was_checked_does_not_get_a_build_blamed(board, benc
     assert qnn.assert_bit_accurate(binary, layers=False)
 
 
+@pytest.mark.thorough(but_every=2)
 def test_a_hung_candidate_is_ended_and_is_the_models_failure(board, bench, digits, standin_sdk):
     local = bench(table("here", transport="local", soc=52))
     binary = local.build(digits, p=6, layers=False)

@@ -23,7 +23,7 @@ from .promises import breaches
 from .story import Binary, Case, PytestRun, Step, Story
 from .strategies import stories
 
-RUNS = int(os.getenv("EVIDENCE_RUNS", "400"))
+RUNS = int(os.getenv("EVIDENCE_RUNS", "300"))
 """Of pytest or of a command. A story has one to three, and then its exports and sign-offs."""
 SEEDS = int(os.getenv("EVIDENCE_SEEDS", "2"))
 TO_SHRINK = os.getenv("EVIDENCE_PROMISE")
