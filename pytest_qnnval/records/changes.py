@@ -117,7 +117,8 @@ class ResultDiffer:
             # A metric is about the task, which is the same although changed outputs have changed the later inputs.
             is_same_task = isinstance(new, Metric) and new.setup.is_fed_back and self._has_changed_outputs
             return new.diff(old, self) if is_alike or is_same_task else self._on_other_inputs(new.setup)
-        if unrepeatable := why_unrepeatable(before, after):
+        unrepeatable = why_unrepeatable(before, after)
+        if unrepeatable and not self._has_changed_outputs:  # or else the loop may rest on those
             return Change.refused(f"the loop is not the same: {unrepeatable}")
         change = new.diff(old, self)
         if new.binary:

@@ -27,6 +27,10 @@ def judge_drift(
     """Add to a result what came of the two runs, and fail it if the loop's result is not known to be the same."""
     parting = old.first_other_output(new)
     if parting is None:
+        parting = old.first_other_input(new)  # which an earlier run of the test has changed
+    if parting is None and old.result != new.result:
+        parting = len(new.steps) - 1
+    if parting is None:
         result.details.append(f"run freely, both sides are equal in all {len(new.steps):,} steps")
         return
     result.summary += f"; run freely, they part at step {parting}"
