@@ -252,7 +252,7 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
 
     def _describe_alone(self, caption: Caption, covered: str) -> None:
         ranking = self.ranking
-        costs = ["what each layer adds, most first:"] + [
+        costs = ["what each layer adds to its own tensor (not to the outputs), most first:"] + [
             f"  {row.layer}{f' (node {row.source})' if row.source else ''}: {self.how_far(row)}"
             + (f"; {row.cumulative.sqnr_db:.1f} dB with all before it" if row.cumulative else "")
             for row in ranking[:_RANKED]
