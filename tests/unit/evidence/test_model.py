@@ -71,6 +71,16 @@ def test_a_loop_serves_a_pair_of_which_only_one_has_several_graphs(play):
     assert found == {}, transcript
 
 
+def test_a_waiver_cannot_pass_a_check_whose_inputs_came_from_changed_outputs(play):
+    binary = Binary("b0")
+    case = Case("test_0", (Step("chained", binary),))
+    runs = (PytestRun(sdk="old"), PytestRun(sdk="new", is_against_previous=True))
+    story = Story((binary,), (case,), runs, sdks_differ=True, has_waiver=True, keeps_golden=True)
+    found, transcript = play(story)
+    assert found == {}, transcript
+    assert "these records cannot be compared: they were run on other inputs" in transcript
+
+
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_no_story_breaks_a_promise(play, seed):

@@ -32,6 +32,7 @@ def _hold_to(old, new, story):
         is_waived &= not (loop and loop.baseline)  # it ran on that baseline, which may have changed
         if computed_before == computed_now:
             continue
+        is_waived &= place not in new.chained  # its inputs have changed too, so there is nothing to compare
         is_upgrade = before.sdk != now.sdk and before.retrainings == now.retrainings
         may_be_waived = is_upgrade and story.has_waiver and not (loop and not loop.baseline and story.minds_drift)
         if not may_be_waived and new.course[place] in ("pass", "ran"):

@@ -68,6 +68,8 @@ class Outcome:
     """Whether the rules leave open how the test goes on."""
     loops: dict = field(default_factory=dict)
     """By the same places, the steps whose loop ran on the device."""
+    chained: set = field(default_factory=set)
+    """The places whose inputs are the outputs of the run before."""
     compared_sdks: bool = False
     has_ambiguous_metric: bool = False
     has_unwaivable_change: bool = False
@@ -305,6 +307,8 @@ class Walk:
             self.refuse()
         if action in ("metric", "chained"):
             self.check(step, "run")
+        if action == "chained":
+            outcome.chained.add(len(outcome.course))
         if action == "chained" and self.is_prebuilt:
             outcome.is_open = True  # the build host cannot know the device's outputs
         if action == "metric":
