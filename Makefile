@@ -9,7 +9,7 @@ ARM := .deps/rig/arm/.complete .deps/arm-runtime
 # The wheels that hold SDK 2.47 to 2.50. Their x86-64 builds have the compiler and the emulator.
 OLDER_SDKS := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(addprefix .deps/sdks/,2.3.0 2.4.0 2.5.0 2.6.0))
 
-.PHONY: demo resnet minilm decoder quick evidence faults test thorough lint benchmarks mutants
+.PHONY: demo resnet minilm decoder quick evidence faults test thorough lint docs benchmarks mutants
 
 demo: .venv/.runtime
 	$(BIN)/pytest examples/digits -v --qnn-device emulator --qnn-device emulator-timed
@@ -56,6 +56,10 @@ lint: .venv/.development
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# A link to a page or heading that is not there is a warning, and a warning is an error.
+docs: .venv/.docs
+	$(BIN)/sphinx-build -q --fail-on-warning --fresh-env --doctree-dir .site/.doctrees docs .site
+
 .venv/.runtime: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q --upgrade 'pip>=25.1'
@@ -64,6 +68,10 @@ lint: .venv/.development
 
 .venv/.development: .venv/.runtime
 	$(BIN)/pip install -q -e '.[ai-hub,emulator,labgrid,tflite]' --group test --group lint
+	touch $@
+
+.venv/.docs: .venv/.runtime
+	$(BIN)/pip install -q --group docs
 	touch $@
 
 .venv/.mutants: .venv/.runtime
