@@ -48,7 +48,8 @@ make_root() {
   "$python" -c 'import os, sys; [os.symlink(sys.argv[2], f"{sys.argv[1]}/{n}") for n in sys.argv[3].split()]' \
     "$root/bin" "$box" "$names"
   ln -sf "$shell" "$root/bin/sh"
-  printf '#!/bin/sh\nLD_LIBRARY_PATH=$LD_LIBRARY_PATH:/opt/python/lib exec /opt/python/bin/%s "$@"\n' "${python##*/}" \
+  # A board has only the standard library, so -S hides the packages of the host's Python.
+  printf '#!/bin/sh\nLD_LIBRARY_PATH=$LD_LIBRARY_PATH:/opt/python/lib exec /opt/python/bin/%s -S "$@"\n' "${python##*/}" \
     >"$root/opt/tools/python3"
   chmod +x "$root/opt/tools/python3"
   echo "board:$password_hash:2000:2000::/home/board:/bin/sh" >"$root/etc/passwd"
