@@ -1,8 +1,11 @@
 """An SDK root made of the wheel's real libraries and stand-in tools, and a local device that passes for a phone."""
 
+import functools
 import json
 import os
+import py_compile
 import sys
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -19,6 +22,14 @@ BUILD_TOOLS = {"qnn-context-binary-generator": "generator.generate", "qnn-profil
 PYTHON_FOLDER = os.path.dirname(sys.executable)
 
 
+@functools.cache
+def _bytecode(name, file):
+    """Python caches nothing from a zip, and compiling would take much of each launch. Other versions ignore this."""
+    with tempfile.NamedTemporaryFile() as compiled:
+        py_compile.compile(file, compiled.name, name, invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
+        return Path(compiled.name).read_bytes()
+
+
 def _write_tool(path, entry):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("#!/usr/bin/env python3\n")
@@ -28,6 +39,7 @@ def _write_tool(path, entry):
         archive.writestr(zipfile.ZipInfo("__main__.py"), f"import {entry.partition('.')[0]}\n{entry}()")
         for name, file in sorted(sources.items()):
             archive.writestr(zipfile.ZipInfo(name), file.read_bytes())
+            archive.writestr(zipfile.ZipInfo(f"{name}c"), _bytecode(name, file))
     path.chmod(0o755)
 
 
