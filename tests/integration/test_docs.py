@@ -66,8 +66,8 @@ def test_tutorial(tmp_path, monkeypatch):
     assert [choice.name for choice in Settings(None, tmp_path).select(["phone"])] == ["phone"]
     devices = Path("devices.toml").read_text()
     Path("devices.toml").unlink()
-    first_pass, first_failure, report, board, refused, gate = blocks(page, "sh")
-    passed, failed, refusal = blocks(page, "text")
+    first_pass, first_failure, report, board, refused, gate, sign_off = blocks(page, "sh")
+    passed, failed, refusal, signed = blocks(page, "text")
 
     assert_shown(passed, run([first_pass]))
     assert_shown(failed, run([first_failure]))
@@ -80,7 +80,7 @@ def test_tutorial(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTEST_ADDOPTS", "-k P13")
     assert "PASS  test_model.py::test_bit_accurate[phone-P13]" in run([board])
     assert "run PASS: 1 pass" in run([gate])
-    assert len(list(Path("release").glob("*/record.json"))) == 1
+    assert_shown(signed, run([sign_off]))
 
 
 def test_loops(tmp_path):
