@@ -9,7 +9,7 @@ _DECORATION = re.compile(r"(:OpId_\d+)?( \(cycles\))?$")
 
 
 def time_by_node(op_cycles: Mapping[str, int], total_ms: float, ops: Sequence[Op]) -> dict[str, float]:
-    """Milliseconds, slowest first. Ops overlap on the chip, so each is given its share of the cycles.
+    """Milliseconds by node, slowest first. Ops overlap on the chip, so each is given its share of the cycles.
 
     An op whose node is not known, such as the copying of an input, keeps its own name.
     """

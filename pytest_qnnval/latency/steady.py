@@ -29,6 +29,7 @@ class Series(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def steady_us(self) -> list[float]:
+        """The samples after the warm-up."""
         return self.samples_us[self.warmup :]
 
     @property
@@ -38,50 +39,78 @@ class Series(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def long_warmup(self) -> int:
+        """How many samples were dropped beyond the fixed cold start."""
         return max(0, self.warmup - least_warmup(len(self.samples_us)))
 
     @property
     def untrimmed_median_us(self) -> float:
+        """The median with the long warm-up counted."""
         return median(self.untrimmed_us) if self.long_warmup else self.median_us
 
 
 def least_warmup(count: int) -> int:
+    """The fixed cold start: how many of a launch's `count` samples are always dropped."""
     return min(10, max(1, count // 4))
 
 
 def _medians(samples: Sequence[float], size: int) -> list[float]:
-    """Of consecutive stretches. They are counted from the end, which is where throttling shows last."""
-    whole = np.asarray(samples[len(samples) % size :]).reshape(-1, size)
-    return list(map(float, np.median(whole, axis=1))) if len(whole) else [median(samples)]
+    """The medians of consecutive stretches. They are counted from the end, which is where throttling shows last."""
+    stretches = np.asarray(samples[len(samples) % size :]).reshape(-1, size)
+    if not len(stretches):
+        return [median(samples)]
+    return list(map(float, np.median(stretches, axis=1)))
 
 
 def _warmup(samples: Sequence[float]) -> int:
-    """Up to where the launch first gets as fast as its second half. A later slowdown can therefore never be cut."""
+    """How many samples to drop: those before the launch first gets as fast as its second half.
+
+    A later slowdown can therefore never be cut.
+    """
     half = len(samples) // 2
     settled = _SETTLED * median(samples[half:])
-    starts = range(least_warmup(len(samples)), half, _BATCH)
-    return next((start for start in starts if median(samples[start : start + _BATCH]) <= settled), half)
+    for start in range(least_warmup(len(samples)), half, _BATCH):
+        if median(samples[start : start + _BATCH]) <= settled:
+            return start
+    return half
 
 
 def _rises(values: Sequence[float]) -> bool:
     """Whether the last third is clearly, and nearly throughout, above the first."""
     third = len(values) // 3
-    first, last = sorted(values[:third]), sorted(values[len(values) - third :])
-    return third >= 2 and median(last) > _DRIFT * median(first) and last[third // 4] > first[-1 - third // 4]
+    if third < 2:
+        return False
+    first, last = sorted(values[:third]), sorted(values[-third:])
+    outliers = third // 4  # this many of each may overlap the other
+    return median(last) > _DRIFT * median(first) and last[outliers] > first[-1 - outliers]
+
+
+def _throttles(stretches: Sequence[float], earlier_medians: Sequence[float]) -> bool:
+    """Whether a stretch is much slower than the fastest stretch or launch before it."""
+    fastest = min([stretches[0], *earlier_medians])
+    for stretch in stretches:
+        if stretch > _THROTTLED * fastest:
+            return True
+        fastest = min(fastest, stretch)
+    return False
 
 
 def analyse(samples: Sequence[float], earlier: Sequence[Series] = (), load_us: float | None = None) -> Series:
-    """`earlier` are the launches before this one in the same check, since a chip also heats up across them."""
+    """Find a launch's warm-up, its median, and whether it was unsteady.
+
+    `earlier` are the launches before this one in the same check, since a chip also heats up across them.
+    """
     warmup = _warmup(samples)
     steady = samples[warmup:]
     stretches = _medians(steady, max(_BATCH, len(steady) // _STRETCHES))
     typical = median(steady)
-    fastest_before = np.minimum.accumulate([min([stretches[0], *(s.median_us for s in earlier)]), *stretches[:-1]])
+    earlier_medians = [series.median_us for series in earlier]
     unsteady: Unsteadiness | None = None
-    if (np.asarray(stretches) > _THROTTLED * fastest_before).any():
+    if _throttles(stretches, earlier_medians):
         unsteady = "throttling"
-    elif _rises(stretches) or _rises([*(series.median_us for series in earlier), typical]):
+    elif _rises(stretches) or _rises([*earlier_medians, typical]):
         unsteady = "drift"
     elif warmup > least_warmup(len(samples)) and warmup == len(samples) // 2:
         unsteady = "slow warm-up"
-    return Series(list(samples), warmup, typical, max(stretches), unsteady, load_us)
+    return Series(
+        list(samples), warmup, median_us=typical, slowest_us=max(stretches), unsteady=unsteady, load_us=load_us
+    )
