@@ -24,20 +24,28 @@ _TOML_TEXT = re.compile(
 
 
 def over_the_limit(path: Path, what: str) -> UsageError:
+    """The error for a file that is past a limit. `what` says which."""
     return UsageError(f"{path} is over the limits for a configuration file: {what}.")
 
 
 def too_deep(path: Path) -> UsageError:
+    """The error for a file that is nested too deeply."""
     return over_the_limit(path, f"it is nested too deeply, by more than {DEPTH} levels")
 
 
 def check_dotted_keys(toml: str, path: Path) -> None:
-    """Comes before parsing, whose time and memory grow with the square of a key's parts."""
-    if any(piece.count(".") > DEPTH for piece in re.split(r"[=,\n]", _TOML_TEXT.sub("", toml))):
+    """Refuse TOML text with a dotted key of too many parts.
+
+    Call it before parsing, whose time and memory grow with the square of a key's parts.
+    """
+    without_strings_and_comments = _TOML_TEXT.sub("", toml)
+    pieces = re.split(r"[=,\n]", without_strings_and_comments)
+    if any(piece.count(".") > DEPTH for piece in pieces):
         raise over_the_limit(path, f"a dotted key has more than {DEPTH} parts")
 
 
 def check_parsed(content: Any, path: Path) -> None:
+    """Refuse the parsed content of a file if it is past any of the limits."""
     keys: set[str] = set()
     level, count = [content], 0
     for _ in range(DEPTH + 1):
@@ -50,7 +58,8 @@ def check_parsed(content: Any, path: Path) -> None:
                 below += value
             elif isinstance(value, int) and value.bit_length() > INTEGER_BITS:
                 raise over_the_limit(path, f"a number has more than {INTEGER_BITS} bits")
-        level, count = below, count + len(below)
+        level = below
+        count += len(below)
     if level:
         raise too_deep(path)
     if count > VALUES or len(keys) > DIFFERENT_KEYS:
@@ -59,5 +68,6 @@ def check_parsed(content: Any, path: Path) -> None:
 
 
 def check_key(key: str, path: Path) -> None:
+    """Refuse a key that is too long."""
     if len(key) > KEY_CHARACTERS:
         raise over_the_limit(path, f"the key {key[:20]!r}... has more than {KEY_CHARACTERS:,} characters")

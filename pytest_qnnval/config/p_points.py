@@ -10,6 +10,7 @@ P_WITH_OWN_CLOCK = 19
 
 
 def check_p(p: object, valid: Collection[int]) -> int:
+    """`p` as a plain int. It is refused unless it is 0 or one of the `valid` points."""
     if not is_integer(p):
         raise UsageError(
             f"P must be one whole number, not {p!r}. To try several, use the qnn_p_points marker or a sweep."
@@ -24,6 +25,7 @@ def check_p(p: object, valid: Collection[int]) -> int:
 
 
 def parse_p_list(text: str, valid: Collection[int]) -> list[int]:
+    """The distinct P points in a text such as "2,6,13", in its order."""
     words = text.replace(",", " ").split()
     if not words or not all(word.isdecimal() and len(word) < 10 for word in words):
         raise UsageError(f"P points are whole numbers with commas between them, such as 2,6,13, not {text!r}.")

@@ -37,25 +37,33 @@ def _traits(device: DeviceConfig, folder_of: Callable[[str], str]) -> dict[str, 
     return traits | {
         "soc": (device.chip.model, device.chip.arch, device.chip.vtcm_mb),
         "transport": device.transport == "local",
-        "runtime": device.runtime and folder_of(device.runtime),
+        "runtime": folder_of(device.runtime) if device.runtime else device.runtime,
         "extra_files": [os.path.realpath(path) for path in device.extra_files],
     }
 
 
 def _shown(device: DeviceConfig, key: str) -> str:
+    """A device's name with its value of a key, for a message."""
     if key.startswith("env."):
         return repr(device.name)  # the value may be a secret
     value = getattr(device, key)
-    return f"{device.name!r} ({'not set' if value in (None, (), {}) else value})"
+    if value in (None, (), {}):
+        value = "not set"
+    return f"{device.name!r} ({value})"
 
 
 def require_alike(members: Sequence[DeviceConfig], folder_of: Callable[[str], str]) -> None:
-    """`folder_of` gives the folder that an SDK's name or path stands for."""
+    """Raise `UnlikePoolError` if members of a pool differ in anything that can change a verdict.
+
+    `folder_of` gives the folder that an SDK's name or path stands for.
+    """
     first, *others = members
     ours = _traits(first, folder_of)
     for other in others:
         theirs = _traits(other, folder_of)
-        if key := next((key for key in ours | theirs if ours.get(key) != theirs.get(key)), None):
+        differing = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
+        if differing:
+            key = differing[0]
             raise UnlikePoolError(
                 f"In pool {first.pool!r}, {key} differs between {_shown(first, key)} and {_shown(other, key)}, so a "
                 "verdict would depend on which is free. A pool is of one SoC and one setup: make them alike, or "

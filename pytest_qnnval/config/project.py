@@ -2,24 +2,24 @@
 
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 DEVICES_FILE = "devices.toml"
 _OWN_FILES = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
 _SHARED_FILES = ("pyproject.toml", "tox.ini", "setup.cfg")
-
-
-def _upwards(folder: Path) -> Iterator[Path]:
-    yield from (folder, *folder.parents)
+_PYTEST_SECTION = r"(?m)^\s*\[(tool[.:])?pytest"
 
 
 def nearest(folder: Path, *names: str) -> Path | None:
     """The first folder, at or above this one, that holds one of the names."""
-    return next((each for each in _upwards(folder) if any(os.path.exists(each / name) for name in names)), None)
+    for each in (folder, *folder.parents):
+        if any(os.path.exists(each / name) for name in names):
+            return each
+    return None
 
 
 def mentions(file: Path, pattern: str) -> bool:
+    """Whether a regular expression matches in a file. False if the file cannot be read."""
     try:
         return bool(re.search(pattern.encode(), file.read_bytes()))
     except OSError:
@@ -28,13 +28,15 @@ def mentions(file: Path, pattern: str) -> bool:
 
 def pytest_file(folder: Path) -> Path | None:
     """The configuration file that pytest reads when it is started in this folder without arguments."""
-    for each in _upwards(folder):
-        own = (each / name for name in _OWN_FILES if os.path.isfile(each / name))
-        shared = (each / name for name in _SHARED_FILES if mentions(each / name, r"(?m)^\s*\[(tool[.:])?pytest"))
-        if found := next(own, None) or next(shared, None):
-            return found
+    for each in (folder, *folder.parents):
+        for name in _OWN_FILES:
+            if os.path.isfile(each / name):
+                return each / name
+        for name in _SHARED_FILES:
+            if mentions(each / name, _PYTEST_SECTION):
+                return each / name
     marked = nearest(folder, "pyproject.toml")
-    return marked and marked / "pyproject.toml"
+    return marked / "pyproject.toml" if marked else None
 
 
 def devices_folder(folder: Path) -> Path | None:
@@ -45,6 +47,7 @@ def devices_folder(folder: Path) -> Path | None:
 
 def project_root(folder: Path) -> Path | None:
     """The folder that holds the results of the tests in this one, and that their ids begin at."""
-    if configuration := pytest_file(folder):
+    configuration = pytest_file(folder)
+    if configuration:
         return configuration.parent
     return nearest(folder, "setup.py") or nearest(folder, DEVICES_FILE) or nearest(folder, ".git")

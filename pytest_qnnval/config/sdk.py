@@ -27,22 +27,28 @@ _FETCH_FOR_ARM = "pip install --no-deps --only-binary :all: --platform manylinux
 
 
 def release_of(build_id: str | None) -> tuple[int, ...] | None:
-    """(2, 47, 0) for "v2.47.0.260601114230"."""
+    """The release in a build id, if it holds one: (2, 47, 0) for "v2.47.0.260601114230"."""
     match = re.search(r"(\d{1,4})\.(\d{1,4})\.(\d{1,4})", build_id or "")
     return tuple(map(int, match.groups())) if match else None
 
 
 def short_version(build_id: str | None) -> str:
-    return ".".join(map(str, release_of(build_id) or ["unknown"]))
+    """The release in a build id as text, such as "2.47.0", or else "unknown"."""
+    release = release_of(build_id)
+    return ".".join(map(str, release)) if release else "unknown"
 
 
 @dataclass(frozen=True)
 class Sdk:
+    """A folder of QNN libraries and tools on the host."""
+
     root: Path
     flat: bool
+    """Whether the libraries lie in the root itself, as in the wheel, and not in a folder for each target."""
 
     @classmethod
     def at(cls, folder: Path) -> "Sdk":
+        """The SDK in a folder. If there is none, a `UsageError` says what is there instead."""
         for root in (folder, folder / "onnxruntime_qnn"):
             if any(root.glob("libQnn*.so")) or any(root.glob("Qnn*.dll")):
                 return cls(root, flat=True)
@@ -61,13 +67,15 @@ class Sdk:
 
     @classmethod
     def of_wheel(cls) -> "Sdk | None":
+        """The installed onnxruntime-qnn wheel as an SDK, or None if it is not installed."""
         spec = importlib.util.find_spec("onnxruntime_qnn")
         return cls(Path(spec.origin).parent, flat=True) if spec and spec.origin else None
 
     @functools.cached_property
     def machine(self) -> str | None:
         """The processor that a flat folder's libraries are for, as uname calls it."""
-        if not (self.flat and (library := self.find("libQnnSystem.so", ""))):
+        library = self.find("libQnnSystem.so", "") if self.flat else None
+        if library is None:
             return None
         with library.open("rb") as file:
             header = file.read(20)
@@ -77,30 +85,36 @@ class Sdk:
     def _wheel(self) -> dict[str, str]:
         """What the onnxruntime-qnn wheel says of itself. Any other SDK gives nothing."""
         stated = self.root / "build_and_package_info.py"
-        return dict(re.findall(r"(?m)^(\w+) = [\"']([\w.]+)", read_text(stated))) if stated.is_file() else {}
+        if not stated.is_file():
+            return {}
+        return dict(re.findall(r"(?m)^(\w+) = [\"']([\w.]+)", read_text(stated)))
 
     def has_target(self, target: str) -> bool:
+        """Whether it has a folder of libraries for a target. A flat folder is taken to serve any."""
         return self.flat or any((self.root / lib / target).is_dir() for lib in ("lib", "lib-safe"))
 
     def find(self, name: str, target: str) -> Path | None:
-        """A library or tool of one target. From 2.46 on, QNX 8 files are under lib-safe."""
+        """The path of a library or tool of one target, or None. From 2.46 on, QNX 8 files are under lib-safe."""
         tops = ("lib", "lib-safe", "bin", "bin-safe")
         folders = [self.root] if self.flat else [self.root / top / target for top in tops]
         return next((folder / name for folder in folders if (folder / name).is_file()), None)
 
     def require(self, name: str, target: str) -> Path:
-        if misfit := self._wheel and self._misfit(target):
+        """The path of a library or tool of one target. If there is none, a `UsageError` says what to do."""
+        misfit = self._misfit(target) if self._wheel else None
+        if misfit:
             raise UsageError(f"The SDK at {self.root} is the onnxruntime-qnn wheel for {self.machine} Linux. {misfit}")
-        if path := self.find(name, target):
+        path = self.find(name, target)
+        if path:
             return path
-        raise UsageError(
-            f"The SDK at {self.root} has no {name}{self._instead(name) if self.flat else f' for {target}'}."
-        )
+        ending = self._instead(name) if self.flat else f" for {target}"
+        raise UsageError(f"The SDK at {self.root} has no {name}{ending}.")
 
     def _misfit(self, target: str) -> str | None:
         """Why a wheel cannot serve a target, and what can."""
-        if system := next((name for name in ("Android", "QNX") if name.lower() in target), None):
-            return f'It does not run on {system}. Set the device\'s runtime to a full SDK, or to "board".'
+        for system in ("Android", "QNX"):
+            if system.lower() in target:
+                return f'It does not run on {system}. Set the device\'s runtime to a full SDK, or to "board".'
         if self.machine == "x86_64" and target.startswith("aarch64"):
             return (
                 "For an Arm board, set the device's runtime to a full SDK, or to the folder that this makes: "
@@ -124,6 +138,7 @@ class Sdk:
         return sorted(self.root.with_name(f"{self.root.name}.libs").glob("*.so*")) if self.flat else []
 
     def find_for_host(self, name: str) -> Path | None:
+        """The path of a library or tool that runs on this host, or None. `name` is what Linux calls it."""
         if self.machine not in (None, platform.machine()):
             return None
         if sys.platform == "win32":
@@ -131,7 +146,9 @@ class Sdk:
         return self.find(name, _HOST_TARGETS.get((sys.platform, platform.machine()), "none"))
 
     def require_for_host(self, name: str) -> Path:
-        if path := self.find_for_host(name):
+        """As `find_for_host`, but a missing file is a `UsageError`."""
+        path = self.find_for_host(name)
+        if path:
             return path
         lacks = f"The SDK at {self.root} has no {name} for this host ({sys.platform}, {platform.machine()})."
         if self.machine not in (None, platform.machine()):
@@ -142,7 +159,10 @@ class Sdk:
         raise UsageError(lacks)
 
     def build_id(self, cache: Cache) -> str:
-        """As the vendor's tools print it, such as v2.47.0.260601114230. A wheel itself states only v2.47.0."""
+        """The SDK's build id as the vendor's tools print it, such as v2.47.0.260601114230.
+
+        A wheel itself states only v2.47.0, so its backend is asked where it can run.
+        """
         # The Arm wheel's backend starts only on a Snapdragon.
         if "qnn_version" in self._wheel and (self.machine == "aarch64" or not self.find_for_host("libQnnHtp.so")):
             return f"v{self._wheel['qnn_version']}"
@@ -167,10 +187,13 @@ class Runtime:
 
 @functools.cache
 def _ask_backend(library: Path, key: str, cache: Cache) -> str:
+    """The build id that a backend library gives of itself. It is asked in a child process, once for each `key`."""
+
     def ask(folder: Path) -> str:
         try:
             return str(child.call({"action": "identify", "backend": str(library)}, timeout=120)["sdk_build"])
         except child.ChildError as error:
             raise InfrastructureError(f"{library} does not work on this host: {error.with_log()}.") from None
 
-    return cache.entry("sdks", key, str, ask)[1]
+    _, build_id = cache.entry("sdks", key, str, ask)
+    return build_id

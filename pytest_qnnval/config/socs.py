@@ -13,6 +13,8 @@ from .tables import convert, refuse_unknown_keys
 
 @dataclass(frozen=True)
 class Soc:
+    """A SoC: its name, QNN's `soc_model` number, the version of its HTP (73 for v73), and its VTCM in MB."""
+
     name: str
     model: int
     arch: int
@@ -22,10 +24,13 @@ class Soc:
         return f"{self.name}, v{self.arch}, {self.vtcm_mb} MB"
 
     def has_model(self, model: int) -> bool:
+        """Whether a `soc_model` number stands for this SoC."""
         return model == self.model or {model, self.model} == _QCM6490_MODELS
 
 
 class _Described(msgspec.Struct):
+    """The keys of a `soc` that devices.toml gives as a table."""
+
     model: Annotated[int, msgspec.Meta(gt=0, lt=10**9)]
     arch: str | int
     vtcm_mb: Annotated[int, msgspec.Meta(gt=0, le=1024)]
@@ -35,6 +40,7 @@ _EXAMPLE = '{ model = 70, arch = "v73", vtcm_mb = 4 }'
 _FIRST_ARCH = 68
 _QCM6490_MODELS = {35, 93}  # the vendor's own sources give both
 _TABLE = (
+    # names, soc_model, HTP version, VTCM in MB
     ("SA8295", 39, 68, 8),
     ("SA8540", 62, 68, 8),
     ("SA8650 SA8775 SA8255", 52, 73, 8),
@@ -76,15 +82,17 @@ _TABLE = (
     ("SSG2125P", 58, 73, 2),
     ("SW6100", 96, 81, 4),
 )
-SOCS = {name: Soc(name, *facts) for names, *facts in _TABLE for name in names.split()}
+SOCS = {name: Soc(name, model, arch, vtcm_mb) for names, model, arch, vtcm_mb in _TABLE for name in names.split()}
 
 
 def soc_by_model(model: int) -> Soc | None:
+    """The known SoC with this `soc_model` number, under the first of its names, or None."""
     known = next((soc for soc in SOCS.values() if soc.has_model(model)), None)
     return Soc(known.name, model, known.arch, known.vtcm_mb) if known else None
 
 
 def soc_by_name(written: str) -> Soc | None:
+    """The known SoC of this name, or None. Case and a trailing P do not matter."""
     name = written.strip().upper()
     return SOCS.get(name) or SOCS.get(name.removesuffix("P")) or SOCS.get(f"{name}P")
 
@@ -94,15 +102,18 @@ def described_soc(table: dict[str, Any]) -> Soc:
     refuse_unknown_keys(table, _Described.__struct_fields__, "soc")
     given = convert(table, _Described, f"soc is written as {_EXAMPLE}")
     written = re.fullmatch(r"v?([0-9]{2,3})", str(given.arch).strip().lower())
-    if not written or (arch := int(written[1])) < _FIRST_ARCH:
+    arch = int(written[1]) if written else None
+    if arch is None or arch < _FIRST_ARCH:
         raise UsageError(f'The arch of soc must be an HTP version from "v{_FIRST_ARCH}" on, not {given.arch!r}.')
     known = soc_by_model(given.model)
     if known and known.arch != arch:
         raise UsageError(f"soc has arch v{arch}, but {describe_soc_model(given.model)} has v{known.arch}.")
-    return Soc(known.name if known else f"soc_model {given.model}", given.model, arch, given.vtcm_mb)
+    name = known.name if known else f"soc_model {given.model}"
+    return Soc(name, given.model, arch, given.vtcm_mb)
 
 
 def find_soc(written: str | int | Soc) -> Soc:
+    """The SoC with this name or `soc_model` number. One that is not known is a `UsageError`."""
     if isinstance(written, Soc):
         return written
     text = str(written).strip()
@@ -116,10 +127,13 @@ def find_soc(written: str | int | Soc) -> Soc:
 
 
 def socs_named_in(text: str) -> list[Soc]:
-    return [soc for word in re.findall(r"[A-Za-z0-9]+", text) if (soc := soc_by_name(word))]
+    """The known SoCs whose names are words of a text."""
+    found = map(soc_by_name, re.findall(r"[A-Za-z0-9]+", text))
+    return [soc for soc in found if soc]
 
 
 def describe_soc_model(model: int | None) -> str:
+    """A `soc_model` number in words, with all the names that it is known by."""
     if model is None:
         return "unknown"
     names = "/".join(soc.name for soc in SOCS.values() if soc.has_model(model))

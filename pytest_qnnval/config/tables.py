@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,6 +19,7 @@ _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Parse a TOML file that is within the limits for a configuration file."""
     text = read_text(path)
     check_dotted_keys(text, path)
     try:
@@ -32,13 +33,15 @@ def read_toml(path: Path) -> dict[str, Any]:
     return table
 
 
-def refuse_unknown_keys(table: Mapping[str, Any], known: Collection[str], where: str) -> None:
-    for key in table:
+def refuse_unknown_keys(keys: Iterable[str], known: Collection[str], where: str) -> None:
+    """Raise a `UsageError`, with a suggestion, for the first of a table's keys that is not known."""
+    for key in keys:
         if key not in known:
             raise UsageError(f"{where} has the unknown key {key!r}. {did_you_mean(str(key), known)}")
 
 
 def convert(value: Any, kind: type[T], where: str) -> T:
+    """Turn parsed data into a `kind`. Data that does not fit is a `UsageError` that begins with `where`."""
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:
@@ -49,11 +52,12 @@ def expand(value: Any, where: str) -> Any:
     """Replace each ${NAME} with its environment variable. $${NAME} stands for the text itself."""
 
     def replace(match: re.Match[str]) -> str:
-        if match[1]:
-            return match[0][1:]
-        if not os.environ.get(match[2]):
-            raise UsageError(f"{where} needs the environment variable {match[2]}, which is not set or is empty.")
-        return os.environ[match[2]]
+        escape, name = match.groups()
+        if escape:
+            return match[0].removeprefix("$")
+        if not os.environ.get(name):
+            raise UsageError(f"{where} needs the environment variable {name}, which is not set or is empty.")
+        return os.environ[name]
 
     if isinstance(value, str):
         return _VARIABLE.sub(replace, value)
