@@ -26,6 +26,7 @@ from .profiles import add_time_by_node
 from .summaries import launches_for
 
 _ARGUMENTS = {"median": "median_ms", "p99": "p99_ms", "first": "first_ms", "load": "load_ms", "ddr": "max_ddr_mb"}
+"""For each budget, the argument that gives its limit."""
 
 
 @dataclass(frozen=True)
@@ -50,25 +51,29 @@ class Timing:
 
 
 def check_latency(context: Context, binary: Any, timing: Timing) -> Latency:
-    given = {name: positive(context, getattr(timing, argument), argument) for name, argument in _ARGUMENTS.items()}
-    limits = {name: limit for name, limit in given.items() if limit is not None}
+    """Hold a binary to its budgets, by timing it or, where nothing is timed, by the compiler's estimates."""
+    limits = _read_limits(context, timing)
     wants_ops = plain(timing.ops)
     if not isinstance(wants_ops, bool):
         raise UsageError(f"ops is True or False, not {wants_ops!r}.")
-    plan, build = read_plan(timing.plan), context.load(binary)
+    plan = read_plan(timing.plan)
+    build = context.load(binary)
+    is_estimated = context.is_estimated or limits.keys() == {"ddr"}
     result = Latency(
         verdict=Verdict.NOT_JUDGED,
         summary="",
-        source="estimated" if context.is_estimated or limits.keys() == {"ddr"} else "measured",
+        source="estimated" if is_estimated else "measured",
         timer=read_timer(timing.timer),
         soak_s=read_soak(context, timing.soak_s),
         binary=facts_of(build),
     )
     companion = _note_background(context, timing.background, limits, result)
-    input_sets, executor = timing_inputs(context, timing.inputs, build), context.executor(build)
+    input_sets = timing_inputs(context, timing.inputs, build)
+    executor = context.executor(build)
     executor.check(build.shipped)
     result.warnings += clipping_warnings(input_sets)
-    if result.source == "estimated":
+
+    if is_estimated:
         result.budgets = [_estimated(build, name, limit) for name, limit in limits.items() if name != "ddr"]
         if companion:
             result.warnings.append("Nothing was timed, so the background binary was not run.")
@@ -76,25 +81,49 @@ def check_latency(context: Context, binary: Any, timing: Timing) -> Latency:
         if companion:
             companion.prepare()
         with held_against(build):
-            _measure(context, build, input_sets, plan, limits, result, companion)
+            _measure(context, build, input_sets, plan=plan, limits=limits, companion=companion, result=result)
     if "ddr" in limits:
         result.budgets.append(_traffic(build, limits["ddr"]))
-    result.verdict, result.setup = overall(result.budgets), setup_of(executor, input_sets)
+
+    result.verdict = overall(result.budgets)
+    result.setup = setup_of(executor, input_sets)
     result.describe(caption_of(context, build), why_no_estimate(build))
-    is_too_slow = any(each.verdict is Verdict.FAIL and each.name in ("median", "p99") for each in result.budgets)
-    if result.launches and (is_too_slow or wants_ops):
-        add_time_by_node(context, build, input_sets, result)
-    elif wants_ops:
-        result.details.append("there is no time by node, since nothing was timed launch by launch")
-    if result.launches and is_too_slow:
-        result.details.append("next: look for a faster P with qnnval sweep, or work on the slowest nodes")
-    if result.source == "measured":
+    _explain_time(context, build, input_sets, wants_ops, result)
+    if not is_estimated:
         hash_outputs(context, executor, build.shipped, input_sets, result)
     return result
 
 
+def _read_limits(context: Context, timing: Timing) -> dict[str, float]:
+    """The limits that are given for this device, by the names of their budgets."""
+    limits = {}
+    for name, argument in _ARGUMENTS.items():
+        limit = positive(context, getattr(timing, argument), argument)
+        if limit is not None:
+            limits[name] = limit
+    return limits
+
+
+def _explain_time(
+    context: Context, build: Build, input_sets: Sequence[InputSet], wants_ops: bool, result: Latency
+) -> None:
+    """Add the time by node if it was asked for or the binary is too slow, and in that case the next step."""
+    if not result.launches:
+        if wants_ops:
+            result.details.append("there is no time by node, since nothing was timed launch by launch")
+        return
+    is_too_slow = any(each.verdict is Verdict.FAIL and each.name in ("median", "p99") for each in result.budgets)
+    if is_too_slow or wants_ops:
+        add_time_by_node(context, build, input_sets, result)
+    if is_too_slow:
+        result.details.append("next: look for a faster P with qnnval sweep, or work on the slowest nodes")
+
+
 def _note_background(context: Context, given: Any, limits: dict[str, float], result: Latency) -> Companion | None:
-    """Name the load in the result. A binary is read at once, so that a build host has it before a device is needed."""
+    """Name the background load in the result, and return it if it is a binary.
+
+    A binary is read at once, so that a build host has it before a device is needed.
+    """
     background = read_background(context, given)
     if not isinstance(background, Binary):
         result.background = background
@@ -113,18 +142,20 @@ def _measure(
     context: Context,
     build: Build,
     input_sets: Sequence[InputSet],
+    *,
     plan: Plan,
     limits: dict[str, float],
-    result: Latency,
     companion: Companion | None,
+    result: Latency,
 ) -> None:
+    """Time the build, and put its launches, budgets and sensor readings in the result."""
+
     def baseline() -> Program | None:
         found = build.baseline()
         return found.shipped if found else None
 
-    timed = launches_for(build.backend, context.executor(build))(
-        context, build, input_sets, result.timer, plan, baseline
-    )
+    launches_class = launches_for(build.backend, context.executor(build))
+    timed = launches_class(context, build, input_sets, timer=result.timer, plan=plan, baseline=baseline)
     timed.companion = companion
     timed.measure(build.shipped, limits, result)
     if companion:
@@ -133,7 +164,10 @@ def _measure(
 
 
 def _estimated(build: Build, name: str, limit: float) -> Budget:
-    """An estimate never passes a budget. It fails one that even its lower figure exceeds."""
+    """Judge a time budget by the compiler's estimate.
+
+    An estimate never passes a budget. It fails one that even its lower figure exceeds.
+    """
     estimate = build.notes.estimate
     if name == "load" or not (estimate and estimate.us is not None and estimate.us_lower is not None):
         return Budget(name, limit, Verdict.NOT_JUDGED)
@@ -142,11 +176,13 @@ def _estimated(build: Build, name: str, limit: float) -> Budget:
         return Budget(name, limit, Verdict.NOT_JUDGED, note=note)
     verdict = Verdict.FAIL if estimate.us_lower / 1e3 > limit else Verdict.NOT_JUDGED
     upper = estimate.us_upper or estimate.us
-    return Budget(name, limit, verdict, estimate.us / 1e3, estimate.us_lower / 1e3, upper / 1e3)
+    return Budget(name, limit, verdict, observed=estimate.us / 1e3, lower=estimate.us_lower / 1e3, upper=upper / 1e3)
 
 
 def _traffic(build: Build, limit: float) -> Budget:
+    """Judge the budget for DDR traffic, in MB, by the compiler's figure."""
     traffic = build.notes.estimate.ddr_mb if build.notes.estimate else None
     if traffic is None:
         return Budget("ddr", limit, Verdict.NOT_JUDGED, note=why_no_estimate(build))
-    return Budget("ddr", limit, Verdict.PASS if traffic <= limit else Verdict.FAIL, traffic)
+    verdict = Verdict.PASS if traffic <= limit else Verdict.FAIL
+    return Budget("ddr", limit, verdict, observed=traffic)

@@ -18,7 +18,8 @@ class Companion:
 
     def __init__(self, context: Context, binary: Binary) -> None:
         self._context = context
-        if graphs := unpicked_graphs(context, binary):
+        graphs = unpicked_graphs(context, binary)
+        if graphs:
             raise UsageError(
                 f"The background binary holds the graphs {some(graphs, 12)}. Pick one first, as in "
                 f"other.graph = {graphs[0]!r}. The check's own graph= is for the binary that is timed."
@@ -34,6 +35,7 @@ class Companion:
 
     @property
     def title(self) -> str:
+        """What results and progress lines call it."""
         if self._build.other_graphs:
             return f"the graph {self.program.graph.name!r} of the binary {self.program.label}"
         return f"the binary {self.program.label}"
@@ -51,7 +53,7 @@ class Companion:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Around the soak and all timed launches."""
+        """Keep the binary running for the whole block, which holds the soak and all timed launches."""
         executor = self._context.executor(self._build)
         assert isinstance(executor, RunsBeside)
         self._context.progress(f"starting {self.title} in the background")
@@ -64,5 +66,5 @@ class Companion:
         self.inferences = load.inferences
 
     def counting(self) -> AbstractContextManager[None]:
-        """Around a launch. Pilots come before the binary runs, and count nothing."""
+        """Count the binary's inferences during one launch. Pilots come before it runs, and count nothing."""
         return self._load.counting() if self._load else nullcontext()

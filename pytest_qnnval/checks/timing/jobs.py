@@ -27,9 +27,11 @@ class Pace:
     """How long a program's launches take on the device."""
 
     start_s: float
+    """What a launch costs once: the load, and the extra time of its cold inferences."""
     inference_s: float
 
     def seconds(self, count: int) -> float:
+        """How long a launch of `count` inferences takes."""
         return self.start_s + count * self.inference_s
 
 
@@ -41,14 +43,16 @@ class TimedJobs:
         self._baseline = baseline
         self._device = executor.device
         self.paces: dict[Program, Pace] = {}
-        """From each program's latest launch."""
+        """The pace of each program, from its latest launch."""
 
     def most_samples(self, wanted: int) -> int:
         """How many of the wanted inferences every program with a known pace does with ample time to spare."""
-        allowed = self._device.timeout * _PLANNED_SHARE
-        return int(min([wanted, *(max(0, allowed - pace.start_s) / pace.inference_s for pace in self.paces.values())]))
+        allowed_s = self._device.timeout * _PLANNED_SHARE
+        affordable = [max(0, allowed_s - pace.start_s) / pace.inference_s for pace in self.paces.values()]
+        return int(min([wanted, *affordable]))
 
     def require_time_for(self, program: Program, count: int, share: float = 1) -> None:
+        """Refuse a launch that, at the program's known pace, needs more than `share` of the device's timeout."""
         pace, timeout = self.paces.get(program), self._device.timeout
         if pace and pace.seconds(count) > share * timeout:
             raise UsageError(
@@ -61,14 +65,18 @@ class TimedJobs:
     def run(
         self, program: Program, count: int, job: Callable[[Program], T], pilot: Callable[[Program], object] | None
     ) -> T:
-        """`job` runs `count` inferences. `pilot` finds a program's pace, should the job time out before it is known."""
+        """Do a job with a program, and work out whose fault it is if it crashes or hangs.
+
+        `job` runs `count` inferences. `pilot` finds a program's pace, should the job time out before it is known.
+        """
 
         def attempt(each: Program) -> T:
             started = time.monotonic()
             try:
                 return job(each)
             except LaunchError:
-                if time.monotonic() - started >= self._device.timeout:
+                has_timed_out = time.monotonic() - started >= self._device.timeout
+                if has_timed_out:
                     if pilot and each not in self.paces:
                         pilot(each)
                     self.require_time_for(each, count, _SUSPECT_SHARE)

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from statistics import fmean, median
+from typing import NamedTuple
 
 from ...artifacts.inputs import InputSet
 from ...artifacts.programs import Program
 from ...backends.protocol import Build
 from ...errors import InfrastructureError, UsageError
 from ...host import interrupts
-from ...latency.plan import FEWEST_SAMPLES, LAUNCHES, P99_SAMPLES, SAMPLES, Plan, fit, require_enough_for_p99
+from ...latency.plan import FEWEST_SAMPLES, P99_SAMPLES, SAMPLES, Plan, fit, require_enough_for_p99
 from ...latency.steady import Series, analyse
 from ...latency.verdicts import measure_in_looks
 from ...records.results import Latency, Reading
@@ -26,8 +27,28 @@ _PILOT_SAMPLES = 6
 _COOLING_POLL_SECONDS = 2
 
 
+class PilotTimes(NamedTuple):
+    """What a pilot, which is a short launch that is never judged, shows of a program."""
+
+    inference_s: float
+    overhead_s: float
+    """What a launch takes besides its inferences."""
+
+
+def _pace_of(launch: Launch) -> Pace:
+    """A launch's pace. Its second half is taken as warm, and what the first half took beyond that as start-up."""
+    times_us = launch.execute_us
+    inference_s = fmean(times_us[len(times_us) // 2 :]) / 1e6
+    cold_s = max(0.0, sum(times_us) / 1e6 - len(times_us) * inference_s)
+    load_s = (launch.load_us or 0) / 1e6
+    return Pace(start_s=load_s + cold_s, inference_s=inference_s)
+
+
 class TimedLaunches:
-    """The launches of one timing check: its pilot, its plan, the device's regime, and the sensors between launches."""
+    """The launches of one timing check: its pilot, its plan, the device's regime, and the sensors between launches.
+
+    `baseline` gives the program that has to survive a job before another is blamed for failing it.
+    """
 
     def __init__(
         self,
@@ -38,7 +59,6 @@ class TimedLaunches:
         plan: Plan,
         baseline: Callable[[], Program | None],
     ) -> None:
-        """`baseline` gives the program that has to survive a job before another is blamed for failing it."""
         self._context = context
         self._backend = build.backend
         self._executor = context.executor(build)
@@ -56,15 +76,16 @@ class TimedLaunches:
         """A binary that is to run in the background, in place of a command."""
 
     def _timings(self, program: Program, count: int, is_pilot: bool = False) -> Launch:
+        """Time `count` inferences in one launch, and remember the program's pace."""
+        inputs = self._inputs[:1] if is_pilot else self._inputs
+
         def job(each: Program) -> Launch:
-            launch = self._executor.timings(each, self._inputs[:1] if is_pilot else self._inputs, count)
-            inference_s = fmean(launch.execute_us[len(launch.execute_us) // 2 :]) / 1e6
-            cold_s = max(0.0, sum(launch.execute_us) / 1e6 - len(launch.execute_us) * inference_s)
-            self.jobs.paces[each] = Pace((launch.load_us or 0) / 1e6 + cold_s, inference_s)
+            launch = self._executor.timings(each, inputs, count)
+            self.jobs.paces[each] = _pace_of(launch)
             return launch
 
         with self._counting():
-            return self.jobs.run(program, count, job, None if is_pilot else self._pilot)
+            return self.jobs.run(program, count, job, pilot=None if is_pilot else self._pilot)
 
     def _counting(self) -> AbstractContextManager[None]:
         return self.companion.counting() if self.companion else nullcontext()
@@ -74,30 +95,32 @@ class TimedLaunches:
             return self.companion.running()
         return nullcontext() if command is None else self._executor.under_load(command)
 
-    def _pilot(self, program: Program) -> tuple[float, float]:
-        """The seconds that one inference takes, and those that a launch takes besides."""
+    def _pilot(self, program: Program) -> PilotTimes:
         self._timings(program, 1, is_pilot=True)  # a push is no part of a launch's cost
         started = time.monotonic()
-        pilot = self._timings(program, _PILOT_SAMPLES, is_pilot=True).execute_us
-        return median(pilot[_PILOT_SAMPLES // 2 :]) / 1e6, time.monotonic() - started - sum(pilot) / 1e6
+        times_us = self._timings(program, _PILOT_SAMPLES, is_pilot=True).execute_us
+        return PilotTimes(
+            inference_s=median(times_us[_PILOT_SAMPLES // 2 :]) / 1e6,
+            overhead_s=time.monotonic() - started - sum(times_us) / 1e6,
+        )
 
-    def fit(self, programs: Sequence[Program], launches: int = LAUNCHES, samples: int = SAMPLES) -> int:
-        """Fix the plan from pilot launches that are never judged, and return how often each program is launched."""
+    def fit(self, programs: Sequence[Program], samples: int = SAMPLES) -> int:
+        """Fix the plan from pilot launches, set `samples_per_launch`, and return how often each program is launched.
+
+        The plan keeps within its own time limit and, as far as paces are known, within the device's timeout.
+        """
         is_stated = self._plan.launches and self._plan.samples
         pilots = [] if is_stated else [self._pilot(program) for program in programs]
-        return self.size(sum(each for each, _ in pilots), sum(rest for _, rest in pilots), launches, samples)
-
-    def size(self, inference_s: float, overhead_s: float, launches: int = LAUNCHES, samples: int = SAMPLES) -> int:
-        """Fix the plan within its own time limit and, as far as paces are known, within the device's timeout."""
-        self._inference_s = inference_s
-        most = max(FEWEST_SAMPLES, self.jobs.most_samples(samples))
-        count, self.samples_per_launch = fit(self._plan, inference_s, max(0.0, overhead_s), launches, most)
-        self._is_cut_by_timeout = self.samples_per_launch == most < samples
+        self._inference_s = sum(pilot.inference_s for pilot in pilots)
+        overhead_s = max(0.0, sum(pilot.overhead_s for pilot in pilots))
+        most_samples = max(FEWEST_SAMPLES, self.jobs.most_samples(samples))
+        count, self.samples_per_launch = fit(self._plan, self._inference_s, overhead_s, samples=most_samples)
+        self._is_cut_by_timeout = most_samples < samples and self.samples_per_launch == most_samples
         for program in self.jobs.paces:
             self.jobs.require_time_for(program, self.samples_per_launch)
         return count
 
-    def advice(self) -> str:
+    def _p99_advice(self) -> str:
         """How to get enough samples for a p99."""
         if self._plan.samples or not self._inference_s:
             return "Plan more of either."
@@ -110,11 +133,18 @@ class TimedLaunches:
         return f'{pace}, so use plan={{"time_limit_s": {seconds:.0f}}}.'
 
     def cool(self) -> None:
-        if (limit := self._plan.cool_to_c) is None:
+        """Wait until the NPU is as cool as the plan asks, if it asks."""
+        limit = self._plan.cool_to_c
+        if limit is None:
             return
-        name, deadline = self._context.device.name, time.monotonic() + self._plan.cool_timeout_s
-        while zones := self._executor.sensors()[0]:
-            if (hottest := max(zones.values())) <= limit:
+        name = self._context.device.name
+        deadline = time.monotonic() + self._plan.cool_timeout_s
+        while True:
+            zones, _ = self._executor.sensors()
+            if not zones:
+                raise UsageError(f"The plan has cool_to_c, but device {name!r} shows no NPU temperature.")
+            hottest = max(zones.values())
+            if hottest <= limit:
                 return
             if time.monotonic() >= deadline:
                 raise InfrastructureError(
@@ -123,24 +153,26 @@ class TimedLaunches:
                 )
             self._context.progress(f"cooling {name}: {hottest:g} C, until {limit:g} C")
             interrupts.sleep(_COOLING_POLL_SECONDS)
-        raise UsageError(f"The plan has cool_to_c, but device {name!r} shows no NPU temperature.")
 
     @contextmanager
     def regime(self, program: Program, soak_s: float, background: str | None) -> Iterator[None]:
-        """Heat and load have to last for the whole block, or what it measured is not what was asked for."""
+        """Start the background load and soak the device, and then run the block under that load.
+
+        Heat and load have to last for the whole block, or what it measured is not what was asked for.
+        """
         name, executor = self._context.device.name, self._executor
         interruptions = executor.interruptions
         with self._under_load(background):
             if soak_s:
                 self._context.progress(f"soaking {name} with {program.label} for {soak_s:g} s")
-                self.jobs.run(program, 1, lambda each: executor.launch(each, self._inputs, 1, soak_s), None)
+                self.jobs.run(program, 1, lambda each: executor.launch(each, self._inputs, 1, soak_s), pilot=None)
             yield
             self._read_sensors()
         if soak_s and interruptions != executor.interruptions:
             raise InfrastructureError(f"Device {name!r} was lost during a sustained run, and may have cooled.")
 
     def _read_sensors(self) -> None:
-        """Between launches, where reading them cannot disturb a sample."""
+        """Record the thermal sensors, if there are any. Call it between launches, where it cannot disturb a sample."""
         if self._has_sensors:
             celsius, status = self._executor.sensors()
             if celsius or status is not None:
@@ -165,7 +197,7 @@ class TimedLaunches:
         """Hold a program to its budgets, and put them and its launches in the result."""
         count = self.fit([program])
         if "p99" in limits:
-            require_enough_for_p99(count, self.samples_per_launch, self.advice())
+            require_enough_for_p99(count, self.samples_per_launch, self._p99_advice())
         self.cool()
         with self.regime(program, result.soak_s, result.background):
             result.launches, result.budgets = measure_in_looks(partial(self.launch, program), count, limits)

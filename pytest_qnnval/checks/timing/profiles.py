@@ -1,5 +1,6 @@
 """Launches with detailed profiling. They slow inference, so they are made apart and never feed a verdict."""
 
+from collections import Counter
 from collections.abc import Sequence
 from statistics import median
 
@@ -18,6 +19,7 @@ NOT_ON_EMULATOR = "there is no time by node: the emulator's cycles by op bear no
 
 
 def _profiled(context: Context, build: Build, input_sets: Sequence[InputSet], result: Result) -> Launch | None:
+    """Make one profiled launch. If that fails, warn in the result and return None."""
     try:
         return context.executor(build).timings(build.shipped, input_sets, _INFERENCES, "detailed")
     except QnnvalError as error:
@@ -25,13 +27,16 @@ def _profiled(context: Context, build: Build, input_sets: Sequence[InputSet], re
         return None
 
 
-def _times(build: Build, launch: Launch) -> dict[str, float]:
-    """The cycles are those of the launch's last inference, and so is the time."""
+def _node_times(build: Build, launch: Launch) -> dict[str, float]:
+    """Milliseconds by node. The cycles are those of the launch's last inference, and so is the time."""
     times_us = launch.accelerator_us or launch.execute_us
-    return time_by_node(launch.op_cycles, times_us[-1] / 1e3, build.notes.ops) if times_us else {}
+    if not times_us:
+        return {}
+    return time_by_node(launch.op_cycles, times_us[-1] / 1e3, build.notes.ops)
 
 
 def _add_overhead(launch: Launch, result: Latency) -> None:
+    """Say how much of the call was spent outside the accelerator, if the launch tells."""
     if launch.accelerator_us:
         call = median(launch.execute_us) / 1e3
         outside = call - median(launch.accelerator_us) / 1e3
@@ -41,15 +46,16 @@ def _add_overhead(launch: Launch, result: Latency) -> None:
 
 
 def add_time_by_node(context: Context, build: Build, input_sets: Sequence[InputSet], result: Latency) -> None:
+    """Profile a build, and put its costliest ops and its time by node in the result."""
     launch = _profiled(context, build, input_sets, result)
     if launch is None:
         return
-    result.costliest_ops = dict(sorted(launch.op_cycles.items(), key=lambda item: -item[1])[:_COSTLIEST])
+    result.costliest_ops = dict(Counter(launch.op_cycles).most_common(_COSTLIEST))
     if context.is_emulated:
         result.details.append(NOT_ON_EMULATOR)
         _add_overhead(launch, result)
         return
-    result.node_ms = _times(build, launch)
+    result.node_ms = _node_times(build, launch)
     if not result.node_ms:
         result.warnings.append(f"The runner gave no cycles by op for {build.shipped.label}.")
         return
@@ -65,14 +71,16 @@ def add_time_by_node(context: Context, build: Build, input_sets: Sequence[InputS
 def add_growth_by_node(
     context: Context, old: Build, new: Build, input_sets: Sequence[InputSet], result: Relative
 ) -> None:
+    """Profile both builds, and put the nodes whose time grew most in the result."""
     if context.is_emulated:
         result.details.append(NOT_ON_EMULATOR)
         return
-    sides = []
-    for build in (old, new):
+
+    def profile(build: Build) -> dict[str, float]:
         launch = _profiled(context, build, input_sets, result)
-        sides.append(_times(build, launch) if launch else {})
-    before, after = sides
+        return _node_times(build, launch) if launch else {}
+
+    before, after = profile(old), profile(new)
     if not (before and after):
         return
     if before.keys().isdisjoint(after):

@@ -1,7 +1,7 @@
 """Which build is best for this model, SoC and SDK?"""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import msgspec
@@ -9,14 +9,14 @@ import msgspec
 from ...artifacts.declarations import Model, Recipe
 from ...artifacts.inputs import InputSet, digest_of
 from ...artifacts.programs import Program
-from ...backends.protocol import Build
+from ...backends.protocol import Backend, Build
 from ...errors import BuildError, UsageError, Verdict
 from ...host.cache import key_of
 from ...host.parallel import cores, in_parallel
 from ...latency.plan import Plan, read_plan
-from ...latency.ranking import race
+from ...latency.ranking import BASELINE, Launcher, Race, race
 from ...records.results import Point, Sweep
-from ...runners.executor import NO_TURNS
+from ...runners.executor import NO_TURNS, Executor
 from ..accuracy.pairs import Placement, baseline_hashes
 from ..context import Context
 from ..inputs import read_inputs
@@ -24,7 +24,7 @@ from ..provenance import facts_of, setup_of
 from .arguments import positive
 from .option_search import OptionSearch
 from .sweep_choice import conclude
-from .sweep_journal import Finding, Journal, bytes_of, open_journal
+from .sweep_journal import Finding, Journal, open_journal, program_hashes
 from .sweep_points import check_point, note_build, take_comparisons, time_points
 from .sweep_space import Space
 
@@ -41,8 +41,11 @@ def sweep_recipes(
 ) -> list[Recipe]:
     """All that `run_sweep` may build with these arguments, the baseline first."""
     space = Space.read(context, model, graph, p, options)
-    screened = [space.recipe(point, layers=False) for point in space.points() if space.axes]
-    return [space.recipe(), *map(space.recipe, space.points()), *screened]
+    points = space.points()
+    recipes = [space.recipe(), *map(space.recipe, points)]
+    if space.axes:  # a search of options first builds each point without twins
+        recipes += [space.recipe(point, layers=False) for point in points]
+    return recipes
 
 
 def run_sweep(
@@ -55,11 +58,16 @@ def run_sweep(
     max_memory_mb: Any = None,
     **options: Any,
 ) -> Sweep:
-    """`options` are the values to try for `vtcm_mb`, `o` and `hvx_threads`."""
-    space, wanted, backend = Space.read(context, model, graph, p, options), read_plan(plan), context.backend(model)
+    """Build a model at each point, check the builds against the baseline, rank them, and name the best.
+
+    `options` are the values to try for `vtcm_mb`, `o` and `hvx_threads`.
+    """
+    space = Space.read(context, model, graph, p, options)
+    wanted_plan = read_plan(plan)
+    backend = context.backend(model)
     if not backend.compiles:
         raise UsageError(f"P points are a setting of the HTP compiler, and {model.name} runs on {backend.title}.")
-    if wanted.launches:
+    if wanted_plan.launches:
         raise UsageError("A sweep's rounds are fixed, so its plan cannot set launches.")
     result = Sweep(
         verdict=Verdict.PASS,
@@ -70,42 +78,60 @@ def run_sweep(
         searched=list(space.axes),
     )
     baseline = backend.load(backend.build(space.recipe()), with_twins=True)
-    input_sets, executor = read_inputs(context, None, baseline), context.executor(baseline)
+    input_sets = read_inputs(context, None, baseline)
+    executor = context.executor(baseline)
     if executor.queue:
         result.source = "estimated"
         result.warnings.append(f"The builds are ranked by estimates, because {NO_TURNS}.")
-    hashes = in_parallel(
+    output_hashes = in_parallel(
         lambda program: baseline_hashes(Placement(executor, program), input_sets, context.folders.scratch),
         (*baseline.twins, baseline.shipped),
         executor.parallel_runs,
     )
     if space.axes:
-        OptionSearch(context, space, baseline, input_sets, result).run(wanted)
+        OptionSearch(context, space, baseline, input_sets, result).run(wanted_plan)
     else:
-        identity = key_of(executor.environment(), bytes_of(baseline), baseline.manifest, digest_of(input_sets), hashes)
-        # Golden tensors belong to one run's results, so a sweep that keeps them runs every point itself.
-        shelf = context.settings.cache.root / "unfinished-sweeps"
-        with nullcontext(Journal()) if context.keep_golden else open_journal(shelf, identity) as journal:
+        with _journal(context, executor, baseline, input_sets, output_hashes) as journal:
             programs = _check_every_p(context, space, baseline, input_sets, journal, result)
             if result.source == "measured":
-                _time(context, baseline, programs, input_sets, wanted, result)
+                _time(context, baseline, programs, input_sets, wanted_plan, result)
     result.binary, result.setup = facts_of(baseline), setup_of(executor, input_sets)
     conclude(context, space, baseline, result)
-    if best := result.best_point:
-        result.best_binary = facts_of(backend.load(backend.build(space.recipe(best)), with_twins=True))
-        result.htp_config = backend.config_of(space.recipe(best), [each.name for each in baseline.shipped.info.graphs])
-        result.details += [
-            f"htp_context.json for {best.label}:",
-            *msgspec.json.format(msgspec.json.encode(result.htp_config)).decode().splitlines(),
-        ]
+    _describe_best(backend, space, baseline, result)
     return result
+
+
+def _journal(
+    context: Context, executor: Executor, baseline: Build, input_sets: Sequence[InputSet], output_hashes: object
+) -> AbstractContextManager[Journal]:
+    """The journal of the sweep that has this device, baseline and inputs, and these outputs of the baseline."""
+    identity = key_of(
+        executor.environment(), program_hashes(baseline), baseline.manifest, digest_of(input_sets), output_hashes
+    )
+    if context.keep_golden:
+        # Golden tensors belong to one run's results, so a sweep that keeps them runs every point itself.
+        return nullcontext(Journal())
+    return open_journal(context.settings.cache.root / "unfinished-sweeps", identity)
+
+
+def _describe_best(backend: Backend, space: Space, baseline: Build, result: Sweep) -> None:
+    """If there is a winner, add the facts of its binary and the HTP config that builds it."""
+    best = result.best_point
+    if best is None:
+        return
+    result.best_binary = facts_of(backend.load(backend.build(space.recipe(best)), with_twins=True))
+    graph_names = [graph.name for graph in baseline.shipped.info.graphs]
+    result.htp_config = backend.config_of(space.recipe(best), graph_names)
+    config_text = msgspec.json.format(msgspec.json.encode(result.htp_config)).decode()
+    result.details += [f"htp_context.json for {best.label}:", *config_text.splitlines()]
 
 
 def _check_every_p(
     context: Context, space: Space, baseline: Build, input_sets: Sequence[InputSet], journal: Journal, result: Sweep
 ) -> dict[int, Program]:
-    """Fill in the points, and give the shipped programs by their points' places."""
-    backend, programs = baseline.backend, {0: baseline.shipped}
+    """Build and check every P point, fill in `result.points`, and return the shipped programs by their places there."""
+    backend = baseline.backend
+    programs = {BASELINE: baseline.shipped}
 
     def examine(p: int) -> Finding:
         point = Point(p=p, status="not checked")
@@ -113,12 +139,15 @@ def _check_every_p(
             build = backend.load(backend.build(space.recipe(point), workers=1), with_twins=True)
         except BuildError as error:
             return Finding(Point(p=p, status="does not build", note=str(error)))
-        programs[1 + space.p.index(p)] = build.shipped
-        if finding := journal.recall(p, build):
+        index = space.p.index(p)
+        programs[1 + index] = build.shipped
+        finding = journal.recall(p, build)
+        if finding:
             finding.point.resumed = True
         else:
             # Towards the end cores fall idle, so the last points run their two pairs side by side.
-            workers = None if len(space.p) - space.p.index(p) < cores() else 1
+            points_left = len(space.p) - index
+            workers = None if points_left < cores() else 1
             finding = Finding(point, check_point(context, point, baseline, build, input_sets, workers))
             if point.status != "does not run":  # its cause may be a timeout or a fault that has since passed
                 journal.keep(build, finding)
@@ -126,7 +155,9 @@ def _check_every_p(
         return finding
 
     findings = in_parallel(examine, space.p, cores())
-    result.points = [note_build(Point(p=0, status="baseline"), baseline, result), *(each.point for each in findings)]
+    baseline_point = Point(p=0, status="baseline")
+    note_build(baseline_point, baseline, result)
+    result.points = [baseline_point, *(finding.point for finding in findings)]
     take_comparisons([finding.comparison for finding in findings if finding.comparison], result)
     return programs
 
@@ -139,8 +170,11 @@ def _time(
     plan: Plan,
     result: Sweep,
 ) -> None:
-    challengers = [place for place, point in enumerate(result.points) if place and point.is_ranked]
+    """Race the bit-accurate points. Those that are over a limit are timed too, but cannot win."""
+    challengers = [place for place, point in enumerate(result.points) if place != BASELINE and point.is_ranked]
     eligible = [place for place in challengers if not result.points[place].over_limit]
-    time_points(
-        context, baseline, programs, input_sets, plan, result, lambda launch: race(launch, challengers, eligible)
-    )
+
+    def contest(launch: Launcher) -> Race:
+        return race(launch, challengers, eligible)
+
+    time_points(context, baseline, programs, input_sets, plan, result, contest)

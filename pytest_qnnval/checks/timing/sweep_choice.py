@@ -1,41 +1,43 @@
 """Which build a sweep recommends, and why."""
 
-import os
-import shlex
-from functools import partial
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable
 
 from ...backends.protocol import Build
-from ...errors import UsageError, Verdict
-from ...host.files import locate
-from ...latency.ranking import pareto
+from ...errors import Verdict
+from ...latency.ranking import BASELINE, pareto
 from ...records.results import Point, Sweep
 from ...wording import some
 from ..context import Context
 from ..provenance import caption_of
+from .sweep_command import settling_command
 from .sweep_space import Space
 
 SHORTLIST = 5
 
 
 def _cost(point: Point, result: Sweep) -> float | None:
-    return point.median_ms if result.source == "measured" else point.estimate.cycles if point.estimate else None
+    """What a point is ranked by, if that is known: its median in ms, or its estimated cycles."""
+    if result.source == "measured":
+        return point.median_ms
+    return point.estimate.cycles if point.estimate else None
 
 
 def _overlap(first: Point, second: Point) -> bool:
-    ranges = [
-        (e.cycles_lower or e.cycles or 0, e.cycles_upper or e.cycles or 0)
-        for e in (first.estimate, second.estimate)
-        if e
-    ]
-    return max(low for low, _ in ranges) <= min(high for _, high in ranges)
+    """Whether two points' ranges of estimated cycles overlap."""
+    estimates = [point.estimate for point in (first, second) if point.estimate]
+    lows = [estimate.cycles_lower or estimate.cycles or 0 for estimate in estimates]
+    highs = [estimate.cycles_upper or estimate.cycles or 0 for estimate in estimates]
+    return max(lows) <= min(highs)
 
 
 def _choose_by_estimate(result: Sweep, ranked: list[int]) -> str:
-    """For P alone, a build whose whole range lies below the baseline's is named. A wider search is left to a board."""
-    points, baseline, fastest = result.points, result.points[0], result.points[ranked[0]]
-    result.shortlist = [place for place in ranked if place][:SHORTLIST]
+    """Set the shortlist, the ties and any winner from estimates, and return the conclusion in words.
+
+    For P alone, a build whose whole range lies below the baseline's is named. A wider search is left to a board.
+    """
+    points = result.points
+    baseline, fastest = points[BASELINE], points[ranked[0]]
+    result.shortlist = [place for place in ranked if place != BASELINE][:SHORTLIST]
     if result.searched:
         lead = points[result.shortlist[0]] if result.shortlist else baseline
         return (
@@ -49,81 +51,46 @@ def _choose_by_estimate(result: Sweep, ranked: list[int]) -> str:
     result.winner = ranked[0]
     if baseline.over_limit:
         return f"use {fastest.label}: the baseline is over {result.limit_words}"
-    tied = f", tied with P={some(map(str, result.ties[1:]))}" if len(result.ties) > 1 else ""
+    other_ties = [str(p) for p in result.ties[1:]]
+    tied = f", tied with P={some(other_ties)}" if other_ties else ""
     return f"use {fastest.label}{tied}: its estimate range lies below the baseline's"
 
 
 def _choose_by_measurement(result: Sweep, ranked: list[int]) -> str:
-    if result.points[0].over_limit:
+    """The conclusion of a race, in words. If the baseline is over a limit, there is a winner even without a gain."""
+    if result.points[BASELINE].over_limit:
         result.winner = result.winner or ranked[0]
         return f"use {result.points[result.winner].label}: the baseline is over {result.limit_words}"
-    if winner := result.best_point:
+    winner = result.best_point
+    if winner:
         return f"use {winner.label}: {winner.gain:.1%} faster than the baseline on fresh samples"
-    kind, keep = ("build", "the baseline") if result.searched else ("P point", "P=0")
-    return f"a tie: no {kind} beats the baseline by more than noise, so keep {keep}"
+    if result.searched:
+        return "a tie: no build beats the baseline by more than noise, so keep the baseline"
+    return "a tie: no P point beats the baseline by more than noise, so keep P=0"
 
 
 def _against_baseline(point: Point, result: Sweep) -> str:
+    """How a point compares with the baseline, as words to follow its label."""
     if result.source == "measured":
         return f": {-(point.gain or 0):+.1%} in time"
-    mine, theirs = _cost(point, result), _cost(result.points[0], result)
+    mine, theirs = _cost(point, result), _cost(result.points[BASELINE], result)
     return f": {mine / theirs - 1:+.1%} in cycles" if mine and theirs else ""
 
 
-def _from_here(context: Context, written: Any) -> Any:
-    """A test's path may be relative to its own file, and a command's is relative to the working folder."""
-    try:
-        path = locate(written, context.site.folders, "file")
-    except UsageError:  # "random"
-        return written
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-
-
-def _settling_command(context: Context, space: Space, result: Sweep) -> str:
-    """The sweep, on a board, of the values that the shortlist holds."""
-    model, points = space.model, [result.points[place] for place in (*result.shortlist, *filter(None, [result.lean]))]
-    values = {name: sorted({getattr(point, name) for point in points}) for name in ("p", *space.axes)}
-    if len(model._paths) > 1 or any(getattr(model, name, None) for name in space.axes):
-        # On the command line, a list of values takes the place of the model's own.
-        arguments = {**values, "graph": space.graph, "max_ddr_mb": result.max_ddr_mb}
-        arguments["max_memory_mb"] = result.max_memory_mb
-        return (
-            f"qnn.sweep(model, {', '.join(f'{key}={value!r}' for key, value in arguments.items() if value)}) on a board"
-        )
-    inputs = model.inputs if isinstance(model.inputs, list | tuple) else [model.inputs]
-    are_paths, from_here = all(isinstance(each, str | os.PathLike) for each in inputs), partial(_from_here, context)
-    given = {
-        "inputs": list(map(from_here, inputs)) if are_paths else ["INPUTS"],
-        "name": [model.name] * (model.name != model.path.stem),
-        "dims": [f"{axis}={size}" for axis, size in model.dims.items()],
-        "encodings": [file and from_here(file) for file in model._encodings],
-        "op-packages": model.op_packages,
-        "htp-config": [model.htp_config and from_here(model.htp_config)],
-        "graph": [space.graph],
-        "vtcm-mb": [model.vtcm_mb],
-        "hvx-threads": [model.hvx_threads],
-        "max-ddr-mb": [result.max_ddr_mb],
-        "max-memory-mb": [result.max_memory_mb],
-    }
-    for name, listed in values.items():
-        given[name.replace("_", "-")] = [",".join(map(str, listed)) + "," * (len(listed) == 1 and name != "p")]
-    options = (word for name, each in given.items() for value in each if value for word in (f"--{name}", str(value)))
-    flags = ["--no-encodings"] if False in model._encodings else []
-    return shlex.join(["qnnval", "sweep", str(from_here(model.path)), *options, *flags, "--device", "BOARD"])
-
-
 def _advice(context: Context, space: Space, result: Sweep) -> list[str]:
+    """The lines under the table: the shortlist if nothing has won, and the build with the least VTCM."""
     lines = []
     if result.shortlist and result.winner is None:
-        points = (result.points[place] for place in result.shortlist)
-        lines += ["shortlist for a board, all bit-accurate, against the baseline:"]
-        lines += [f"  {rank}. {each.label}{_against_baseline(each, result)}" for rank, each in enumerate(points, 1)]
-        lines += [f"to settle it: {_settling_command(context, space, result)}"]
+        lines.append("shortlist for a board, all bit-accurate, against the baseline:")
+        for rank, place in enumerate(result.shortlist, 1):
+            point = result.points[place]
+            lines.append(f"  {rank}. {point.label}{_against_baseline(point, result)}")
+        lines.append(f"to settle it: {settling_command(context, space, result)}")
     if result.lean is not None:
         lean = result.points[result.lean]
-        lines += [
+        lines.append(
             f"least VTCM at no cost, which leaves more to other graphs: {lean.label}{_against_baseline(lean, result)}"
-        ]
+        )
     return lines
 
 
@@ -136,28 +103,60 @@ def _limits(result: Sweep) -> str:
     return " and ".join(limits)
 
 
-def conclude(context: Context, space: Space, baseline: Build, result: Sweep) -> None:
+def _costs(result: Sweep) -> dict[int, float]:
+    """The known costs of the baseline and of the bit-accurate points, by place."""
+    costs = {}
+    for place, point in enumerate(result.points):
+        cost = _cost(point, result)
+        if cost is not None and point.is_ranked:
+            costs[place] = cost
+    return costs
+
+
+def _traffic(result: Sweep, places: Iterable[int]) -> dict[int, float]:
+    """The DDR traffic in MB of those of the points that state it, by place."""
+    traffic = {}
+    for place in places:
+        estimate = result.points[place].estimate
+        if estimate and estimate.ddr_mb:
+            traffic[place] = estimate.ddr_mb
+    return traffic
+
+
+def _choose(result: Sweep, costs: dict[int, float], has_traffic: bool) -> str:
+    """Set the verdict and the winner, and return the conclusion in words."""
     points = result.points
-    known = {place: cost for place, point in enumerate(points) if (cost := _cost(point, result)) is not None}
-    costs = {place: cost for place, cost in known.items() if points[place].is_ranked}
-    traffic = {place: each.ddr_mb for place in costs if (each := points[place].estimate) and each.ddr_mb}
-    for place in pareto({place: (costs[place], traffic[place]) for place in traffic}):
-        points[place].pareto = True
-    ranked = sorted((place for place in costs if not points[place].over_limit), key=costs.__getitem__)
+    is_any_accurate = any(point.status == "bit-accurate" for point in points)
     is_all_over = all(point.over_limit for point in points if point.sha256)
-    is_usable = any(point.status == "bit-accurate" for point in points)
-    if not (is_usable or (result.searched and (is_all_over or not costs))):
-        result.verdict, conclusion = Verdict.FAIL, f"no {'other build' if result.searched else 'P point'} is usable"
-    elif not costs or (result.max_ddr_mb and not traffic):
+    # A search of options checks only its best builds, so it checks none if it can rank none.
+    had_none_to_check = result.searched and (is_all_over or not costs)
+    if not is_any_accurate and not had_none_to_check:
+        result.verdict = Verdict.FAIL
+        return "no other build is usable" if result.searched else "no P point is usable"
+    if not costs or (result.max_ddr_mb and not has_traffic):
         result.winner, result.verdict = None, Verdict.NOT_JUDGED
-        conclusion = "the compiler gives no estimates for this SoC, so nothing is chosen"
-    elif result.max_memory_mb and not any(point.sizes and point.sizes.memory_mb for point in points):
+        return "the compiler gives no estimates for this SoC, so nothing is chosen"
+    if result.max_memory_mb and not any(point.sizes and point.sizes.memory_mb for point in points):
         result.winner, result.verdict = None, Verdict.NOT_JUDGED
-        conclusion = "these binaries do not state their memory, so nothing is chosen"
-    elif not ranked:
-        result.verdict, conclusion = Verdict.FAIL, f"no build is within {_limits(result)}"
-    else:
-        conclusion = (_choose_by_estimate if result.source == "estimated" else _choose_by_measurement)(result, ranked)
-    result.best = None if result.winner is None else points[result.winner].p
+        return "these binaries do not state their memory, so nothing is chosen"
+
+    within_limits = [place for place in costs if not points[place].over_limit]
+    if not within_limits:
+        result.verdict = Verdict.FAIL
+        return f"no build is within {_limits(result)}"
+    ranked = sorted(within_limits, key=costs.__getitem__)
+    if result.source == "estimated":
+        return _choose_by_estimate(result, ranked)
+    return _choose_by_measurement(result, ranked)
+
+
+def conclude(context: Context, space: Space, baseline: Build, result: Sweep) -> None:
+    """Finish a sweep whose points are filled in: its Pareto front, verdict, winner, summary and advice."""
+    costs = _costs(result)
+    traffic = _traffic(result, costs)
+    for place in pareto({place: (costs[place], traffic[place]) for place in traffic}):
+        result.points[place].pareto = True
+    conclusion = _choose(result, costs, has_traffic=bool(traffic))
+    result.best = None if result.winner is None else result.points[result.winner].p
     result.describe(caption_of(context, baseline), conclusion)
     result.details += _advice(context, space, result)

@@ -19,17 +19,22 @@ RESUMES_WITHIN_S = 12 * 3600
 
 
 class Finding(msgspec.Struct):
+    """What the accuracy check of one point found."""
+
     point: Point
     comparison: Comparison | None = None
     """Only for a point that is bit-accurate."""
 
 
 class _Entry(msgspec.Struct):
+    """The content of one file of the journal."""
+
     finding: Finding
     found_at: float
 
 
-def bytes_of(build: Build) -> list[str]:
+def program_hashes(build: Build) -> list[str]:
+    """The SHA-256 of a build's shipped program, and then those of its twins."""
     return [program.sha256 for program in (build.shipped, *build.twins)]
 
 
@@ -39,15 +44,20 @@ def _is_recent(moment: float) -> bool:
 
 @dataclass(frozen=True)
 class Journal:
-    """Findings by P and the candidate's bytes. Without a stem, it keeps nothing."""
+    """Keeps findings in files, by P and the candidate's bytes. Without a stem for their paths, it keeps nothing."""
 
     stem: Path | None = None
 
     def _file(self, p: int, build: Build) -> Path | None:
-        return self.stem and self.stem.with_name(f"{self.stem.name}-{key_of(p, bytes_of(build))}.json")
+        if self.stem is None:
+            return None
+        key = key_of(p, program_hashes(build))
+        return self.stem.with_name(f"{self.stem.name}-{key}.json")
 
     def recall(self, p: int, build: Build) -> Finding | None:
-        if file := self._file(p, build):
+        """The finding that was kept for this build, if it is recent and can be read."""
+        file = self._file(p, build)
+        if file:
             with suppress(OSError, msgspec.DecodeError):
                 entry = msgspec.json.decode(file.read_bytes(), type=_Entry)
                 if _is_recent(entry.found_at):
@@ -55,7 +65,9 @@ class Journal:
         return None
 
     def keep(self, build: Build, finding: Finding) -> None:
-        if file := self._file(finding.point.p, build):
+        """Write a finding down, for `recall` in a later run of the same sweep."""
+        file = self._file(finding.point.p, build)
+        if file:
             write_atomically(file, msgspec.json.encode(_Entry(finding, time.time())))
 
 
@@ -74,7 +86,9 @@ def _expired(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def open_journal(folder: Path, identity: str) -> Iterator[Journal]:
-    """The journal outlives the block only after Ctrl-C, a kill or a failure of the lab other than a damaged file.
+    """Open the journal of the sweep with this identity for the block.
+
+    The journal outlives the block only after Ctrl-C, a kill or a failure of the lab other than a damaged file.
 
     It is locked meanwhile, so that a twin of this sweep that runs at the same time neither reads nor writes it.
     """

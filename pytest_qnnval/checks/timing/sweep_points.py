@@ -8,7 +8,7 @@ from ...artifacts.inputs import InputSet
 from ...artifacts.programs import Program
 from ...backends.protocol import Build
 from ...latency.plan import Plan
-from ...latency.ranking import CONFIRMING_ROUNDS, SCREENING_ROUNDS, Race
+from ...latency.ranking import BASELINE, CONFIRMING_ROUNDS, SCREENING_ROUNDS, Launcher, Race
 from ...latency.steady import Series
 from ...records.results import Comparison, Point, Sweep
 from ...records.warmup_text import warmup_warnings
@@ -17,10 +17,11 @@ from ..blame import BuildCrashed
 from ..context import Context
 from ..provenance import sizes_of_build
 from .launches import MEDIAN_SAMPLES, TimedLaunches
-from .sweep_journal import bytes_of
+from .sweep_journal import program_hashes
 
 
-def note_build(point: Point, build: Build, result: Sweep) -> Point:
+def note_build(point: Point, build: Build, result: Sweep) -> None:
+    """Put a build's hash, estimate and sizes in its point, and mark the point if it is over a limit of the sweep."""
     point.estimate, point.sha256 = build.notes.estimate, build.shipped.sha256
     point.size_bytes = build.shipped.path.stat().st_size if build.shipped.path.exists() else None
     traffic = point.estimate.ddr_mb if point.estimate else None
@@ -28,8 +29,8 @@ def note_build(point: Point, build: Build, result: Sweep) -> Point:
     point.sizes = sizes_of_build(build)
     if result.max_memory_mb is not None:
         memory = point.sizes.memory_mb if point.sizes else None
-        point.over_limit |= memory is None or memory > result.max_memory_mb
-    return point
+        if memory is None or memory > result.max_memory_mb:
+            point.over_limit = True
 
 
 def check_point(
@@ -39,7 +40,7 @@ def check_point(
 
     What is not this point's own fault, such as a baseline that disagrees with itself, ends the sweep.
     """
-    if not set(bytes_of(build)).isdisjoint(bytes_of(baseline)):
+    if not set(program_hashes(build)).isdisjoint(program_hashes(baseline)):
         point.status = "same as baseline"
         if build.shipped.sha256 != baseline.shipped.sha256:
             point.note = "its twin has the bytes of the baseline's, so its layers cannot be checked"
@@ -49,11 +50,15 @@ def check_point(
     except BuildCrashed as error:
         point.status, point.note = "does not run", str(error)
         return None
-    point.status, point.note = ("bit-accurate", "") if comparison else ("differs", comparison.summary)
-    return comparison or None
+    if not comparison:  # a result is false unless it passed
+        point.status, point.note = "differs", comparison.summary
+        return None
+    point.status, point.note = "bit-accurate", ""
+    return comparison
 
 
 def take_comparisons(passed: Sequence[Comparison], result: Sweep) -> None:
+    """Give a sweep the first of its passed comparisons, and the warnings and hollow reasons of them all."""
     result.accuracy = passed[0] if passed else None
     for reason in dict.fromkeys(reason for comparison in passed for reason in comparison.hollow):
         result.mark_hollow(reason)
@@ -68,12 +73,16 @@ def time_points(
     input_sets: Sequence[InputSet],
     plan: Plan,
     result: Sweep,
-    contest: Callable[[Callable[[int], Series | None]], Race],
+    contest: Callable[[Launcher], Race],
 ) -> None:
-    """`programs` go by their points' places. Timings are never resumed: they only compare when taken in turns."""
-    points, launches = result.points, {place: list[Series]() for place in programs}
-    fixed = msgspec.structs.replace(plan, launches=SCREENING_ROUNDS + CONFIRMING_ROUNDS)
-    timed = TimedLaunches(context, baseline, input_sets, "execute", fixed, lambda: baseline.shipped)
+    """Let `contest` race the programs on the device, and put the times, gains and winner in the result.
+
+    `programs` go by their points' places. Timings are never resumed: they only compare when taken in turns.
+    """
+    points = result.points
+    launches: dict[int, list[Series]] = {place: [] for place in programs}
+    plan = msgspec.structs.replace(plan, launches=SCREENING_ROUNDS + CONFIRMING_ROUNDS)
+    timed = TimedLaunches(context, baseline, input_sets, timer="execute", plan=plan, baseline=lambda: baseline.shipped)
     timed.fit([baseline.shipped], samples=MEDIAN_SAMPLES)
     timed.cool()
 
@@ -83,7 +92,7 @@ def time_points(
         try:
             series = timed.launch(programs[place])
         except BuildCrashed as error:
-            if not place:
+            if place == BASELINE:
                 raise
             points[place].status, points[place].note = "does not run", str(error)
             return None
@@ -93,7 +102,8 @@ def time_points(
 
     outcome = contest(launch)
     for place, median_us in outcome.screened.items():
-        points[place].median_ms, points[place].gain = median_us / 1e3, outcome.gains.get(place)
+        points[place].median_ms = median_us / 1e3
+        points[place].gain = outcome.gains.get(place)
     for place in outcome.slow_starters:
         points[place].note = "it is faster only after a long warm-up, so it cannot win"
     for place in outcome.gains:
