@@ -15,7 +15,9 @@ R = TypeVar("R")
 def checks_by_graph(
     binary: Subject, graphs: Sequence[str], replay: Replay, check: Callable[[Subject, Any], R]
 ) -> Iterator[Callable[[], R]]:
-    """`graphs` are all of the binary's, unless one was picked. `check` takes a binary and its inputs.
+    """Yield a check, ready to be called, for each graph that the loop runs.
+
+    `graphs` are all of the binary's, unless one was picked. `check` takes a binary and its inputs.
 
     Make each check before asking for the next: the first rolls the loop out, which shows the graphs that it runs.
     """

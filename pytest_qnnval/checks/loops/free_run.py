@@ -16,6 +16,8 @@ from .rollout import LoopFailed, Rollout
 
 
 def steps_on_old_sdk(context: Context, replay: Replay, old: Side, new: Build) -> Sequence[InputSet]:
+    """The loop's steps for the graph of `new`, from a rollout on the old SDK."""
+
     def roll(loop: Loop, default_graph: str | None) -> Rollout:
         try:
             with as_yardstick(old.executor, "old SDK's build"):
@@ -27,7 +29,7 @@ def steps_on_old_sdk(context: Context, replay: Replay, old: Side, new: Build) ->
 
 
 def run_freely(context: Context, replay: Replay, old: Side, new: Side) -> LoopTrace:
-    """What the loop does on the new side, when it is fed that side's own outputs."""
+    """Run the loop on the new side, fed with that side's own outputs, and return its trace. A binary is run once."""
     assert replay.rollout
     key = new.build.shipped.sha256
 
@@ -39,7 +41,13 @@ def run_freely(context: Context, replay: Replay, old: Side, new: Side) -> LoopTr
             try:
                 replay.free_runs[key] = roll(new)
             except LaunchError as error:
-                raise blame(error, old.executor, lambda: old.build.shipped, lambda _: roll(old), new.executor) from None
+                raise blame(
+                    error,
+                    old.executor,
+                    baseline=lambda: old.build.shipped,
+                    job=lambda _: roll(old),
+                    candidates_executor=new.executor,
+                ) from None
             except LoopFailed as error:
                 _require_repeatable(replay, roll(old).trace)
                 raise CheckFailed(
@@ -51,8 +59,10 @@ def run_freely(context: Context, replay: Replay, old: Side, new: Side) -> LoopTr
 
 
 def _require_repeatable(replay: Replay, trace: LoopTrace) -> None:
+    """Refuse a loop whose second run departs from its first by its own doing."""
     assert replay.rollout
-    if unrepeatable := why_unrepeatable(replay.rollout.trace, trace):
+    unrepeatable = why_unrepeatable(replay.rollout.trace, trace)
+    if unrepeatable:
         raise UsageError(
             f"When {replay.loop} was run again, {unrepeatable}. Seed its random numbers inside it, and keep no state "
             "outside it."

@@ -13,6 +13,7 @@ _SHOWN_ELEMENTS = 64
 
 
 def _as_plain(value: Any) -> Any:
+    """An array as a list or, if it is large, as words with its hash. Anything else is a `TypeError`."""
     if not hasattr(value, "__array__"):
         raise TypeError(type(value).__name__)
     array = np.asarray(value)

@@ -18,7 +18,7 @@ from ..ends import in_graph_order, take_array
 from .rollout import LoopFailed, Rollout, roll_out
 
 Watcher = Callable[[Build, InputSet, Outputs], None]
-"""Is shown each step while its files are still there."""
+"""A function that is shown each step while its files are still there."""
 
 
 class _Steps:
@@ -29,10 +29,12 @@ class _Steps:
         self._stack = stack
         self._watch = watch
         self._spent_inputs = spent_inputs
+        """A folder of inputs to delete after each step."""
         self._steps: dict[Path, Step] = {}
-        self._outputs: dict[object, list[TensorSpec]] = {}
+        self._output_specs: dict[str, list[TensorSpec]] = {}
 
     def answer(self, build: Build, input_set: InputSet) -> dict[str, Array]:
+        """Run one step, and return its outputs by name."""
         program = build.shipped
         if program.path not in self._steps:
             self._steps[program.path] = self._open(program)
@@ -41,11 +43,13 @@ class _Steps:
             self._watch(build, input_set, outputs)
         if self._spent_inputs:
             shutil.rmtree(self._spent_inputs, ignore_errors=True)
-        if program.identity not in self._outputs:
-            self._outputs[program.identity] = in_graph_order(build)
-        return {spec.name: take_array(spec, outputs.files[0, spec.name]) for spec in self._outputs[program.identity]}
+        if program.identity not in self._output_specs:
+            self._output_specs[program.identity] = in_graph_order(build)
+        specs = self._output_specs[program.identity]
+        return {spec.name: take_array(spec, outputs.files[0, spec.name]) for spec in specs}
 
     def _open(self, program: Program) -> Step:
+        """A function that runs one step: on the loaded program if the runner can keep it, and else by a launch."""
         executor = self._executor
         if isinstance(executor, KeepsLoaded) and executor.can_stay_loaded(program):
             return self._stack.enter_context(executor.loaded(program))
@@ -69,11 +73,14 @@ def roll_on(
     watch: Watcher | None = None,
     by_reference: bool = False,
 ) -> Rollout:
-    """Without `keep_inputs`, a step's files are deleted at once, so the steps cannot be replayed."""
+    """Run a loop, with its steps answered by a build on an executor.
+
+    Without `keep_inputs`, a step's files are deleted at once, so the steps cannot be replayed.
+    """
     folder = context.folders.scratch / secrets.token_hex(8)
     try:
         with ExitStack() as stack:
-            steps = _Steps(executor, stack, watch, None if keep_inputs else folder)
+            steps = _Steps(executor, stack, watch, spent_inputs=None if keep_inputs else folder)
             return roll_out(context, loop, build, default_graph, steps.answer, folder, by_reference)
     except LoopFailed:
         executor.require_intact_files()  # what a damaged binary gives can make a sound loop raise, or never end
@@ -88,7 +95,7 @@ def roll_or_blame(
     keep_inputs: bool = True,
     watch: Watcher | None = None,
 ) -> Rollout:
-    """On a build that is being judged. A crash is its own only if its baseline survives the whole loop."""
+    """Run a loop on a build that is being judged. A crash is its own only if its baseline survives the whole loop."""
     executor = context.executor(build)
 
     def roll(program: Program) -> Rollout:

@@ -19,10 +19,12 @@ class GraphNotReached(UsageError):
 
 
 class Replay:
-    """One check's use of a loop. It outlives the check of one graph, so that all graphs get the same rollout."""
+    """One check's use of a loop. It outlives the check of one graph, so that all graphs get the same rollout.
+
+    With a default graph, the check is of that one alone unless `checks_every_graph` is set.
+    """
 
     def __init__(self, loop: Loop, default_graph: str | None, checks_every_graph: bool = False) -> None:
-        """With a default graph, the check is of that one alone unless `checks_every_graph` is set."""
         self.loop = loop
         self.default_graph = default_graph
         self._checks_every_graph = checks_every_graph or default_graph is None
@@ -31,6 +33,7 @@ class Replay:
         """In an upgrade, what the loop did by itself on the new SDK, by the hash of the binary."""
 
     def steps_of(self, build: Build, roll: Roller) -> list[InputSet]:
+        """The inputs of the steps that ran a build's graph. The first call rolls the loop out with `roll`."""
         if self.rollout is None:
             self.rollout = roll(self.loop, self.default_graph)
         key = graph_key(build)
@@ -42,11 +45,12 @@ class Replay:
         return [replace(input_set, checked_graphs=checked) for input_set in self.rollout.steps[key]]
 
     def may_reach(self, graph: str) -> bool:
+        """Whether the loop runs a graph, or still might because it has not been rolled out."""
         return self.rollout is None or graph in self.rollout.steps
 
 
 def as_replay(given: Any, subject: Any) -> Replay | None:
-    """For the inputs that a check is given or, if there are none, those of its binary. None unless they are a loop."""
+    """A check's inputs as a `Replay`, or None unless they are a loop. If none are given, they are its binary's."""
     source = getattr(subject, "inputs", None) if given is None else given
     if isinstance(source, Loop):
         return Replay(source, getattr(subject, "graph", None))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from ...artifacts.inputs import InputSet, prepare_inputs
 from ...artifacts.interface import NamedArrays
@@ -108,6 +108,7 @@ class _Stepper:
         return NamedArrays(outputs, outputs_of(build).by_source_name())
 
     def _graph(self, name: str | None, number: int) -> tuple[str, Build]:
+        """The `graph_key` and the build of the graph that step `number` names. Each graph is loaded once."""
         if name is None:
             name = self._default_graph
         elif not isinstance(name, str):
@@ -133,6 +134,7 @@ class _Stepper:
         return build.backend.load(with_graph(build.binary, name))
 
     def _input_set(self, build: Build, inputs: Any, number: int) -> InputSet:
+        """Write one step's inputs to files. They must be those of exactly one inference."""
         label = f"step {number}"
         given = prepare_inputs(inputs, inputs_of(build), self._context.site.folders, self._folder, label)
         first, *others = islice(given, 2)
@@ -145,13 +147,15 @@ class _Stepper:
         return replace(first, label=label, step=number)
 
 
-def _blame_the_loop(loop: Loop, error: Exception, steps_made: int) -> NoReturn:
+def _failure_of(loop: Loop, error: Exception, steps_made: int) -> LoopFailed:
+    """The error to report when the user's own function has raised."""
     when = f"after step {steps_made - 1}" if steps_made else "before its first step"
     words = f": {error}" if str(error) else ""
-    raise LoopFailed(f"{loop} raised {type(error).__name__} {when}{words}") from error
+    return LoopFailed(f"{loop} raised {type(error).__name__} {when}{words}")
 
 
 def _call(loop: Loop, stepper: _Stepper) -> Any:
+    """Call the user's function, and return its result. The error of a step wins over the function's own."""
     result = None
     try:
         result = loop._function(stepper)
@@ -159,7 +163,7 @@ def _call(loop: Loop, stepper: _Stepper) -> Any:
         pass
     except Exception as error:
         if stepper.error is None:
-            _blame_the_loop(loop, error, len(stepper.traces))
+            raise _failure_of(loop, error, len(stepper.traces)) from error
     finally:
         stepper.has_ended = True
     if stepper.error:

@@ -17,13 +17,15 @@ from .rollout import LoopFailed
 
 
 def load_any_graph(context: Context, binary: Subject) -> Build:
-    """A loop picks its own graphs, and any one of them leads to the others."""
+    """Load a binary for a loop. The loop picks its own graphs, and any one of them leads to the others."""
     graphs = unpicked_graphs(context, binary)
-    return context.load(with_graph(binary, graphs[0]) if graphs else binary)
+    if graphs:
+        binary = with_graph(binary, graphs[0])
+    return context.load(binary)
 
 
 def run_loop(context: Context, binary: Subject, loop: Loop) -> tuple[list[Run], Any]:
-    """A result for each graph that the loop has run, and what it returned."""
+    """Run a loop on a binary. Returns a result for each graph that it ran, and what the loop returned."""
     build = load_any_graph(context, binary)
     tallies: dict[tuple[str, str], RunTally] = {}
 
@@ -33,11 +35,12 @@ def run_loop(context: Context, binary: Subject, loop: Loop) -> tuple[list[Run], 
             tallies[key] = RunTally(context, graph)
         tallies[key].add([input_set], outputs)
 
+    default_graph = getattr(binary, "graph", None)
     try:
-        rollout = roll_or_blame(context, build, loop, getattr(binary, "graph", None), keep_inputs=False, watch=watch)
+        rollout = roll_or_blame(context, build, loop, default_graph, keep_inputs=False, watch=watch)
     except LoopFailed as error:
         if not isinstance(error.__cause__, AssertionError):
             raise
-        with held_against(build):
+        with held_against(build):  # an assert in the loop is the user's check of the binary
             raise CheckFailed(f"On {build.shipped.label}, {error}") from error.__cause__
     return [tally.result(rollout.trace) for tally in tallies.values()], rollout.result
