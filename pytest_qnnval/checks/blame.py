@@ -31,14 +31,14 @@ def may_blame(result: Result) -> bool:
 
 
 def require_whole_files(executors: Iterable[Executor]) -> None:
-    """Raise `DamagedFile` unless all that the test has used on these devices is still as it was sent."""
+    """Raise `DamagedFile` unless every file that the test has used on these devices is still as it was sent."""
     for executor in executors:
         executor.require_intact_files()
 
 
 @contextmanager
 def held_against(build: Build) -> Iterator[None]:
-    """Around a job whose failure is this build's, unless an inner one has named another."""
+    """Name this build as the culprit of a check that fails in the block, unless an inner block has named another."""
     try:
         yield
     except CheckFailed as error:
@@ -58,7 +58,7 @@ def problem_of(error: QnnvalError) -> Problem:
 
 @contextmanager
 def as_yardstick(executor: Executor, role: str) -> Iterator[None]:
-    """Around a run of the baseline or the reference, whose crash says nothing about the candidate."""
+    """Mark the block as a run of the baseline or the reference, whose crash says nothing about the candidate."""
     try:
         yield
     except LaunchError as error:
@@ -79,7 +79,8 @@ def blame(
     """
     executor.require_intact_files()
     try:
-        if (program := baseline()) is None:
+        program = baseline()
+        if program is None:
             return error
         job(program)
     except QnnvalError as second:
@@ -99,13 +100,19 @@ def run_or_blame(context: Context, build: Build, program: Program, job: Callable
     """Do `job` with one of a build's programs. A crash is the model's only if the baseline's survives the job."""
 
     def counterpart() -> Program | None:
+        """The baseline's program that has the same job as `program`."""
         is_shipped = program is build.shipped
-        if (baseline := build.baseline(with_twins=not is_shipped)) is None:
+        baseline = build.baseline(with_twins=not is_shipped)
+        if baseline is None:
             return None
+        if is_shipped:
+            return baseline.shipped
         # A twin that exposes fewer layers has a lighter job, and its survival would show nothing.
         names = {spec.name for spec in program.graph.outputs}
-        twins = (twin for twin in baseline.twins if names <= {spec.name for spec in twin.graph.outputs})
-        return baseline.shipped if is_shipped else next(twins, None)
+        for twin in baseline.twins:
+            if names <= {spec.name for spec in twin.graph.outputs}:
+                return twin
+        return None
 
     with held_against(build):
         try:

@@ -12,15 +12,21 @@ from ..wording import some
 _NOTEWORTHY = 0.01
 
 
+def _span(low: float, high: float) -> str:
+    return f"{low:.4g} to {high:.4g}"
+
+
 class ClipWatch:
-    """Adds up what is clipped, from one batch of inputs after another."""
+    """Adds up the input values that quantization clips, over one batch of inputs after another."""
 
     def __init__(self, input_sets: Sequence[InputSet] = ()) -> None:
         self._totals: dict[str, Clipping] = {}
         self._spoilt: dict[str, list[str]] = {}
+        """For each tensor, the labels of the inputs in which much of it is clipped."""
         self.add(input_sets)
 
     def add(self, input_sets: Sequence[InputSet]) -> None:
+        """Count one more batch."""
         for input_set in input_sets:
             for name, clipping in input_set.clipping.items():
                 self._totals[name] = self._totals[name] + clipping if name in self._totals else clipping
@@ -30,13 +36,13 @@ class ClipWatch:
     def _finding(self, name: str) -> str:
         found = self._totals[name]
         where = f", above all in {some(self._spoilt[name], 3)}" if name in self._spoilt else ""
-        data, kept = (f"{low:.4g} to {high:.4g}" for low, high in (found.data_range, found.kept_range))
         return (
             f"Quantization clips {found.count:,} of the {found.total:,} non-zero values of the input {name!r}{where}: "
-            f"they span {data}, and its range is {kept}."
+            f"they span {_span(*found.data_range)}, and its range is {_span(*found.kept_range)}."
         )
 
     def hollow_reasons(self) -> list[str]:
+        """A message for each tensor that is clipped so much that a pass is hollow."""
         advice = "Such data tests little. Scale it as the model expects, or calibrate the model on data like it."
         return [f"{self._finding(name)} {advice}" for name, found in self._totals.items() if found.is_much]
 
@@ -45,24 +51,27 @@ class ClipWatch:
         return name in self._spoilt or found.count > max(2, _NOTEWORTHY * found.total)
 
     def warnings(self) -> list[str]:
-        """For clipping that is more than the odd outlier, and too little to make a pass hollow."""
+        """A message for each tensor whose clipping is more than the odd outlier, but does not make a pass hollow."""
         mild = (name for name, found in self._totals.items() if not found.is_much)
         return [self._finding(name) for name in mild if self._is_noteworthy(name)]
 
     def outliers(self) -> list[str]:
-        """For the clipping that is worth no warning, unless a check has failed."""
+        """A message for each tensor whose clipping is worth no warning, unless a check has failed."""
         clipped = (name for name, found in self._totals.items() if found.count)
         return [self._finding(name) for name in clipped if not self._is_noteworthy(name)]
 
 
 def clipping_warnings(input_sets: Sequence[InputSet]) -> list[str]:
-    """For a check that does not judge values, and whose pass clipping cannot make hollow."""
+    """Warnings of clipped inputs, for a check that does not judge values and so cannot be made hollow by them."""
     watch = ClipWatch(input_sets)
     return watch.hollow_reasons() + watch.warnings()
 
 
 def stale_encodings(model: str, clipped_weights: Mapping[str, float]) -> list[str]:
-    """A build and its reference lose the same weights, so no comparison of the two shows it."""
+    """A warning if the model's encodings clip much of its weights.
+
+    A build and its reference lose the same weights, so no comparison of the two shows it.
+    """
     if not clipped_weights:
         return []
     shares = ", ".join(f"{share:.0%} of {name!r}" for name, share in clipped_weights.items())

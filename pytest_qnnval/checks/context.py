@@ -21,7 +21,7 @@ class Folders:
 
     results: Path
     scratch: Path
-    """Shared by the processes of this run, and deleted at its end."""
+    """A folder that is shared by the processes of this run, and deleted at its end."""
     evidence: Path
     """This test's own folder, for tensors and logs."""
 
@@ -53,20 +53,28 @@ class Context:
     @property
     def is_estimated(self) -> bool:
         """Whether latency comes from the compiler's estimates, and nothing is timed."""
-        return (self.device.latency or ("estimated" if self.is_emulated else "measured")) == "estimated"
+        if self.device.latency:
+            return self.device.latency == "estimated"
+        return self.is_emulated
 
     @property
     def place(self) -> str:
-        return f"on {self.device.name} ({self.device.chip.name}{', emulated' if self.is_emulated else ''})"
+        """Where a check ran, as words for its summary: "on phone (SM8650)"."""
+        emulated = ", emulated" if self.is_emulated else ""
+        return f"on {self.device.name} ({self.device.chip.name}{emulated})"
 
     def progress(self, line: str) -> None:
+        """Tell the user what the check is doing now."""
         self.site.progress(line)
 
     def backend(self, subject: Subject) -> Backend:
+        """The backend that builds and loads a model or binary for this device."""
         return backend_for(subject, self.site)
 
     def load(self, subject: Subject, with_twins: bool = False) -> Build:
+        """Load a binary with its backend, and its twins too if they are asked for."""
         return self.backend(subject).load(subject, with_twins)
 
     def executor(self, build: Build, sdk: Sdk | None = None) -> Executor:
+        """The executor that runs a build, on the device's own runtime or on that of `sdk`."""
         return self.executor_of(build.backend, sdk)

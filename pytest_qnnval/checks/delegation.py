@@ -16,14 +16,17 @@ from .provenance import facts_of, setup_of
 
 
 def check_delegated(context: Context, model: Model, max_islands: Any) -> Delegation:
+    """Find the islands of a model that the HTP takes. It passes with at least one, and at most `max_islands`."""
     allowed = for_device(max_islands, context.device, "max_islands")
     if isinstance(allowed, bool) or not isinstance(allowed, int) or allowed < 1:
         raise UsageError(f"max_islands must be 1 or more, not {max_islands!r}.")
     result = Delegation(verdict=Verdict.PASS, summary="", islands=0, delegated=0, nodes=0, max_islands=allowed)
 
     def launch(build: Build) -> Launch:
-        input_sets, executor = timing_inputs(context, None, build)[:1], context.executor(build)
-        outputs = executor.outputs(build.shipped, input_sets, pull_everything if context.keep_golden else pull_nothing)
+        input_sets = timing_inputs(context, None, build)[:1]
+        executor = context.executor(build)
+        choose = pull_everything if context.keep_golden else pull_nothing
+        outputs = executor.outputs(build.shipped, input_sets, choose)
         leave_hashes(context, result, "outputs", build.shipped, outputs)
         result.binary, result.setup = facts_of(build), setup_of(executor, input_sets)
         return executor.launch(build.shipped, input_sets, 1)
@@ -31,11 +34,14 @@ def check_delegated(context: Context, model: Model, max_islands: Any) -> Delegat
     found = context.backend(model).partition(model, launch)
     result.islands, result.delegated, result.nodes = found.islands, found.delegated, found.nodes
     result.on_cpu = found.on_cpu
-    result.binary = result.binary or BinaryFacts(
-        model=model.name, sha256=found.model_sha256, graph=model.name, converter=found.converter
-    )
+    if result.binary is None:  # nothing was launched
+        result.binary = BinaryFacts(
+            model=model.name, sha256=found.model_sha256, graph=model.name, converter=found.converter
+        )
     # One island means all of the model: an op at its edge is a fallback too.
-    if not 0 < found.islands <= allowed or (allowed == 1 and found.nodes > found.delegated):
+    has_forbidden_fallback = allowed == 1 and found.nodes > found.delegated
+    if not 0 < found.islands <= allowed or has_forbidden_fallback:
         result.verdict = Verdict.FAIL
-    result.describe(context.place if result.setup else None, found.island_ends, found.refusals)
+    place = context.place if result.setup else None
+    result.describe(place, found.island_ends, found.refusals)
     return result

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +38,7 @@ class Step:
 
 
 def _write_tiny_model(path: Path) -> Path:
-    """y = x + x, quantized so that every HTP takes it, with a scale at which the sums are exact."""
+    """Write the model y = x + x, quantized so that every HTP takes it, with a scale at which sums are exact."""
     from onnx import TensorProto, helper, save
 
     def quantized(name: str, result: str) -> list[object]:
@@ -60,15 +61,15 @@ def _write_tiny_model(path: Path) -> Path:
 
 def _system(target: Target) -> str:
     facts = target.facts
-    return f"{facts.os} {facts.build or facts.release} on {facts.machine}{', emulated' if facts.emulated else ''}"
+    emulated = ", emulated" if facts.emulated else ""
+    return f"{facts.os} {facts.build or facts.release} on {facts.machine}{emulated}"
 
 
 def _soc(target: Target) -> str:
     chip, facts = target.config.chip, target.facts
     is_confirmed = not facts.emulated and socs_named_in(facts.reported_soc)
-    return f"{chip.name}, v{chip.arch}, " + (
-        "as the device reports" if is_confirmed else "which the device does not confirm"
-    )
+    confirmation = "as the device reports" if is_confirmed else "which the device does not confirm"
+    return f"{chip.name}, v{chip.arch}, {confirmation}"
 
 
 def _tools(target: Target) -> str:
@@ -79,6 +80,7 @@ def _tools(target: Target) -> str:
 
 
 def _work_folder(target: Target) -> str:
+    """The work folder's path, once a program has been run from it."""
     folders = [target.new_folder()]
     with target.cleaning(folders):
         script = "chmod 755 program && exec ./program"
@@ -105,16 +107,21 @@ def _tiny_build(context: Context) -> Build:
     # A runtime that is older than the build SDK is fit for older binaries, so it gets one of its own release.
     if backend.compiles and runtime and runtime.find_for_host("libQnnHtp.so"):
         backend = backend.with_sdk(runtime)
-    return backend.load(backend.build(Recipe(model, 0, None, False)))
+    return backend.load(backend.build(Recipe(model, p=0, o=None, layers=False)))
 
 
 def _sdk_files(context: Context, target: Target) -> str:
+    """The runner, the runtime, and the files of it that the device needs. It raises if one is missing."""
     backend = context.backend(Model("any.onnx"))
     executor = context.executor_of(backend, None)
-    names = [*backend.libraries[:1], *([TOOL, *backend.libraries[1:]] if executor.runner_name == "net-run" else [])]
-    if sdk := executor.runtime.sdk:
+    names = list(backend.libraries[:1])
+    if executor.runner_name == "net-run":
+        names += [TOOL, *backend.libraries[1:]]
+    sdk = executor.runtime.sdk
+    if sdk:
         bundles = [*sdk_bundles(sdk, target.config, target.facts, names), extra_bundle(target.config)]
-        found = some((name for bundle in bundles for name in bundle if name.startswith(("libQnn", "qnn"))), 9)
+        qnn_files = [name for name in chain(*bundles) if name.startswith(("libQnn", "qnn"))]
+        found = some(qnn_files, 9)
     elif TOOL in names and TOOL not in target.facts.tools:
         raise UsageError(f"The board has no {TOOL} on its PATH. Add its folder to PATH in the device's env.")
     else:
@@ -130,7 +137,7 @@ def _inference(context: Context) -> str:
 
 
 def examine(context: Context, handle: DeviceHandle) -> Iterator[Step]:
-    """The steps for a device that is held. Those that look into a target are for devices with a shell."""
+    """Examine a device that is held, step by step. The steps that look into a target are for devices with a shell."""
     steps: dict[str, Callable[[], str]] = {}
     if isinstance(handle, HubDevice):
         yield Step("connection", Verdict.PASS, f"AI Hub at {handle.service.url} accepted the token")
@@ -148,7 +155,8 @@ def examine(context: Context, handle: DeviceHandle) -> Iterator[Step]:
         }
         steps = {name: partial(look, handle.target) for name, look in looks.items()}
         steps["SDK and DSP files"] = partial(_sdk_files, context, handle.target)
-    if has_converter := Sdk.of_wheel() is not None:
+    has_converter = Sdk.of_wheel() is not None
+    if has_converter:
         steps["inference"] = partial(_inference, context)
     for name, step in steps.items():
         try:

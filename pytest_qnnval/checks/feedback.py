@@ -16,13 +16,13 @@ class GivenOutputs:
         self._hashes: set[str] = set()
 
     def keep(self, inferences: Sequence[Mapping[str, Array]]) -> None:
-        """A step of a loop is a small run, so the last few inferences of each are enough."""
+        """Remember a run's outputs. A step of a loop is a small run, so the last few inferences of each are enough."""
         for outputs in inferences[-_KEPT_INFERENCES:]:
             for tensor in outputs.values():
                 if tensor.any():  # an input of zeros can come from anywhere
                     self._hashes.add(hashlib.sha256(tensor.tobytes()).hexdigest())
 
     def feed(self, input_sets: Sequence[InputSet]) -> bool:
-        """Whether one of them is, byte for byte, among these inputs."""
+        """Whether a remembered output is, byte for byte, among these inputs."""
         hashes = {file.name for input_set in input_sets for file in input_set.files.values()}
         return not hashes.isdisjoint(self._hashes)

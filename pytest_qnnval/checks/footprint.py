@@ -31,14 +31,15 @@ def _contexts(context: Context, binary: Subject) -> list[Build]:
 
 
 def _file_bytes(build: Build) -> int:
-    """Of the file and those that it names. What an archive holds counts as it is packed."""
+    """The size of the binary's file and of those that it names. What an archive holds counts as it is packed."""
     named = build.files[0]
-    papers = (manifest_path(named).name, HTP_CONFIG)
-    paths = [named.parent / name for name in build.file_hashes if name not in papers]
+    metadata_files = (manifest_path(named).name, HTP_CONFIG)
+    paths = [named.parent / name for name in build.file_hashes if name not in metadata_files]
     return sum(path.stat().st_size for path in paths if path.is_file())
 
 
 def check_footprint(context: Context, binary: Subject, max_file_mb: Any, max_memory_mb: Any) -> Footprint:
+    """Hold a binary's file size, and the memory that it states, to their budgets. Nothing is run."""
     if max_file_mb is None and max_memory_mb is None:
         raise UsageError("assert_footprint has no budget to assert. Give max_file_mb or max_memory_mb.")
     backend = context.backend(binary)

@@ -17,7 +17,7 @@ def unpicked_graphs(context: Context, subject: Subject) -> tuple[str, ...]:
 
 
 def pick_graph(subject: Subject, graph: object) -> Subject:
-    """What a check's `graph=` makes of its binary."""
+    """Apply a check's `graph=` argument to its binary. None leaves the binary as it is."""
     if graph is None:
         return subject
     if not isinstance(graph, str):
@@ -26,6 +26,7 @@ def pick_graph(subject: Subject, graph: object) -> Subject:
 
 
 def with_graph(subject: Subject, graph: str) -> Binary:
+    """A new `Binary` for the same file, with this graph picked."""
     picked = copy.copy(subject) if isinstance(subject, Binary) else Binary(subject)  # type: ignore[arg-type]
     picked.graph = graph
     return picked

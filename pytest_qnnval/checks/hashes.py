@@ -21,19 +21,24 @@ class TensorHashes:
         self._results = context.folders.results
         self._algorithm: str | None = None
         self._keys = {spec.name: RunningKey((spec.dtype, spec.shape, spec.quantization)) for spec in specs}
-        self._golden = {spec.name: Golden(spec, []) for spec in specs if context.keep_golden}
+        self._golden = {spec.name: Golden(spec, []) for spec in specs} if context.keep_golden else {}
 
     def add(self, outputs: Outputs) -> None:
-        """In a run that keeps golden tensors, all of them must have been pulled."""
+        """Add one batch's outputs. In a run that keeps golden tensors, all of them must have been pulled."""
         self._algorithm = outputs.algorithm
         for name, key in self._keys.items():
             key.extend(each[name] for each in outputs.hashes)
         for name, kept in self._golden.items():
-            kept.sha256.extend(golden.keep(self._results, outputs.files[n, name]) for n in range(len(outputs.hashes)))
+            for number in range(len(outputs.hashes)):
+                kept.sha256.append(golden.keep(self._results, outputs.files[number, name]))
 
     def leave_in(
         self, result: Hashed, pair: Pair, order: Mapping[str, int] | None = None, is_plain: bool = False
     ) -> None:
+        """Put the hashes and golden tensors in a result, under `pair`. Those that it has already are kept.
+
+        `order` gives each tensor's place. With `is_plain`, they are filed as those for plain random data.
+        """
         result.hash_algorithm = self._algorithm
         all_hashes = result.plain_hashes if is_plain else result.hashes
         all_golden = result.plain_golden if is_plain else result.golden
@@ -55,6 +60,7 @@ def leave_hashes(
     order: Mapping[str, int] | None = None,
     plain: Outputs | None = None,
 ) -> None:
+    """Put the hashes of one batch of outputs in a result, and those of `plain` if `plain_outputs` gave any."""
     hashes = TensorHashes(context, program)
     hashes.add(outputs)
     hashes.leave_in(result, pair, order)
@@ -67,17 +73,20 @@ def leave_hashes(
 def plain_outputs(
     context: Context, build: Build, program: Program, executor: Executor, inputs: Sequence[InputSet], outputs: Outputs
 ) -> Outputs | None:
-    """`outputs` with those for plain random data in place of those for fitted random data, if there is any.
+    """Run a program on plain random data wherever its inputs are fitted random data. None if none are.
 
-    Fitted data changes with a model's ranges, and earlier releases had none, so a diff needs these too.
+    Returns a copy of `outputs` with the new results in those places. Fitted data changes with a model's ranges, and
+    earlier releases had none, so a diff needs these too.
     """
     plain = {number: each.plain for number, each in enumerate(inputs) if each.plain}
     if not plain:
         return None
     choose = pull_everything if context.keep_golden else pull_nothing
     ran = run_or_blame(context, build, program, lambda each: executor.outputs(each, list(plain.values()), choose))
-    merged, numbers = Outputs(outputs.algorithm, list(outputs.hashes), dict(outputs.files)), list(plain)
+    merged = Outputs(outputs.algorithm, list(outputs.hashes), dict(outputs.files))
+    numbers = list(plain)
     for number, hashes in zip(numbers, ran.hashes, strict=True):
         merged.hashes[number] = hashes
-    merged.files |= {(numbers[place], name): file for (place, name), file in ran.files.items()}
+    for (place, name), file in ran.files.items():
+        merged.files[numbers[place], name] = file
     return merged

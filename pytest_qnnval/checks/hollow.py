@@ -19,19 +19,29 @@ from .ends import outputs_of
 
 
 def bytes_of(path: Path) -> Any:
+    """A file's bytes, mapped and not read. An empty file cannot be mapped."""
     return np.memmap(path, np.uint8, "r") if path.stat().st_size else b""
 
 
 def ignores_inputs(input_sets: Sequence[InputSet], outputs: Outputs) -> bool:
-    return len({input_set.digest for input_set in input_sets}) > 1 and all(
-        each == outputs.hashes[0] for each in outputs.hashes
-    )
+    """Whether different inputs all gave the very same outputs."""
+    inputs_vary = len({input_set.digest for input_set in input_sets}) > 1
+    return inputs_vary and all(hashes == outputs.hashes[0] for hashes in outputs.hashes)
 
 
 def hollow_reasons(program: Program, input_sets: Sequence[InputSet], outputs: Outputs) -> list[str]:
+    """Why a run that was made in one batch shows little, if it does."""
     watch = HollowWatch(program)
     watch.add(input_sets, outputs)
     return watch.reasons()
+
+
+def _flatness_of(outputs: Outputs, spec: TensorSpec, number: int) -> Flatness | None:
+    """How one output is flat for one input, judged by its file if that was pulled and else by its hash."""
+    file = outputs.files.get((number, spec.name))
+    if file:
+        return flatness(spec, bytes_of(file))
+    return flatness_by_hash(spec, outputs.hashes[number][spec.name], outputs.algorithm)
 
 
 class HollowWatch:
@@ -46,43 +56,43 @@ class HollowWatch:
         self._first_input = ""
         self._inputs_vary = False
         self._unmoved: Hashes = {}
+        """The outputs that have been the same for every input so far."""
         self._first_flatness: dict[str, Flatness | None] = {}
         self._spoilt_inputs: list[str] = []
         self._dead_outputs: list[str] = []
         self.clipped = ClipWatch()
 
     def add(self, input_sets: Sequence[InputSet], outputs: Outputs) -> None:
-        def flatness_of(spec: TensorSpec, number: int) -> Flatness | None:
-            if file := outputs.files.get((number, spec.name)):
-                return flatness(spec, bytes_of(file))
-            return flatness_by_hash(spec, outputs.hashes[number][spec.name], outputs.algorithm)
+        """Take in one more batch of inputs, and what the program gave for them."""
+        self._track_sameness(input_sets, outputs)
+        self._count += len(input_sets)
+        self.clipped.add(input_sets)
+        self._find_non_finite(input_sets, outputs)
 
-        if not self._count:
+    def _track_sameness(self, input_sets: Sequence[InputSet], outputs: Outputs) -> None:
+        is_first_batch = self._count == 0
+        if is_first_batch:
             self._first_input = input_sets[0].digest
             self._unmoved = {spec.name: outputs.hashes[0][spec.name] for spec in self._graph.outputs}
         self._inputs_vary |= any(input_set.digest != self._first_input for input_set in input_sets)
-        self._unmoved = {
-            name: first for name, first in self._unmoved.items() if all(each[name] == first for each in outputs.hashes)
-        }
-        if not self._count:
+        for hashes in outputs.hashes:
+            self._unmoved = {name: first for name, first in self._unmoved.items() if hashes[name] == first}
+        if is_first_batch:
             unmoved = (spec for spec in self._graph.outputs if spec.name in self._unmoved and should_vary(spec))
-            self._first_flatness = {spec.name: flatness_of(spec, 0) for spec in unmoved}
-        self._count += len(input_sets)
-        self.clipped.add(input_sets)
-        self._spoilt_inputs += [
-            f"{input_set.label} ({spec.name!r})"
-            for input_set in input_sets
-            for spec in self._graph.inputs
-            if spec.is_float and has_non_finite(spec, bytes_of(input_set.files[spec.name]))
-        ]
-        self._dead_outputs += [
-            f"{spec.name!r} for {input_set.label}"
-            for spec in self._graph.outputs
-            for number, input_set in enumerate(input_sets)
-            if spec.is_float and flatness_of(spec, number) == "not finite"
-        ]
+            self._first_flatness = {spec.name: _flatness_of(outputs, spec, 0) for spec in unmoved}
+
+    def _find_non_finite(self, input_sets: Sequence[InputSet], outputs: Outputs) -> None:
+        for input_set in input_sets:
+            for spec in self._graph.inputs:
+                if spec.is_float and has_non_finite(spec, bytes_of(input_set.files[spec.name])):
+                    self._spoilt_inputs.append(f"{input_set.label} ({spec.name!r})")
+        for spec in self._graph.outputs:
+            for number, input_set in enumerate(input_sets):
+                if spec.is_float and _flatness_of(outputs, spec, number) == "not finite":
+                    self._dead_outputs.append(f"{spec.name!r} for {input_set.label}")
 
     def reasons(self) -> list[str]:
+        """Every reason why a pass on the inputs so far would be hollow, as messages."""
         reasons = self.clipped.hollow_reasons()
         if self._spoilt_inputs:
             reasons.append(
@@ -94,29 +104,41 @@ class HollowWatch:
         return reasons + self._sameness()
 
     def _sameness(self) -> list[str]:
+        """The reason, if any, that lies in outputs that never change."""
         if self._inputs_vary and len(self._unmoved) == len(self._graph.outputs):
             return [f"The outputs are the same for all {self._count} inputs: the model may be ignoring them."]
         unmoved = {name: flat for name, flat in self._first_flatness.items() if name in self._unmoved}
         if not self._inputs_vary:
             return constant_outputs([name for name, flat in unmoved.items() if flat == "constant"])
         names = [repr(name) for name, flat in unmoved.items() if flat != "not finite"]
+        if not names:
+            return []
         reason = f"The output {some(names)} is constant: it is the same for all {self._count} inputs"
-        return [f"{reason}, so it could hide a fault. Add an input that changes it."] if names else []
+        return [f"{reason}, so it could hide a fault. Add an input that changes it."]
 
 
 def constant_outputs(names: Sequence[str]) -> list[str]:
+    """The hollow reason for outputs whose elements all have one value, if any are named."""
+    if not names:
+        return []
     reason = f"The output {some(map(repr, names))} is constant: all of its elements have one value"
-    return [f"{reason}, so it could hide a fault. Add an input that changes it."] if names else []
+    return [f"{reason}, so it could hide a fault. Add an input that changes it."]
 
 
 def dropped_outputs(build: Build) -> list[str]:
+    """A warning if the converter dropped outputs of the source model."""
     dropped = some(map(repr, outputs_of(build).dropped), 10)
+    if not dropped:
+        return []
     lost = f"The converter dropped the output {dropped}, as it does one that is constant"
-    return [f"{lost}: the binary does not give it, and it was not checked."] if dropped else []
+    return [f"{lost}: the binary does not give it, and it was not checked."]
 
 
 def _casts_of_bytes(build: Build) -> list[str]:
-    """The one way in which a build departs from what ONNX Runtime's QNN provider would make."""
+    """A warning if the build casts a uint8 input to float by way of int32.
+
+    That is the one way in which a build departs from what ONNX Runtime's QNN provider would make.
+    """
     as_bytes = {spec.name for spec in build.shipped.graph.inputs if spec.dtype == "uint8"}
     names = [
         name
@@ -133,7 +155,10 @@ def _casts_of_bytes(build: Build) -> list[str]:
 
 
 def _barely_tried(input_sets: Sequence[InputSet]) -> list[str]:
-    """Real data beside the random data tries the other values."""
+    """A warning if random data gave an integer input only 0 and 1 throughout.
+
+    Real data beside the random data tries the other values.
+    """
     names = list(input_sets[0].barely_tried) if input_sets else []
     for input_set in input_sets:
         names = [name for name in names if name in input_set.barely_tried]
@@ -146,17 +171,19 @@ def _barely_tried(input_sets: Sequence[InputSet]) -> list[str]:
 
 
 def warn_of_gaps(result: Result, build: Build, input_sets: Sequence[InputSet]) -> None:
-    """Gaps that a pass must own to, although they do not make it hollow."""
+    """Add warnings of the gaps that a pass must own to, although they do not make it hollow."""
     checked = [repr(graph) for graph in input_sets[0].checked_graphs] if input_sets else []
-    if others := [graph for graph in build.other_graphs if graph not in checked]:
+    others = [graph for graph in build.other_graphs if graph not in checked]
+    if others:
         result.warnings.append(
             f"Only the graph {build.shipped.graph.name!r} of {build.shipped.label} was checked. "
             f"Left out: {some(others, 50)}. Check each with graph= or --graph."
         )
     result.warnings += dropped_outputs(build) + ClipWatch(input_sets).warnings() + _casts_of_bytes(build)
     result.warnings += _barely_tried(input_sets) + stale_encodings(build.model_name, build.notes.clipped_weights)
-    if repeated := len(input_sets) - len({input_set.digest for input_set in input_sets}):
+    distinct = len({input_set.digest for input_set in input_sets})
+    if distinct < len(input_sets):
         result.warnings.append(
-            f"The {len(input_sets):,} inputs hold only {counted(len(input_sets) - repeated, 'distinct input')}: "
+            f"The {len(input_sets):,} inputs hold only {counted(distinct, 'distinct input')}: "
             "the rest are copies, and check nothing more."
         )

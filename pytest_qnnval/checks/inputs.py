@@ -23,11 +23,14 @@ from .loops.rollout import Rollout, graph_key
 
 
 def _for_graph(source: Any, build: Build) -> Any:
-    """Inputs may be given by the name of the graph that they are for."""
-    tensors = {*(spec.name for spec in build.shipped.graph.inputs), *build.notes.source_inputs}
-    if not isinstance(source, Mapping) or not tensors.isdisjoint(source):
+    """The inputs for this build's graph if they are given by the graphs' names, and otherwise `source` itself."""
+    if not isinstance(source, Mapping):
         return source
-    if {*build.backend.graph_names(build.binary), build.graph_alias}.isdisjoint(source):
+    tensor_names = {spec.name for spec in build.shipped.graph.inputs}.union(build.notes.source_inputs)
+    if not tensor_names.isdisjoint(source):
+        return source
+    graph_names = {*build.backend.graph_names(build.binary), build.graph_alias}
+    if graph_names.isdisjoint(source):
         return source
     for name in (build.binary.graph, build.shipped.graph.name, build.graph_alias):
         if name in source:
@@ -36,7 +39,7 @@ def _for_graph(source: Any, build: Build) -> Any:
 
 
 def _source(given: Any, builds: Sequence[Build], default: str | None) -> Any:
-    """Those given to the check, else those of the first build that has any, else the default."""
+    """The inputs to use: those given to the check, else those of the first build that has any, else the default."""
     if given is not None:
         return given
     for build in builds:
@@ -56,7 +59,10 @@ def _source(given: Any, builds: Sequence[Build], default: str | None) -> Any:
 
 
 def _roll_on_baseline(context: Context, builds: Sequence[Build], loop: Loop, default_graph: str | None) -> Rollout:
-    """A check that has no baseline rolls its loop out on the binary itself."""
+    """Roll a loop out on the baseline, the last of `builds`, and remember its outputs for the comparison.
+
+    A check that has no baseline rolls its loop out on the binary itself.
+    """
     if len(builds) == 1:
         return roll_or_blame(context, builds[0], loop, default_graph)
     baseline = builds[-1]
@@ -97,16 +103,18 @@ def read_inputs(
     if isinstance(source, Loop):
         source = Replay(source, builds[0].binary.graph)
     if isinstance(source, Replay):
-        return source.steps_of(builds[0], roll or partial(_roll_on_baseline, context, builds))
+        if roll is None:
+            roll = partial(_roll_on_baseline, context, builds)
+        return source.steps_of(builds[0], roll)
     return list(stream_inputs(context, context.folders.scratch / "inputs", source, *builds))
 
 
 def timing_inputs(context: Context, given: Inputs | None, *builds: Build) -> list[InputSet]:
-    """For a check that does not judge values, and so has no need of random data that spans a range."""
+    """The inputs of a check that does not judge values. They default to random data, which need not span a range."""
     return [each.plain or each for each in read_inputs(context, given, *builds, default="random")]
 
 
 def stream_inputs(context: Context, folder: Path, given: Inputs | None, *builds: Build) -> Iterator[InputSet]:
-    """Inputs that are no loop, written into `folder` one at a time."""
+    """Yield inputs that are no loop, writing them into `folder` one at a time."""
     source = _for_graph(_source(given, builds, None), builds[0])
     return prepare_inputs(source, inputs_of(*builds), context.site.folders, folder)

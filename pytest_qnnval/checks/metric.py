@@ -3,38 +3,51 @@
 import math
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from ..backends.protocol import Build
 from ..config.per_device import for_device
 from ..errors import UsageError, Verdict
-from ..records.results import Metric, Result, Run, Setup
+from ..records.results import BinaryFacts, Metric, Result, Run, Setup
 from ..scalars import finite_number, plain
 from ..wording import some
 from .context import Context
 from .graphs import unpicked_graphs, with_graph
 
 
+class _GraphId(NamedTuple):
+    """One graph of one context binary."""
+
+    sha256: str
+    graph: str
+
+
 def check_metric(
     context: Context, earlier: Sequence[Result], name: Any, value: Any, at_least: Any, at_most: Any, owners: Any = None
 ) -> Metric:
-    """`earlier` are the results that the test has asked for so far, and `owners` the binaries that it names."""
+    """Hold a number to its limits, and tie the verdict to the binaries whose runs it came from.
+
+    `earlier` are the results that the test has asked for so far, and `owners` the binaries that it names.
+    """
     if not (isinstance(name, str) and name.strip()):
         raise UsageError(f"A metric needs a name, such as 'top-1', not {name!r}.")
-    if isinstance(value := plain(value), bool) or not isinstance(value, Real):
+    value = plain(value)
+    if isinstance(value, bool) or not isinstance(value, Real):
         raise UsageError(f"The metric {name!r} must be one number, not {type(value).__name__}.")
     if at_least is None and at_most is None:
         raise UsageError(f"The metric {name!r} has no limit to assert. Give at_least or at_most.")
-    low, high = (_limit(context, limit, key) for key, limit in (("at_least", at_least), ("at_most", at_most)))
+    low = _limit(context, at_least, "at_least")
+    high = _limit(context, at_most, "at_most")
     if low is not None and high is not None and low > high:
         raise UsageError(f"No value of {name!r} can be at least {low:g} and at most {high:g}.")
+
     runs = _only_runs(earlier, name) if owners is None else _runs_of(context, earlier, name, owners)
-    number, setups = float(value), [run.setup for run in runs if run.setup]
-    is_within = math.isfinite(number) and (low is None or number >= low) and (high is None or number <= high)
-    binaries = list({(run.binary.sha256, run.binary.graph): run.binary for run in runs if run.binary}.values())
+    number = float(value)
+    binaries = _distinct_binaries(runs)
     result = Metric(
-        verdict=Verdict.FAIL if not is_within else Verdict.NOT_JUDGED if low is high is None else Verdict.PASS,
+        verdict=_verdict(number, low, high),
         summary="",
         name=name,
         value=number if math.isfinite(number) else None,
@@ -43,15 +56,34 @@ def check_metric(
         binary=binaries[0] if len(binaries) == 1 else None,
         binaries=binaries,
         is_settled=True,
-        setup=_setup_of(setups),
+        setup=_setup_of(runs),
     )
     result.hollow = list(dict.fromkeys(reason for run in runs for reason in run.hollow))  # the runs warn of these
     result.describe(context.place, len(runs))
     return result
 
 
-def _setup_of(setups: Sequence[Setup]) -> Setup:
-    """One for all the runs. A loop's steps are compared in its own result, and count here as inputs fed back."""
+def _verdict(number: float, low: float | None, high: float | None) -> Verdict:
+    if not math.isfinite(number):
+        return Verdict.FAIL
+    if low is None and high is None:  # a mapping by device may give this device no limit
+        return Verdict.NOT_JUDGED
+    is_too_low = low is not None and number < low
+    is_too_high = high is not None and number > high
+    return Verdict.FAIL if is_too_low or is_too_high else Verdict.PASS
+
+
+def _distinct_binaries(runs: Sequence[Run]) -> list[BinaryFacts]:
+    by_graph = {_graph_of(run): run.binary for run in runs if run.binary}
+    return list(by_graph.values())
+
+
+def _setup_of(runs: Sequence[Run]) -> Setup:
+    """One setup that stands for all the runs.
+
+    A loop's steps are compared in its own result, and count here as inputs fed back.
+    """
+    setups = [run.setup for run in runs if run.setup]
     is_fed_back = any(setup.loop or setup.is_fed_back for setup in setups)
     return replace(setups[-1].with_inputs_of(setups), loop=None, is_fed_back=is_fed_back)
 
@@ -77,27 +109,35 @@ def _only_runs(earlier: Sequence[Result], name: str) -> list[Run]:
 
 
 def _runs_of(context: Context, earlier: Sequence[Result], name: str, owners: Any) -> list[Run]:
+    """The runs of the binaries that the test names. Each of those must have been run."""
     subjects = owners if isinstance(owners, list | tuple) else [owners]
     if not subjects:
         raise UsageError(f"The metric {name!r} needs at least one binary in binaries.")
-    wanted = set()
+    wanted: set[_GraphId] = set()
     runs = [result for result in earlier if isinstance(result, Run)]
     for subject in subjects:
-        graphs = unpicked_graphs(context, subject)
-        builds = [context.load(with_graph(subject, graph)) for graph in graphs] or [context.load(subject)]
-        programs = {(build.shipped.sha256, build.shipped.graph.name) for build in builds}
-        if not any(_program_of(run) in programs for run in runs):
+        builds = _builds_of(context, subject)
+        own_graphs = {_GraphId(build.shipped.sha256, build.shipped.graph.name) for build in builds}
+        if not any(_graph_of(run) in own_graphs for run in runs):
             raise UsageError(
                 f"The metric {name!r} names {builds[0].shipped.label}, which this test has not run. "
                 "Call qnn.run on it first."
             )
-        wanted |= programs
-    return [run for run in runs if _program_of(run) in wanted]
+        wanted |= own_graphs
+    return [run for run in runs if _graph_of(run) in wanted]
 
 
-def _program_of(run: Run) -> tuple[str, str]:
+def _builds_of(context: Context, subject: Any) -> list[Build]:
+    """A build for each graph of a binary, unless one was picked."""
+    graphs = unpicked_graphs(context, subject)
+    if not graphs:
+        return [context.load(subject)]
+    return [context.load(with_graph(subject, graph)) for graph in graphs]
+
+
+def _graph_of(run: Run) -> _GraphId:
     assert run.binary
-    return run.binary.sha256, run.binary.graph
+    return _GraphId(run.binary.sha256, run.binary.graph)
 
 
 def _limit(context: Context, written: Any, key: str) -> float | None:

@@ -26,24 +26,30 @@ from .inputs import stream_inputs
 from .tally import RunTally
 
 DESCRIPTION = "tensors.json"
-_BATCH_INPUTS, _BATCH_BYTES = 256, 256 << 20
+_BATCH_INPUTS = 256
+_BATCH_BYTES = 256 << 20
 
 
 def _run(context: Context, build: Build, inputs: Any, take: Callable[[int, dict[TensorSpec, Path]], None]) -> Run:
-    """`take` gets each input's number and output files. Only a batch of inputs is ever held, in memory or on disk."""
+    """Run a build on its inputs, batch by batch, and return the run's result.
+
+    `take` gets each input's number and output files. Only a batch of inputs is ever held, in memory or on disk.
+    """
     program, specs = build.shipped, in_graph_order(build)
     folder = context.folders.scratch / secrets.token_hex(8)
     bytes_per_input = sum(spec.nbytes for spec in (*program.graph.inputs, *specs))
-    size = max(1, min(_BATCH_INPUTS, _BATCH_BYTES // max(1, bytes_per_input)))
+    batch_size = max(1, min(_BATCH_INPUTS, _BATCH_BYTES // max(1, bytes_per_input)))
     stream = stream_inputs(context, folder, inputs, build)
     executor = context.executor(build)
     tally = RunTally(context, build)
-    while batch := list(islice(stream, size)):
+    while batch := list(islice(stream, batch_size)):
         done = tally.count
-        context.progress(f"running {program.label}" + (f", from input {done + 1:,}" if done else ""))
+        position = f", from input {done + 1:,}" if done else ""
+        context.progress(f"running {program.label}{position}")
         job = partial(executor.outputs, inputs=batch, choose=pull_everything)
         outputs = run_or_blame(context, build, program, job)
-        tally.add(batch, outputs, plain_outputs(context, build, program, executor, batch, outputs))
+        on_plain = plain_outputs(context, build, program, executor, batch, outputs)
+        tally.add(batch, outputs, on_plain)
         for number in range(len(batch)):
             take(done + number, {spec: outputs.files[number, spec.name] for spec in specs})
         shutil.rmtree(folder, ignore_errors=True)
@@ -53,8 +59,9 @@ def _run(context: Context, build: Build, inputs: Any, take: Callable[[int, dict[
 def run_to_arrays(
     context: Context, binary: Any, inputs: Any, dequantize: Any = False
 ) -> tuple[Run, list[dict[str, Array]]]:
-    """The run's result and, for each input, the output tensors by name."""
-    if not isinstance(dequantize := plain(dequantize), bool):
+    """Run a binary, and return the run's result and, for each input, the output tensors by name."""
+    dequantize = plain(dequantize)
+    if not isinstance(dequantize, bool):
         raise UsageError(f"dequantize is True or False, not {dequantize!r}.")
     build = context.load(binary)
     aliases = outputs_of(build).by_source_name()
@@ -70,16 +77,21 @@ def run_to_arrays(
 
 
 def run_a_sample(context: Context, binary: Any, inputs: Any, dequantize: bool, size: int) -> list[dict[str, Array]]:
-    """As many results as there are inputs, of which only the first few are real, and the rest repeat those."""
-    build, folder = context.load(binary), context.folders.scratch / secrets.token_hex(8)
-    stream, aliases = stream_inputs(context, folder, inputs, build), outputs_of(build).by_source_name()
-    count = len(sample := list(islice(stream, size)))
-    files, specs = context.executor(build).outputs(build.shipped, sample, pull_everything).files, in_graph_order(build)
-    real: list[dict[str, Array]] = [
-        NamedArrays({spec.name: take_array(spec, files[number, spec.name], dequantize) for spec in specs}, aliases)
-        for number in range(count)
-    ]
-    for _ in stream:
+    """Run only the first `size` inputs, and repeat their outputs until there are as many as there are inputs."""
+    build = context.load(binary)
+    folder = context.folders.scratch / secrets.token_hex(8)
+    stream = stream_inputs(context, folder, inputs, build)
+    aliases = outputs_of(build).by_source_name()
+    sample = list(islice(stream, size))
+    files = context.executor(build).outputs(build.shipped, sample, pull_everything).files
+    specs = in_graph_order(build)
+    real: list[dict[str, Array]] = []
+    for number in range(len(sample)):
+        outputs = {spec.name: take_array(spec, files[number, spec.name], dequantize) for spec in specs}
+        real.append(NamedArrays(outputs, aliases))
+
+    count = len(sample)
+    for _ in stream:  # the other inputs are only counted
         count += 1
         shutil.rmtree(folder, ignore_errors=True)
     return list(islice(cycle(real), count))
@@ -91,10 +103,11 @@ def run_to_folder(context: Context, binary: Any, inputs: Any, folder: Path) -> R
         raise UsageError(f"{folder} already holds results, which could be taken for this run's. Use a new folder.")
     build = context.load(binary)
     pulled: dict[int, dict[TensorSpec, Path]] = {}
-    result = _run(context, build, inputs, pulled.__setitem__)
+    result = _run(context, build, inputs, take=pulled.__setitem__)
     write_atomically(folder / DESCRIPTION, msgspec.json.format(msgspec.json.encode(in_graph_order(build))))
     for number, files in pulled.items():
-        (folder / f"Result_{number}").mkdir(exist_ok=True)
+        subfolder = folder / f"Result_{number}"
+        subfolder.mkdir(exist_ok=True)
         for spec, path in files.items():
-            shutil.move(path, folder / f"Result_{number}" / f"{file_name(spec.name)}.raw")
+            shutil.move(path, subfolder / f"{file_name(spec.name)}.raw")
     return result

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ..artifacts.inputs import InputSet, digest_of, plain_digest_of
 from ..artifacts.sizes import Sizes, sizes_of
+from ..artifacts.tensors import TensorSpec
 from ..backends.protocol import Build
 from ..records.results import BinaryFacts, Caption, Setup
 from ..runners.executor import Executor
@@ -12,7 +13,9 @@ from .context import Context
 
 
 def facts_of(build: Build) -> BinaryFacts:
+    """What a record keeps of a build: its hashes, its options, and the tools that made it."""
     program, manifest = build.shipped, build.manifest
+    graph_names = tuple(graph.name for graph in program.info.graphs)
     return BinaryFacts(
         model=build.model_name,
         sha256=program.sha256,
@@ -30,19 +33,25 @@ def facts_of(build: Build) -> BinaryFacts:
         converter=manifest.converter if manifest else None,
         compiler=manifest.compiler if manifest else None,
         estimate=build.notes.estimate,
-        graphs=tuple(graph.name for graph in program.info.graphs) if len(program.info.graphs) > 1 else (),
+        graphs=graph_names if len(graph_names) > 1 else (),
         own_graphs=program.own_graphs,
         files=tuple(map(str, build.files)),
         file_hashes=build.file_hashes,
         dims=_dims_of(build),
         sizes=sizes_of_build(build),
-        shapes=tuple(f"{spec.name} {'x'.join(map(str, spec.shape))}" for spec in program.graph.inputs),
+        shapes=tuple(map(_name_and_shape, program.graph.inputs)),
         op_packages=tuple(dict.fromkeys(package.library.name for package in program.op_packages)),
         extras_digest=(manifest.extras_digest or "") if manifest else None,
     )
 
 
+def _name_and_shape(spec: TensorSpec) -> str:
+    shape = "x".join(map(str, spec.shape))
+    return f"{spec.name} {shape}"
+
+
 def _sharing_of(build: Build) -> bool | None:
+    """Whether the binary's graphs share their weights. None if that is not known, or there is only one."""
     info = build.shipped.info
     if build.manifest and build.manifest.options.shares_weights:
         return True
@@ -52,7 +61,7 @@ def _sharing_of(build: Build) -> bool | None:
 
 
 def sizes_of_build(build: Build) -> Sizes | None:
-    """None unless it is a context binary."""
+    """A build's file size and the memory that it states. None unless it is a context binary."""
     program = build.shipped
     if not (build.backend.compiles and program.path.exists()):
         return None
@@ -68,6 +77,7 @@ def _dims_of(build: Build) -> dict[str, int]:
 
 
 def setup_of(executor: Executor, input_sets: Sequence[InputSet]) -> Setup:
+    """What a record keeps of how a binary was run: the runner, the runtime and the inputs."""
     return Setup(
         runner=executor.runner_name,
         runtime_build=executor.runtime_build,
@@ -80,12 +90,14 @@ def setup_of(executor: Executor, input_sets: Sequence[InputSet]) -> Setup:
 
 
 def caption_of(context: Context, build: Build) -> Caption:
+    """The words with which a summary names a build, its device, and the graphs that were left out."""
     others = build.other_graphs
     graphs = f", graph {build.shipped.graph.name!r} only (not {some(others)})" if others else ""
     return Caption(build.shipped.label, context.place, graphs, context.is_emulated)
 
 
 def why_no_estimate(build: Build) -> str:
-    return (
-        "the compiler gave no such estimate for this SoC and SDK" if build.manifest else "no manifest holds an estimate"
-    )
+    """The reason to give where a build lacks an estimate."""
+    if build.manifest:
+        return "the compiler gave no such estimate for this SoC and SDK"
+    return "no manifest holds an estimate"

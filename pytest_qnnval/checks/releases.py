@@ -13,7 +13,7 @@ from .upgrade import check_upgrade
 
 
 def in_release_order(first: Sdk, others: Sequence[Sdk], cache: Cache) -> list[Sdk]:
-    """`first` and then the others, oldest first. Each release counts once."""
+    """The SDKs from oldest to newest, each build once. None of the others may be older than `first`."""
 
     def release(sdk: Sdk) -> tuple[int, ...]:
         return release_of(sdk.build_id(cache)) or ()

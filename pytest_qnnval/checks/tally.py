@@ -20,7 +20,7 @@ from .provenance import caption_of, facts_of, setup_of
 
 
 class RunTally:
-    """What one graph has given for one batch of inputs after another."""
+    """Adds up the hashes and warnings of one graph's run, over one batch of inputs after another."""
 
     def __init__(self, context: Context, build: Build) -> None:
         self._context = context
@@ -34,7 +34,7 @@ class RunTally:
         self.count = 0
 
     def add(self, batch: Sequence[InputSet], outputs: Outputs, on_plain: Outputs | None = None) -> None:
-        """`on_plain` is what `plain_outputs` gives for the batch."""
+        """Add one batch and its outputs. `on_plain` is what `plain_outputs` gives for the batch."""
         self._hashes.add(outputs)
         self._plain_hashes.add(on_plain or outputs)
         self._watch.add(batch, outputs)
@@ -44,6 +44,7 @@ class RunTally:
         self.count += len(batch)
 
     def result(self, loop: LoopTrace | None = None) -> Run:
+        """The result of all the batches. `loop` is the trace of the loop whose steps they were, if any."""
         build = self._build
         setup = replace(
             setup_of(self._context.executor(build), []),
