@@ -1,4 +1,7 @@
-"""On-device model validation for Qualcomm NPUs."""
+"""On-device model validation for Qualcomm NPUs.
+
+Declare a `Model`, and ask for the `qnn` fixture in a test. The fixture is a `Bench`, whose methods are the checks.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -33,14 +36,14 @@ if TYPE_CHECKING:
 else:
     # Hidden from type checkers, which would otherwise accept any name.
     def __getattr__(name: str) -> object:
-        """pytest imports this package in every project, so nothing loads until it is asked for."""
+        """Import a public name on first use. pytest imports this package in every project, so it has to be light."""
         import importlib
 
-        for module in (
-            ("errors", "artifacts.declarations", "records.results", "session.bench") if name in __all__ else ()
-        ):
-            if found := vars(importlib.import_module(f"{__name__}.{module}")).get(name):
-                return found
+        if name in __all__:
+            for module_name in ("errors", "artifacts.declarations", "records.results", "session.bench"):
+                module = importlib.import_module(f"{__name__}.{module_name}")
+                if name in vars(module):
+                    return vars(module)[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -5,7 +5,25 @@ from enum import StrEnum
 
 
 class Verdict(StrEnum):
-    """Outcomes, from the one that matters most to the one that matters least."""
+    """The outcome of a check, a test or a run. Each result has one as `verdict`.
+
+    The members go from the one that matters most to the one that matters least. Each is also the string that a record
+    has for it, such as `"not_judged"`.
+
+    Attributes:
+        FAIL: The model is wrong or slow, has changed, does not compile, or crashes where its baseline runs.
+        ERROR: The test, a setting or a file is wrong.
+        INFRASTRUCTURE: The device, its link or the host failed, so nothing is known about the model.
+        INCONCLUSIVE: The check could not tell, as when timings are too close to a budget. This fails a test.
+        NOT_JUDGED: The question cannot be answered here, as with latency on the emulator, or the test was skipped.
+            This neither passes nor fails a test.
+        PASS: The check was made, and the model met it.
+
+    Example:
+        ::
+
+            assert qnn.compare(faulty, baseline=good).verdict is Verdict.FAIL
+    """
 
     FAIL = "fail"
     ERROR = "error"
@@ -16,27 +34,35 @@ class Verdict(StrEnum):
 
     @property
     def label(self) -> str:
+        """The verdict as reports print it, such as `NOT JUDGED`."""
         return self.replace("_", " ").upper()
 
 
 def is_failure(verdict: Verdict) -> bool:
-    """Whether it fails a test. What was not judged neither passes nor fails."""
+    """Whether a verdict fails a test. What was not judged neither passes nor fails."""
     return verdict not in (Verdict.PASS, Verdict.NOT_JUDGED)
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
-    """The verdict that matters most. Nothing at all is not a pass."""
+    """The verdict that matters most. With no verdicts at all it is `NOT_JUDGED`, and never a pass."""
     return min(verdicts, key=list(Verdict).index, default=Verdict.NOT_JUDGED)
 
 
 class QnnvalError(Exception):
-    """The base of this plugin's errors. `verdict` is what the error makes of a test."""
+    """The base class of this plugin's exceptions. The message is written to be read without a traceback.
+
+    Attributes:
+        verdict (Verdict): The verdict of a test or command that the error ends.
+    """
 
     verdict = Verdict.ERROR
 
 
 class UsageError(QnnvalError):
-    """Bad usage, configuration or file."""
+    """Raised for a wrong argument, setting or file. It says nothing about the model.
+
+    Its verdict is `Verdict.ERROR`, for which `qnnval` exits with 2.
+    """
 
 
 class EmulatorLimit(QnnvalError):
@@ -46,7 +72,11 @@ class EmulatorLimit(QnnvalError):
 
 
 class InfrastructureError(QnnvalError):
-    """The lab failed, so nothing is known about the model."""
+    """Raised when the device, its link or the host fails, so that nothing is known about the model.
+
+    Its verdict is `Verdict.INFRASTRUCTURE`, which a test gets even if it catches the error. If nothing else failed,
+    pytest exits with 75 so that CI can run the job again, and `qnnval` exits with 3.
+    """
 
     verdict = Verdict.INFRASTRUCTURE
 
@@ -70,10 +100,26 @@ class BuildError(QnnvalError):
 
 
 class CheckFailed(QnnvalError, AssertionError):
-    """An assertion of the `qnn` fixture did not pass."""
+    """Raised by an `assert_` method of `qnn` whose check fails or is inconclusive. It is also an `AssertionError`.
+
+    Any method raises it for a binary that crashes or hangs where its baseline runs.
+
+    Args:
+        message: What was found.
+        verdict: The check's verdict. The default is `Verdict.FAIL`.
+
+    Attributes:
+        verdict (Verdict): `Verdict.FAIL` or `Verdict.INCONCLUSIVE`.
+        culprit: For the plugin's own use: the facts of the binary that is to blame, if no result names it.
+
+    Example:
+        ::
+
+            with pytest.raises(CheckFailed, match="differs"):
+                qnn.assert_bit_accurate(faulty, baseline=good)
+    """
 
     def __init__(self, message: str, verdict: Verdict = Verdict.FAIL) -> None:
         super().__init__(message)
         self.verdict = verdict
         self.culprit: object = None
-        """The facts of the binary that it stands against, if no result names that."""
