@@ -12,16 +12,22 @@ def plain(value: Any) -> Any:
     """A NumPy scalar, or an array or tensor without axes, as the Python value that it holds. Others are unchanged."""
     if getattr(value, "ndim", None) != 0 or not hasattr(value, "item"):
         return value
-    return _as_printed(value.item()) if str(getattr(value, "dtype", "")).endswith("float32") else value.item()
+    if str(getattr(value, "dtype", "")).endswith("float32"):
+        return _as_printed(value.item())
+    return value.item()
 
 
 def _as_printed(float32: float) -> float:
     """The shortest decimal that gives this float32. Widened as it is, 90 of 100 would be less than 0.9."""
-    decimals = (float(f"{float32:.{digits}g}") for digits in range(1, 10))
-    return next((each for each in decimals if array("f", [each])[0] == float32), float32)
+    for digits in range(1, 10):
+        decimal = float(f"{float32:.{digits}g}")
+        if array("f", [decimal])[0] == float32:
+            return decimal
+    return float32
 
 
 def finite_number(value: Any, what: str) -> float:
+    """A user's number as a float. A bool, NaN or infinity is refused, in a message that calls it `what`."""
     number = plain(value)
     if isinstance(number, int | float) and not isinstance(number, bool) and abs(number) < _LARGEST:
         return float(number)
@@ -29,4 +35,5 @@ def finite_number(value: Any, what: str) -> float:
 
 
 def is_integer(value: object) -> bool:
+    """Whether a value is one integer, Python's or NumPy's. A bool or an array is not."""
     return hasattr(value, "__index__") and not isinstance(value, bool) and not hasattr(value, "__len__")

@@ -12,7 +12,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     import difflib
 
     by_folded = {choice.casefold(): choice for choice in choices}
-    if near := difflib.get_close_matches(word.casefold()[:200], by_folded, n=1):
+    near = difflib.get_close_matches(word.casefold()[:200], by_folded, n=1)
+    if near:
         return f"Did you mean {by_folded[near[0]]!r}?"
     return f"Known: {some(by_folded.values(), 12) or 'none'}."
 
@@ -30,9 +31,17 @@ def beside(number: float, style: str, *limits: float | None) -> str:
     def sides(value: float) -> list[tuple[bool, bool]]:
         return [(value < limit, value > limit) for limit in limits if limit is not None]
 
-    texts = (f"{number:.{digits}{style[-1]}}" for digits in range(int(style[1:-1]), 18))
-    return next((text for text in texts if sides(float(text)) == sides(number)), repr(number))
+    fewest_digits, notation = int(style[1:-1]), style[-1]
+    for digits in range(fewest_digits, 18):
+        text = f"{number:.{digits}{notation}}"
+        if sides(float(text)) == sides(number):
+            return text
+    return repr(number)
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}{'es' if noun.endswith('ch') else 's'}"
+    """A number with its noun in the singular or plural, such as "1 layer" or "1,200 launches"."""
+    if number == 1:
+        return f"{number:,} {noun}"
+    ending = "es" if noun.endswith("ch") else "s"
+    return f"{number:,} {noun}{ending}"
