@@ -31,19 +31,30 @@ from .running import on_each_device, only_group, open_session, print_json, progr
 
 _BUDGETS = ("median_ms", "p99_ms", "first_ms", "load_ms", "max_ddr_mb")
 _REGIME = ("timer", "soak_s", "background")
+_MARKS_OF_STEPS = {Verdict.PASS: "ok", Verdict.NOT_JUDGED: "not checked"}
 
 
 def _model(arguments: Namespace) -> Model:
+    """The model that a command's arguments declare."""
     options = _given(arguments, "inputs", "name", "vtcm_mb", "hvx_threads", "htp_config", "op_packages", "encodings")
     options |= _given(arguments, "share_weights")
-    return Model([arguments.model, *getattr(arguments, "more_models", ())], dims=_dims(arguments.dims or ()), **options)
+    paths = [arguments.model, *getattr(arguments, "more_models", ())]
+    return Model(paths, dims=_dims(arguments.dims or ()), **options)
+
+
+def _is_whole_number(word: str) -> bool:
+    """Whether a word is all digits, and few enough for a size or a count."""
+    return word.isdecimal() and len(word) < 10
 
 
 def _dims(written: Sequence[str]) -> dict[str, int]:
+    """The sizes of axes, from each `--dims AXIS=N[,AXIS=N]`."""
     dims: dict[str, int] = {}
-    for item in filter(str.strip, ",".join(written).split(",")):
+    for item in ",".join(written).split(","):
+        if not item.strip():
+            continue
         name, _, size = map(str.strip, item.rpartition("="))
-        if not (name and size.isdecimal() and len(size) < 10):
+        if not (name and _is_whole_number(size)):
             raise UsageError(f"--dims takes sizes by name, such as batch_size=1,sequence_length=32, not {item!r}.")
         if dims.setdefault(name, int(size)) != int(size):
             raise UsageError(f"--dims gives {name!r} two sizes, {dims[name]} and {size}.")
@@ -51,24 +62,33 @@ def _dims(written: Sequence[str]) -> dict[str, int]:
 
 
 def _binary(path: str, graph: str | None, layers: list[str] | None = None) -> Binary | str:
-    """A plain path is left to the backends, since it may be a model that runs as it is."""
+    """A binary as the checks take it. A plain path is left to the backends: it may be a model that runs as it is."""
     return Binary(path, layers=layers, graph=graph) if graph or layers else path
 
 
 def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
+    """Those of these options that the command has and that were given, by name."""
+    values = {name: getattr(arguments, name, None) for name in names}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _plan(arguments: Namespace) -> dict[str, Any] | None:
-    pairs = [item.partition("=") for item in (arguments.plan or "").split(",") if item.strip()]
-    return {key.strip(): value.strip() for key, _, value in pairs} or None
+    """The keys of `--plan`, whose values are still text, or None if there are none."""
+    plan = {}
+    for item in (arguments.plan or "").split(","):
+        if item.strip():
+            key, _, value = item.partition("=")
+            plan[key.strip()] = value.strip()
+    return plan or None
 
 
 def _timing(arguments: Namespace) -> dict[str, Any]:
+    """The keyword arguments for a latency check."""
     return {**_given(arguments, "inputs", *_BUDGETS, *_REGIME), "plan": _plan(arguments)}
 
 
 def inspect(arguments: Namespace) -> Verdict:
+    """`qnnval inspect`: show what a context binary states about itself."""
     path = locate(arguments.binary, [Path.cwd()], "binary")
     manifest, mismatch = own_manifest(path)
     if mismatch and not arguments.json:
@@ -77,7 +97,10 @@ def inspect(arguments: Namespace) -> Verdict:
     if arguments.json:
         p = manifest.options.p if manifest else None
         described = [{"node": context.node, "p": p, **binary_fields(context.info)} for context in contexts]
-        print_json({"contexts": described, **({"warning": mismatch} if mismatch else {})})
+        fields: dict[str, Any] = {"contexts": described}
+        if mismatch:
+            fields["warning"] = mismatch
+        print_json(fields)
         return Verdict.PASS
     for context in contexts:
         if context.node:
@@ -87,41 +110,63 @@ def inspect(arguments: Namespace) -> Verdict:
 
 
 def build(arguments: Namespace) -> Verdict:
-    settings, output = settings_of(arguments), as_path(arguments.output)
-    if arguments.soc and not arguments.device:
-        device = DeviceConfig(name=arguments.soc, transport="local", soc=arguments.soc)
-    else:
-        device = msgspec.structs.replace(only_group(settings, arguments).members[0], **_given(arguments, "soc"))
-    layers = False if arguments.layers is None else tuple(arguments.layers) or True
+    """`qnnval build`: compile a model into a file, with its manifest."""
+    settings = settings_of(arguments)
+    output = as_path(arguments.output)
+    device = _device_to_build_for(settings, arguments)
+    recipe = Recipe(_model(arguments), p=arguments.p, o=arguments.o, layers=_layers(arguments.layers))
     with progress() as tell:
-        written = build_to_file(
-            settings, device, Recipe(_model(arguments), arguments.p, arguments.o, layers), output, tell
-        )
+        written = build_to_file(settings, device, recipe, output, tell)
     manifest = read_manifest(output)
     assert manifest
     if arguments.json:
         print_json({"files": written, "manifest": manifest})
     else:
-        estimates = (line for notes in manifest.graphs.values() for line in estimate_lines(notes.estimate))
-        print(*(f"wrote {path}" for path in written), *estimates, sep="\n")
+        lines = [f"wrote {path}" for path in written]
+        for notes in manifest.graphs.values():
+            lines += estimate_lines(notes.estimate)
+        print(*lines, sep="\n")
     return Verdict.PASS
 
 
+def _device_to_build_for(settings: Settings, arguments: Namespace) -> DeviceConfig:
+    """The selected device, with the SoC of `--soc` if that is given. `--soc` alone needs no device."""
+    if arguments.soc and not arguments.device:
+        return DeviceConfig(name=arguments.soc, transport="local", soc=arguments.soc)
+    device = only_group(settings, arguments).members[0]
+    return msgspec.structs.replace(device, **_given(arguments, "soc"))
+
+
+def _layers(patterns: list[str] | None) -> bool | tuple[str, ...]:
+    """What `--layers` asks a twin to expose: nothing if it is left out, and all if it has no patterns."""
+    if patterns is None:
+        return False
+    if not patterns:
+        return True
+    return tuple(patterns)
+
+
 def run(arguments: Namespace) -> Verdict:
+    """`qnnval run`: run a binary on one device, and write its outputs into a folder."""
+
     def work(qnn: CommandBench) -> Verdict:
-        folder, device = as_path(arguments.output), qnn.device
+        folder = as_path(arguments.output)
+        device = qnn.device
         ran = qnn.write_outputs(_binary(arguments.binary, arguments.graph), arguments.inputs, folder)
         assert ran.setup
         if not arguments.json:
             covered = f"{counted(len(ran.hashes['outputs']), 'tensor')} for {counted(ran.setup.input_count, 'input')}"
-            print(f"wrote {covered} to {folder}, on {device.name} ({device.soc}{', emulated' * device.emulated})")
-            print(*(f"warning: {warning}\n" for warning in ran.warnings), sep="", end="")
+            chip = f"{device.soc}, emulated" if device.emulated else device.soc
+            print(f"wrote {covered} to {folder}, on {device.name} ({chip})")
+            for warning in ran.warnings:
+                print(f"warning: {warning}")
         return Verdict.PASS
 
     return on_each_device(arguments, arguments.binary, work, just_one=True)
 
 
 def compare(arguments: Namespace) -> Verdict:
+    """`qnnval compare`: check two binaries, or two result folders, for bit accuracy."""
     baseline, candidate = as_path(arguments.baseline), as_path(arguments.candidate)
     if arguments.outputs_only and (arguments.baseline_layers or arguments.candidate_layers):
         raise UsageError("--outputs-only compares no layers, so it cannot be given together with twins.")
@@ -138,12 +183,15 @@ def compare(arguments: Namespace) -> Verdict:
             repeats=arguments.repeats,
         )
 
+    # A folder that holds an ONNX file is a container of binaries, and not one of results.
     if all(path.is_dir() and not onnx_files_in(path) for path in (baseline, candidate)):
         return on_each_device(arguments, arguments.candidate, folders, needs_device=False)
     return on_each_device(arguments, arguments.candidate, binaries)
 
 
 def accuracy(arguments: Namespace) -> Verdict:
+    """`qnnval accuracy`: check that a binary is close to a reference."""
+
     def work(qnn: CommandBench) -> None:
         options = _given(arguments, "reference", "inputs", "min_sqnr_db", "min_cosine", "max_steps", "exclude", "alone")
         if arguments.encodings is not None:
@@ -154,6 +202,8 @@ def accuracy(arguments: Namespace) -> Verdict:
 
 
 def partitions(arguments: Namespace) -> Verdict:
+    """`qnnval partitions`: check how much of a model the HTP takes."""
+
     def work(qnn: CommandBench) -> None:
         qnn.assert_delegated(_model(arguments), max_islands=arguments.max_islands)
 
@@ -161,48 +211,70 @@ def partitions(arguments: Namespace) -> Verdict:
 
 
 def measure(arguments: Namespace) -> Verdict:
-    binary, has_budget = _binary(arguments.binary, arguments.graph), bool(_given(arguments, *_BUDGETS))
+    """`qnnval measure`: measure a binary's latency, and hold it to any budgets and any baseline."""
+    binary = _binary(arguments.binary, arguments.graph)
+    has_budget = bool(_given(arguments, *_BUDGETS))
+    regime = list(_given(arguments, *_REGIME))
     if arguments.margin is not None and not arguments.baseline:
         raise UsageError("--margin is how much slower than --baseline the binary may be, so it needs one.")
-    if arguments.baseline and not has_budget and (regime := _given(arguments, *_REGIME)):
-        raise UsageError(f"--{next(iter(regime)).replace('_', '-')} applies to budgets, and not to --baseline.")
+    if arguments.baseline and regime and not has_budget:
+        raise UsageError(f"--{regime[0].replace('_', '-')} applies to budgets, and not to --baseline.")
 
-    def work(qnn: CommandBench) -> Verdict | None:
-        if arguments.ops and (has_budget or arguments.baseline):
+    def only_measure(qnn: CommandBench) -> Verdict:
+        result = qnn.measure(binary, **_timing(arguments), ops=arguments.ops)
+        # Nothing was asked but a measurement, and an estimate is not one.
+        return Verdict.PASS if result.source == "measured" else result.verdict
+
+    def judge(qnn: CommandBench) -> Verdict:
+        if arguments.ops:
             qnn.measure(binary, **_given(arguments, "inputs"), plan=_plan(arguments), ops=True)
-        if not (has_budget or arguments.baseline):
-            # Nothing was asked but a measurement, and an estimate is not one.
-            result = qnn.measure(binary, **_timing(arguments), ops=arguments.ops)
-            return Verdict.PASS if result.source == "measured" else result.verdict
-        verdicts = [qnn.assert_latency(binary, **_timing(arguments)).verdict] if has_budget else []
+        verdicts = []
+        if has_budget:
+            verdicts.append(qnn.assert_latency(binary, **_timing(arguments)).verdict)
         if arguments.baseline:
-            options = {**_given(arguments, "inputs", "margin"), "plan": _plan(arguments)}
-            verdicts.append(
-                qnn.assert_not_slower(binary, baseline=_binary(arguments.baseline, arguments.graph), **options).verdict
-            )
+            baseline = _binary(arguments.baseline, arguments.graph)
+            options = _given(arguments, "inputs", "margin")
+            verdicts.append(qnn.assert_not_slower(binary, baseline=baseline, plan=_plan(arguments), **options).verdict)
         return worst(verdicts)
 
+    work = judge if has_budget or arguments.baseline else only_measure
     return on_each_device(arguments, arguments.binary, work)
 
 
 def sweep(arguments: Namespace) -> Verdict:
-    points = None if arguments.p is None else parse_p_list(arguments.p, settings_of(arguments).p_points)
-    options = {"p": points, "graph": arguments.graph, "max_ddr_mb": arguments.max_ddr_mb, "plan": _plan(arguments)}
-    options["max_memory_mb"] = arguments.max_memory_mb
+    """`qnnval sweep`: build, check and rank P points, and other compile options with them."""
+    points = None
+    if arguments.p is not None:
+        points = parse_p_list(arguments.p, settings_of(arguments).p_points)
+    options = {
+        "p": points,
+        "graph": arguments.graph,
+        "max_ddr_mb": arguments.max_ddr_mb,
+        "plan": _plan(arguments),
+        "max_memory_mb": arguments.max_memory_mb,
+    }
     for name, written in _given(arguments, "vtcm_mb", "o", "hvx_threads").items():
-        words = written.replace(",", " ").split()
-        if not words or not all(word.isdecimal() and len(word) < 10 for word in words):
-            raise UsageError(
-                f"--{name.replace('_', '-')} takes whole numbers with commas between them, not {written!r}."
-            )
-        is_searched = name == "o" or not written.strip().isdecimal()
-        options[name] = list(map(int, words)) if is_searched else None
-        setattr(arguments, name, None if is_searched else int(written))
+        numbers = _whole_numbers(name, written)
+        # A list is searched. One number sets the model's own value, which `_model` reads from the arguments.
+        if name == "o" or not written.strip().isdecimal():
+            options[name] = numbers
+            setattr(arguments, name, None)
+        else:
+            options[name] = None
+            setattr(arguments, name, numbers[0])
 
     def work(qnn: CommandBench) -> None:
         qnn.assert_sweep(_model(arguments), **options)
 
     return on_each_device(arguments, arguments.model, work)
+
+
+def _whole_numbers(name: str, written: str) -> list[int]:
+    """The numbers in the value of the option `name`."""
+    words = written.replace(",", " ").split()
+    if not words or not all(_is_whole_number(word) for word in words):
+        raise UsageError(f"--{name.replace('_', '-')} takes whole numbers with commas between them, not {written!r}.")
+    return [int(word) for word in words]
 
 
 def _releases(settings: Settings, arguments: Namespace) -> list[Sdk]:
@@ -222,62 +294,75 @@ def _releases(settings: Settings, arguments: Namespace) -> list[Sdk]:
 
 
 def upgrade(arguments: Namespace) -> Verdict:
-    recipe = Recipe(_model(arguments), 0, None, not arguments.outputs_only, arguments.graph)
-    shipped = arguments.shipped and Binary(arguments.shipped, layers=arguments.shipped_layers, graph=arguments.graph)
+    """`qnnval upgrade`: find what a new SDK changes in a model's build."""
+    recipe = Recipe(_model(arguments), p=0, o=None, layers=not arguments.outputs_only, graph=arguments.graph)
+    shipped = arguments.shipped
+    if shipped:
+        shipped = Binary(shipped, layers=arguments.shipped_layers, graph=arguments.graph)
     budgets = _timing(arguments) if _given(arguments, *_BUDGETS) else None
 
     settings = settings_of(arguments)
     releases = _releases(settings, arguments)
 
     def work(qnn: CommandBench) -> None:
-        model = qnn.upgrade(settings.sdk(arguments.old_sdk), recipe, arguments.p, shipped, budgets, releases)
+        old_sdk = settings.sdk(arguments.old_sdk)
+        model = qnn.upgrade(old_sdk, recipe, p=arguments.p, shipped=shipped, budgets=budgets, releases=releases)
         if arguments.sweep:
-            plan = {key: value for key, value in (_plan(arguments) or {}).items() if key != "launches"}
+            plan = _plan(arguments) or {}
+            plan.pop("launches", None)  # a sweep's rounds are fixed
             qnn.sweep(model, max_ddr_mb=arguments.max_ddr_mb, plan=plan)
 
     return on_each_device(arguments, arguments.model, work)
 
 
 def reduce(arguments: Namespace) -> Verdict:
-    if not arguments.time_limit_s >= 0:
+    """`qnnval reduce`: cut a recorded failure down to a small model, by default on the device where it failed."""
+    if not arguments.time_limit_s >= 0:  # so written to refuse NaN too
         raise UsageError(f"--time-limit-s takes a number of seconds, not {arguments.time_limit_s:g}.")
     stored = Stored.at(as_path(arguments.record))
     entry, case = pick_failure(stored, arguments.test, arguments.device)
     with open_session(arguments) as session:
         if not arguments.device:
-            arguments.device = [entry.device.member or entry.device.name]
-            if not session.settings.is_default(arguments.device[0]):
-                session.settings.require_named(arguments.device[0])
+            failed_on = entry.device.member or entry.device.name
+            arguments.device = [failed_on]
+            if not session.settings.is_default(failed_on):
+                session.settings.require_named(failed_on)
         group = only_group(session.settings, arguments)
         with closing(TestRun(session, group, "qnnval reduce", [Path.cwd()])) as test_run:
-            verdict, lines = CommandBench(test_run).reduce(
-                stored, case, as_path(arguments.output), arguments.time_limit_s
-            )
+            output = as_path(arguments.output)
+            verdict, lines = CommandBench(test_run).reduce(stored, case, output, arguments.time_limit_s)
     print(*valid_text(lines), sep="\n")
     return verdict
 
 
 def doctor(arguments: Namespace) -> Verdict:
+    """`qnnval doctor`: check that devices are fit to validate on."""
     found: dict[str, list[Step]] = {}
     with open_session(arguments) as session:
         for name in _to_examine(session.settings, arguments.device):
             found[name] = _examine(session, name)
             if not arguments.json:
-                marks = {Verdict.PASS: "ok", Verdict.NOT_JUDGED: "not checked"}
-                lines = (f"  {marks.get(step.verdict, 'PROBLEM'):7} {step.name}: {step.text}" for step in found[name])
-                print(name, *lines, sep="\n", flush=True)
+                print(name, *map(_line_of_step, found[name]), sep="\n", flush=True)
     if arguments.json:
         print_json(found)
     return worst(step.verdict for steps in found.values() for step in steps)
 
 
+def _line_of_step(step: Step) -> str:
+    mark = _MARKS_OF_STEPS.get(step.verdict, "PROBLEM")
+    return f"  {mark:7} {step.name}: {step.text}"
+
+
 def _to_examine(settings: Settings, wanted: list[str] | None) -> list[str]:
+    """The names of the wanted devices, or else of all but the hosted ones that are not a default."""
     if wanted:
         return [member.name for group in settings.select(wanted) for member in group.members]
-    hosted = list(filter(settings.is_hosted, settings.device_names))
-    if named := list(filter(settings.is_default, hosted)):
-        settings.select(named)
-    if left_out := [name for name in hosted if name not in named]:
+    hosted = [name for name in settings.device_names if settings.is_hosted(name)]
+    named = [name for name in hosted if settings.is_default(name)]
+    if named:
+        settings.select(named)  # a hosted device may be used only once it has been selected
+    left_out = [name for name in hosted if name not in named]
+    if left_out:
         print(f"qnnval: left out, since a hosted device needs --device: {some(left_out)}", file=sys.stderr)
     return [name for name in settings.device_names if name not in left_out]
 

@@ -9,6 +9,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import msgspec
@@ -20,7 +21,7 @@ from ..config.settings import FILE_NAME, DeviceGroup, Settings
 from ..errors import EmulatorLimit, QnnvalError, UsageError, Verdict, worst
 from ..host.command_log import logger
 from ..host.files import as_path
-from ..records.record import COMMAND_PREFIX
+from ..records.record import COMMAND_PREFIX, Entry
 from ..records.recorder import new_record, valid_text
 from ..records.results import Problem, Result
 from ..records.waivers import unneeded_waivers
@@ -33,14 +34,18 @@ from ..session.stories import RunStory
 from ..session.test_run import TestRun
 
 _CHECKING_COMMANDS = ("compare", "accuracy", "measure", "sweep", "upgrade", "partitions", "run")
+Work = Callable[[CommandBench], Verdict | None]
+"""What a command does on one device. It returns the verdict, or None for that of the checks that it has made."""
 
 
 def print_json(value: Any) -> None:
+    """Print a value as indented JSON. What JSON has no type for, such as a path, becomes a string."""
     print(msgspec.json.format(msgspec.json.encode(value, enc_hook=str)).decode())
 
 
 @contextmanager
 def command_log_shown() -> Iterator[None]:
+    """Print the log of every device and host command on standard error during the block."""
     handler, level = logging.StreamHandler(), logger.level
     handler.setFormatter(logging.Formatter("%(asctime)s.%(msecs)03d %(message)s", "%H:%M:%S"))
     logger.addHandler(handler)
@@ -53,6 +58,7 @@ def command_log_shown() -> Iterator[None]:
 
 
 def progress() -> Progress:
+    """A reporter of progress on standard error, for work that takes long."""
     return Progress(lambda line: print(line, file=sys.stderr), verbose=False, every_seconds=2)
 
 
@@ -61,17 +67,23 @@ def _project_folder(arguments: Namespace) -> Path:
     if arguments.config:
         return as_path(arguments.config).absolute().parent
     here = Path.cwd()
-    return next((folder for folder in (here, *here.parents) if (folder / FILE_NAME).exists()), here)
+    for folder in (here, *here.parents):
+        if (folder / FILE_NAME).exists():
+            return folder
+    return here
 
 
 def settings_of(arguments: Namespace) -> Settings:
+    """The settings from the devices file, with the options that override them."""
     folder = _project_folder(arguments)
     path = as_path(arguments.config) if arguments.config else None
-    return Settings(path, folder, getattr(arguments, "sdk", None), getattr(arguments, "require_hardware", False))
+    sdk = getattr(arguments, "sdk", None)
+    require_hardware = getattr(arguments, "require_hardware", False)
+    return Settings(path, folder, sdk, require_hardware)
 
 
 class _Plugins(pluggy.PluginManager):
-    """Like pytest's, it takes a function as a hook by its name alone."""
+    """A plugin manager that, like pytest's, takes a function as a hook by its name alone."""
 
     def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
         if not name.startswith("pytest_qnn_"):
@@ -80,29 +92,42 @@ class _Plugins(pluggy.PluginManager):
 
 
 def _hooks(settings: Settings) -> Any:
-    """From installed pytest plugins that depend on this one, and from the conftest.py beside devices.toml."""
+    """The hooks of installed pytest plugins that depend on this one, and of the conftest.py beside devices.toml."""
     manager = _Plugins("pytest")
     manager.add_hookspecs(hooks)
     for entry in importlib.metadata.entry_points(group="pytest11"):
-        if entry.dist and any(re.match(r"pytest[-_]qnnval\b", need) for need in entry.dist.requires or ()):
+        if _depends_on_this_plugin(entry):
             manager.register(entry.load(), entry.name)
     conftest = settings.folder / "conftest.py"
     try:
         if conftest.is_file() and b"pytest_qnn_" in conftest.read_bytes():
-            spec = importlib.util.spec_from_file_location("conftest", conftest)
-            assert spec
-            assert spec.loader
-            module = sys.modules["conftest"] = importlib.util.module_from_spec(spec)
-            sys.path.insert(0, str(conftest.parent))
-            spec.loader.exec_module(module)
-            manager.register(module)
+            manager.register(_import_conftest(conftest))
         manager.check_pending()
     except Exception as error:
         raise UsageError(f"The hooks in {conftest} cannot be loaded: {error!r}.") from None
     return manager.hook
 
 
+def _depends_on_this_plugin(entry: importlib.metadata.EntryPoint) -> bool:
+    if not entry.dist:
+        return False
+    return any(re.match(r"pytest[-_]qnnval\b", requirement) for requirement in entry.dist.requires or ())
+
+
+def _import_conftest(path: Path) -> ModuleType:
+    """Import a conftest.py as pytest would, so that it can import the modules beside it."""
+    spec = importlib.util.spec_from_file_location("conftest", path)
+    assert spec
+    assert spec.loader
+    module = importlib.util.module_from_spec(spec)
+    sys.modules["conftest"] = module
+    sys.path.insert(0, str(path.parent))
+    spec.loader.exec_module(module)
+    return module
+
+
 def new_run_folder(arguments: Namespace) -> Path:
+    """The path for a new run's record and evidence, inside the results folder."""
     if arguments.results:
         return as_path(arguments.results).absolute() / new_run_name()
     return _project_folder(arguments) / DEFAULT_RESULTS / new_run_name()
@@ -110,7 +135,10 @@ def new_run_folder(arguments: Namespace) -> Path:
 
 @contextmanager
 def refusals_recorded(arguments: Namespace) -> Iterator[None]:
-    """Around a command. One that checks binaries keeps its own errors in its record, so these came before it began."""
+    """Leave a record of a checking command that ends in a usage error.
+
+    Once such a command has begun, it keeps errors in its own record. So those that get here came before it began.
+    """
     try:
         yield
     except UsageError as error:
@@ -121,6 +149,7 @@ def refusals_recorded(arguments: Namespace) -> Iterator[None]:
 
 @contextmanager
 def open_session(arguments: Namespace) -> Iterator[Session]:
+    """A session for a command, whose devices are closed and whose scratch folder is removed after the block."""
     settings = settings_of(arguments)
     keep_golden = getattr(arguments, "keep_golden", False)
     folder = new_run_folder(arguments)
@@ -132,6 +161,7 @@ def open_session(arguments: Namespace) -> Iterator[Session]:
 
 
 def only_group(settings: Settings, arguments: Namespace) -> DeviceGroup:
+    """The selected device or pool, for a command that cannot work with several."""
     groups = settings.select(arguments.device or ())
     if len(groups) > 1:
         names = ", ".join(group.name for group in groups)
@@ -140,13 +170,12 @@ def only_group(settings: Settings, arguments: Namespace) -> DeviceGroup:
 
 
 def on_each_device(
-    arguments: Namespace,
-    subject: str,
-    work: Callable[[CommandBench], Verdict | None],
-    just_one: bool = False,
-    needs_device: bool = True,
+    arguments: Namespace, subject: str, work: Work, *, just_one: bool = False, needs_device: bool = True
 ) -> Verdict:
-    """Do `work` on each selected device, and print and record what it finds. It may return the verdict to exit with."""
+    """Do `work` on each selected device, print and record what it finds, and return the run's verdict.
+
+    `subject` is the file that the command is about, which names its entries in the record.
+    """
     name = valid_text(f"{COMMAND_PREFIX}{arguments.command} {Path(subject).name}")
     with open_session(arguments) as session:
         if not needs_device:
@@ -160,18 +189,28 @@ def on_each_device(
         kept.record.narrowed_by = []
         for group in groups:
             test_run = TestRun(session, group, name, [Path.cwd()])
-            kept.begin(account.lost(test_run.entry()))
-            verdict = None
-            with closing(test_run), suppress(QnnvalError), test_run.noting_errors():
-                try:
-                    verdict = work(CommandBench(test_run))
-                except EmulatorLimit as error:  # what has passed so far does not make up for the rest
-                    test_run.note_error(error)
-                    verdict = worst(result.verdict for result in test_run.results if result.asserted)
-            entry = test_run.entry(verdict)
+            kept.begin(account.lost(test_run.entry()))  # which stands if the process is killed
+            entry = _entry_of_work(test_run, work)
             kept.put(entry)
             _print_results(entry.checks, arguments)
-    record, story = kept.record, RunStory(gate.is_on(session.settings))
+    return _conclude(kept, RunStory(is_gated=gate.is_on(session.settings)), arguments)
+
+
+def _entry_of_work(test_run: TestRun, work: Work) -> Entry:
+    """Do a command's work on one device, and release that. An error goes into the entry, and is not raised."""
+    verdict = None
+    with closing(test_run), suppress(QnnvalError), test_run.noting_errors():
+        try:
+            verdict = work(CommandBench(test_run))
+        except EmulatorLimit as error:  # what has passed so far does not make up for the rest
+            test_run.note_error(error)
+            verdict = worst(result.verdict for result in test_run.results if result.asserted)
+    return test_run.entry(verdict)
+
+
+def _conclude(kept: RunRecord, story: RunStory, arguments: Namespace) -> Verdict:
+    """Finish and write the record, and print the end of the command's output."""
+    record = kept.record
     account.take_ending(record, story)
     account.conclude(record, story)
     kept.finish()

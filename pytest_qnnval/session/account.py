@@ -31,6 +31,7 @@ _BY_A_PLUGIN = "the run as a whole, through another plugin"
 
 
 def problem(verdict: Verdict, words: str) -> Problem:
+    """A result that is only a verdict and a message."""
     return Problem(verdict=verdict, summary=valid_text(words))
 
 
@@ -38,7 +39,7 @@ def problem(verdict: Verdict, words: str) -> Problem:
 
 
 def take_result(story: Story, result: Result) -> Outcome:
-    """A check has given its result."""
+    """Add a check's result to a test's story. The release gate may turn it into a failure."""
     outcome = story.add(result)
     if story.is_gated:
         outcome.is_binding = gate.refuse_weak_result(result)
@@ -46,7 +47,7 @@ def take_result(story: Story, result: Result) -> Outcome:
 
 
 def take_own_error(story: Story, verdict: Verdict, words: str) -> Outcome:
-    """The test's own code has raised. A failed assertion stands against a binary if the test used no other."""
+    """Add an error of the test's own code. A failed assertion stands against a binary if the test used no other."""
     result = problem(verdict, words)
     used = _binaries_in(story.own_results)
     if verdict is Verdict.FAIL and len({binary.file_identity for binary in used}) == 1:
@@ -63,7 +64,7 @@ def _binaries_in(results: Iterable[Result]) -> list[BinaryFacts]:
 
 
 def take_raise(story: Story, outcome: Outcome, expectation: str | None = None) -> None:
-    """An outcome was raised out of the test. `expectation` is the reason of its xfail mark, if it has one."""
+    """Note that an outcome was raised out of the test. `expectation` is the reason of its xfail mark, if it has one."""
     if expectation is not None and outcome.result.verdict is Verdict.FAIL and not outcome.is_binding:
         _excuse(story, expectation)
     else:
@@ -71,7 +72,7 @@ def take_raise(story: Story, outcome: Outcome, expectation: str | None = None) -
 
 
 def take_xfail(story: Story, reason: str, is_subtest: bool) -> None:
-    """The test has called `pytest.xfail`. Unless a check of its own has failed, that is a skip."""
+    """Note a call of `pytest.xfail`. Unless a check of the test's own has failed, that is a skip."""
     if any(result.asserted and result.verdict is Verdict.FAIL for result in story.own_results):
         _excuse(story, reason)
     else:
@@ -79,12 +80,13 @@ def take_xfail(story: Story, reason: str, is_subtest: bool) -> None:
 
 
 def _excuse(story: Story, reason: str) -> None:
-    """An expected failure of the model neither fails the run nor counts as a pass."""
+    """End the test as an expected failure of the model, which neither fails the run nor counts as a pass."""
     story.ending = "xfailed"
     story.add(problem(Verdict.NOT_JUDGED, f"this failure was expected (xfail): {reason or 'no reason given'}"))
 
 
 def take_skip(story: Story, words: str, is_subtest: bool = False, ending: Ending = "skipped") -> None:
+    """Note that a test or subtest was skipped. That is not judged, or a failure under the release gate."""
     if story.is_gated:
         story.add(gate.refusal(valid_text(words))).has_ended_test = True
     else:
@@ -94,19 +96,25 @@ def take_skip(story: Story, words: str, is_subtest: bool = False, ending: Ending
 
 
 def take_unjudged_end(story: Story, is_subtest: bool) -> None:
-    """A check that this device cannot make has ended the test. The rest never ran, so it is as good as skipped."""
+    """Note that a check which this device cannot make has ended the test. The rest never ran, so it is skipped."""
     if not is_subtest:
         story.ending = "skipped"
 
 
 def void_results(story: Story, since: int) -> None:
-    """The lab was at fault. What ran from the outcome at `since` on shows nothing, not even a change from a record."""
+    """Drop the results of whatever ran from the outcome at `since` on, because the lab was at fault.
+
+    They show nothing, not even a change from a record.
+    """
     kept = [outcome for outcome in story.outcomes[since:] if not outcome.result.ran_binary]
     story.outcomes[since:] = kept
 
 
 def take_earlier_attempt(story: Story, earlier: Story) -> None:
-    """The test is being run again. That undoes a fault of the lab or of the test's own code, but no failed check."""
+    """Carry the failed checks of an earlier attempt over into a test that is being run again.
+
+    Running again undoes a fault of the lab or of the test's own code, but no failed check.
+    """
     failures = failures_of(earlier)
     for outcome in earlier.outcomes:
         has_failed_test = outcome in failures and outcome.result.verdict is Verdict.FAIL
@@ -116,7 +124,7 @@ def take_earlier_attempt(story: Story, earlier: Story) -> None:
 
 
 def _reminders_of(result: Result) -> list[Problem]:
-    """A check that failed in another attempt at a test, once for each binary that it stands against."""
+    """Results that recall a check which failed in another attempt, one for each binary that it stands against."""
     fault = _fault_of(result)
     if fault is None or fault == "assertion":
         return []
@@ -137,7 +145,10 @@ def _fault_of(result: Result) -> Fault | None:
 
 
 def failures_of(story: Story) -> list[Outcome]:
-    """What fails the test. It may expect a check to fail, and catch that. It cannot catch away an unmade check."""
+    """The outcomes that fail a test.
+
+    A test may expect a check to fail, and catch that. Catching does not help if the check could not be made.
+    """
     unmade = [Verdict.INFRASTRUCTURE]
     if story.is_gated:
         unmade += gate.UNMADE_CHECKS
@@ -176,6 +187,7 @@ def verdict_of_results(results: Sequence[Result]) -> Verdict:
 
 
 def entry_of(story: Story, test: str, device: DeviceFacts, verdict: Verdict) -> Entry:
+    """A test's entry for the record, with its results sorted into runs and checks."""
     entry = Entry(test=test, device=device, verdict=verdict, ending=story.ending)
     for result in story.results:
         if isinstance(result, Run):
@@ -189,21 +201,25 @@ def entry_of(story: Story, test: str, device: DeviceFacts, verdict: Verdict) -> 
 
 
 def lost(entry: Entry, cause: str | None = None) -> Entry:
+    """A copy of an entry for a test that did not finish, which is a fault of the infrastructure."""
     words = f"the test did not finish: {cause}" if cause else "the test did not finish"
     return _ended(entry, "lost", problem(Verdict.INFRASTRUCTURE, words))
 
 
 def not_reached(entry: Entry) -> Entry:
+    """A copy of an entry for a test that the run ended before."""
     return _ended(entry, "not reached", problem(Verdict.NOT_JUDGED, "the run ended before this test"))
 
 
 def as_pytest_ended_it(entry: Entry, has_failed: bool) -> Entry:
+    """The entry, made a failure if pytest has failed the test although nothing here did."""
     if has_failed and not is_failure(entry.verdict):
         return _ended(entry, entry.ending, problem(Verdict.FAIL, "another plugin failed the test"))
     return entry
 
 
 def _ended(entry: Entry, ending: Ending, cause: Problem) -> Entry:
+    """A copy of an entry with another ending, and with the cause of that among its checks."""
     ended = msgspec.structs.replace(entry, ending=ending, checks=[*entry.checks, cause])
     ended.verdict = worst([entry.verdict, cause.verdict])
     if entry.verdict_before_diff:
@@ -251,8 +267,8 @@ def conclude(record: Record, run: RunStory) -> None:
 
 
 def _other_failures(record: Record, run: RunStory) -> list[str]:
-    """All that pytest failed and that has no entry."""
-    failures = [*run.other_failures, *(each.name for each in run.uncollected if each.has_failed)]
+    """The names of all that pytest failed and that has no entry."""
+    failures = run.other_failures + [each.name for each in run.uncollected if each.has_failed]
     has_failed_entry = any(is_failure(entry.verdict) for entry in record.tests)
     if run.own_status == TESTS_FAILED and not failures and not has_failed_entry:
         return [_BY_A_PLUGIN]
@@ -266,6 +282,7 @@ def _noted_or_refused(words: str, run: RunStory) -> Problem:
 
 
 def _findings_of_uncollected(file: Uncollected, is_gated: bool) -> Iterator[Problem]:
+    """The finding, if any, for a file or folder whose tests were never collected."""
     words = f"{file.name} was not collected" if file.has_failed else f"{file.name} was skipped"
     if file.may_use_qnn and file.has_failed:
         yield problem(Verdict.ERROR, f"{words}: {file.reason}")
@@ -276,20 +293,20 @@ def _findings_of_uncollected(file: Uncollected, is_gated: bool) -> Iterator[Prob
 
 
 def take_write_error(record: Record, run: RunStory, error: QnnvalError) -> None:
-    """A run that cannot be recorded proves nothing."""
+    """Note that the record could not be written. Such a run proves nothing, so it cannot pass."""
     run.is_recorded = False
     record.findings.append(problem(error.verdict, str(error)))
     record.verdict = verdict_of_run(record)
 
 
 def refuse_run(record: Record, cause: str) -> None:
-    """The run was refused before it checked anything. Its record keeps an earlier one from passing for the latest."""
+    """Note that a run was refused before it checked anything, so that no earlier record passes for the latest."""
     record.findings.append(problem(Verdict.ERROR, f"the run was refused: {cause}"))
     record.verdict = verdict_of_run(record)
 
 
 def verdict_of_run(record: Record) -> Verdict:
-    """The worst of all that was judged. A run that did not finish has not passed.
+    """A run's verdict: the worst of all that was judged. A run that did not finish has not passed.
 
     pytest shows a test that was not judged as skipped, and passes. A command has to pass on every device.
     """
@@ -305,6 +322,7 @@ def verdict_of_run(record: Record) -> Verdict:
 
 
 def exit_status_of_pytest(record: Record, run: RunStory) -> int:
+    """The status for pytest to exit with. It is `REQUEUE` if only the infrastructure failed."""
     if run.is_recorded and run.was_interrupted:
         return run.own_status or INTERRUPTED
     if run.is_recorded and run.own_status not in (OK, TESTS_FAILED):
@@ -323,4 +341,5 @@ def exit_status_of_pytest(record: Record, run: RunStory) -> int:
 
 
 def exit_status_of_command(verdict: Verdict) -> int:
+    """The status for `qnnval` to exit with."""
     return _STATUS_OF_COMMAND[verdict]

@@ -1,4 +1,7 @@
-"""A test that is run only for its builds: each check goes as far as it can without the device, and judges nothing."""
+"""`--qnn-build-only`: a `Bench` and a `TestRun` that make a test's builds, and never contact its device.
+
+Each check is the real one, and runs until it asks for an executor. By then it has made its builds. Nothing is judged.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -27,6 +30,7 @@ from .bench import Bench, Limit
 from .test_run import R, TestRun
 
 SAMPLE_INPUTS = 16
+"""How many inputs of a `qnn.run` are really emulated. The outputs for the rest repeat theirs."""
 
 
 class CannotGoOn(Exception):
@@ -38,13 +42,17 @@ class _NeedsDevice(Exception):
 
 
 class _Unchecked:
-    """What a check gives in place of its result. It is true, so that the test goes on."""
+    """The stand-in for the result of a check that was not made. It is true, so that the test goes on."""
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise (AttributeError if name.startswith("_") else CannotGoOn)(f"it reads {name!r} of a check's result")
+        message = f"it reads {name!r} of a check's result"
+        if name.startswith("_"):  # Python and pytest probe for such names
+            raise AttributeError(message)
+        raise CannotGoOn(message)
 
 
 def _no_executor(*_: object) -> NoReturn:
+    """End the check that asks for an executor."""
     raise _NeedsDevice
 
 
@@ -55,7 +63,8 @@ class BuildRun(TestRun):
     """Whether the test has been given something that did not come from its device."""
 
     def _unconnected(self, device: DeviceConfig) -> Context:
-        return self._context_for(device, device.transport == "local", _no_executor)
+        """A context that can build for a device, and cannot run anything."""
+        return self._context_for(device, is_emulated=device.transport == "local", executor_of=_no_executor)
 
     @property
     def context(self) -> Context:
@@ -67,7 +76,7 @@ class BuildRun(TestRun):
 
     @cached_property
     def emulation(self) -> Context:
-        """The device's builds, on the build host's own emulator."""
+        """A context that makes the device's builds, and runs them on the build host's own emulator."""
         device = self.context.device
         host = DeviceConfig(
             name=f"emulator of {device.name}", transport="local", soc=device.soc, backend=device.backend
@@ -76,6 +85,7 @@ class BuildRun(TestRun):
         return replace(self.context, executor_of=self._context_on(self.handle).executor_of)
 
     def record(self, check: Callable[[], R], asserted: bool = True) -> R:
+        """Run a check until it needs the device, and return a stand-in for its result."""
         with self.noting_errors(), suppress(_NeedsDevice):
             check()
         self.has_pretended = True
@@ -95,32 +105,43 @@ class BuildRun(TestRun):
 
 
 class BuildingBench(Bench):
-    """`qnn` under `--qnn-build-only`."""
+    """The `qnn` fixture under `--qnn-build-only`."""
 
     def __init__(self, test_run: BuildRun, points: Sequence[int] = ()) -> None:
-        """`points` are this test's P and then those of the tests that follow with its body, to be built together."""
+        """`points` are the P of this test and then those of its later parametrizations, to be built together."""
         super().__init__(test_run)
         self._build_run = test_run
         self._points = points
 
     def _build_together(self, recipes: Sequence[Recipe]) -> None:
-        """One that fails is reported by whatever asks for it."""
+        """Fill the cache with builds made in parallel. One that fails is reported by whatever asks for it later."""
         backend = self._context.backend(recipes[0].model)
+        cores_each = max(1, cores() // len(recipes))
 
         def build(recipe: Recipe) -> None:
             with suppress(QnnvalError):
-                backend.build(recipe, max(1, cores() // len(recipes)))
+                backend.build(recipe, cores_each)
 
         in_parallel(build, recipes, cores())
 
-    def _load(self, binary: Binary) -> None:
-        """With every graph, twin and baseline that a check may ask for, be it only after a crash."""
+    def _load_all_of(self, binary: Binary) -> None:
+        """Load every graph, twin and baseline of a binary that a check may ask for, be it only after a crash."""
         context = self._context
-        for each in [with_graph(binary, graph) for graph in unpicked_graphs(context, binary)] or [binary]:
+        by_graph = [with_graph(binary, graph) for graph in unpicked_graphs(context, binary)]
+        for each in by_graph or [binary]:
             for with_twins in (True, False):
                 build = context.load(each, with_twins)
                 with suppress(BuildError):
                     build.baseline(with_twins)
+
+    def _points_to_build_with(self, point: int) -> list[int]:
+        """The P points to build in one go. The first of a test's parametrizations builds for all of them."""
+        points = [point]
+        if self._points and self._points[0] == point:
+            points = list(self._points)
+        if 0 not in points:
+            points.append(0)  # the baseline is always built
+        return points
 
     def build(
         self,
@@ -130,18 +151,23 @@ class BuildingBench(Bench):
         o: int | None = None,
         layers: bool | str | Sequence[str] = True,
     ) -> Binary:
-        recipe = Recipe(as_model(model), for_device(p, self._context.device, "p"), plain(o), layer_choice(layers))
-        points = self._points if recipe.p in self._points[:1] else [recipe.p]
-        self._build_together([replace(recipe, p=point) for point in [*points, *[0] * (0 not in points)]])
+        """Build a binary with all that a check of it may need."""
+        recipe = Recipe(
+            as_model(model), p=for_device(p, self._context.device, "p"), o=plain(o), layers=layer_choice(layers)
+        )
+        self._build_together([replace(recipe, p=point) for point in self._points_to_build_with(recipe.p)])
         binary = super().build(model, p=p, o=o, layers=layers)
         with suppress(QnnvalError):  # one that cannot be run is still a build
-            self._load(binary)
+            self._load_all_of(binary)
         return binary
 
     def run(
         self, binary: Subject, *, inputs: Inputs | None = None, dequantize: bool = False, graph: str | None = None
     ) -> list[dict[str, Array]]:
-        """The test's own assertions need real outputs, or it would end before it has asked for all its builds."""
+        """Run a sample of the inputs on the build host's emulator.
+
+        The test's own assertions need real outputs, or it would end before it has asked for all its builds.
+        """
         binary = self._picked(binary, graph)
         inputs = self._revalidation.compare(binary, inputs, layers=False)
         self._context.load(binary)
@@ -152,14 +178,17 @@ class BuildingBench(Bench):
             raise CannotGoOn(f"its run could not be emulated: {error}") from None
 
     def run_loop(self, binary: Subject, function: Loop | LoopFunction, *, graph: str | None = None) -> Any:
-        binary, loop = self._picked(binary, graph), as_loop(function)
+        """Run the whole loop on the build host's emulator."""
+        binary = self._picked(binary, graph)
+        loop = as_loop(function)
         self._revalidation.compare_free_run(binary, loop)
         load_any_graph(self._context, binary)
         self._build_run.has_pretended = True
         try:
-            return run_loop(self._build_run.emulation, binary, loop)[1]
+            _, returned = run_loop(self._build_run.emulation, binary, loop)
         except QnnvalError as error:
             raise CannotGoOn(f"its loop could not be emulated: {error}") from None
+        return returned
 
     def assert_metric(
         self,
@@ -170,17 +199,21 @@ class BuildingBench(Bench):
         at_most: Limit = None,
         binaries: Sequence[Subject] | None = None,
     ) -> Metric:
+        """Return a stand-in at once, since a metric needs no build."""
         return self._assert([_no_executor])
 
     def _sweep_check(self, model: Model | PathLike, **arguments: Any) -> Callable[[], Sweep]:
+        """A check that makes every build that the sweep may need, and runs none."""
+
         def build_all() -> NoReturn:
             recipes = sweep_recipes(self._context, as_model(model), **arguments)
             self._build_together(recipes)
-            backend = self._context.backend(recipes[0].model)
-            backend.build(recipes[0])
+            baseline = recipes[0]
+            backend = self._context.backend(baseline.model)
+            backend.build(baseline)  # raises if it failed, since there is no sweep without it
             for recipe in recipes:
                 with suppress(BuildError):  # which the sweep will report
-                    self._load(backend.build(recipe))
+                    self._load_all_of(backend.build(recipe))
             raise _NeedsDevice
 
         return build_all

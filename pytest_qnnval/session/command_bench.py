@@ -27,43 +27,51 @@ __all__ = ["CommandBench", "Step", "in_release_order"]
 
 
 class CommandBench(Bench):
-    """A command reports all that it finds, so here a failed check does not raise. It also has checks of its own."""
+    """The `Bench` of the `qnnval` command, with the checks that only commands make.
+
+    A command reports all that it finds, so here a failed check does not raise.
+    """
 
     def _assert(self, checks: Iterable[Callable[[], R]]) -> R:
         return self._test_run.record_each(checks)
 
     def write_outputs(self, binary: Subject, inputs: Inputs | None, folder: Path) -> Run:
+        """Run a binary, and write its outputs into a folder."""
         return self._test_run.record(partial(run_to_folder, self._context, binary, inputs, folder), asserted=False)
 
     def compare_folders(self, baseline: Path, candidate: Path) -> Comparison:
-        """It needs no device."""
+        """Check two folders of outputs for bit accuracy. This needs no device."""
         gate.admit_result_folders(self._test_run.session.settings)
         return self._assert([partial(compare_folders, baseline, candidate, self._test_run.evidence)])
 
     def assert_sweep(self, model: Model, **arguments: Any) -> Sweep:
-        """A sweep whose verdict is the command's."""
+        """Make a sweep whose verdict is the command's. `arguments` are those of `Bench.sweep`."""
         return self._assert([self._sweep_check(model, **arguments)])
 
     def upgrade(
         self,
         old_sdk: Sdk,
         recipe: Recipe,
+        *,
         p: int | None,
         shipped: Binary | None,
         budgets: Mapping[str, Any] | None,
         releases: Sequence[Sdk] = (),
     ) -> Model:
-        """Find what the new SDK changes, then check the pinned P and the budgets on it. Gives the model as built.
+        """Find what the new SDK changes, then check the pinned P and the budgets on it. Returns the model as built.
 
+        `shipped` is a binary to start from in place of a build with the old SDK, and gives the P unless `p` does.
         `releases` are those from the old SDK to the new one, if each is to be compared with the one before it.
         """
-        context, layers = self._context, bool(recipe.layers)
+        context = self._context
+        layers = bool(recipe.layers)
         backend = context.backend(recipe.model)
         if not backend.compiles:
             raise UsageError(f"The SDK compiles nothing for {backend.title}, so it has no upgrade to check.")
-        recipe, warnings = (
-            recipe_like(context.load(shipped), recipe.model, p, layers) if shipped else (replace(recipe, p=p or 0), [])
-        )
+        if shipped:
+            recipe, warnings = recipe_like(context.load(shipped), recipe.model, p, layers)
+        else:
+            recipe, warnings = replace(recipe, p=p or 0), []
 
         def check(binary: Binary) -> Upgrade:
             result = check_upgrade(context, old_sdk, binary, None, layers, shipped)
@@ -83,11 +91,11 @@ class CommandBench(Bench):
         return recipe.model
 
     def reduce(self, stored: Stored, case: Path, output: Path, time_limit_s: float) -> tuple[Verdict, list[str]]:
-        """Write a small folder that shows a failure, and say what it holds."""
+        """Write a small folder that shows a failure. Returns the verdict, and lines that say what it holds."""
         return reduce_to_folder(self._context, stored, case, output, time_limit_s)
 
     def examine(self) -> list[Step]:
-        """Whether the device is fit to validate on, step by step."""
+        """Check, step by step, whether the device is fit to validate on."""
         try:
             context = self._context
         except QnnvalError as error:

@@ -34,6 +34,7 @@ class Source:
 
 
 def find_source(results: Path, binary: BinaryFacts) -> Source:
+    """Find a binary's files, and raise `UsageError` unless all are as the run saw them."""
     places = kept_builds.places(results, binary)
     if not places:
         raise UsageError("the record does not say where it is")
@@ -43,7 +44,7 @@ def find_source(results: Path, binary: BinaryFacts) -> Source:
         file = path.parent / name
         if not file.is_file() or file_digest(file) != sha256:
             raise ChangedFile(file)
-    return Source(binary, path, places[1:], parts)
+    return Source(binary, path, twins=places[1:], parts=parts)
 
 
 def _is_kept_build(path: Path) -> bool:
@@ -51,6 +52,7 @@ def _is_kept_build(path: Path) -> bool:
 
 
 def _recorded_parts(path: Path, binary: BinaryFacts) -> dict[str, str]:
+    """The hashes of the files to copy, as the record gives them."""
     parts = dict(binary.file_hashes)
     if not _is_kept_build(path):  # beside a user's own binary, a config may be that of any other
         parts.pop(HTP_CONFIG, None)
@@ -60,7 +62,7 @@ def _recorded_parts(path: Path, binary: BinaryFacts) -> dict[str, str]:
 
 
 def _parts_as_they_are(path: Path, binary: BinaryFacts) -> dict[str, str]:
-    """For a record that has only the hash of the context."""
+    """The hashes of the files to copy, taken now, for a record that has only the hash of the context."""
     if not path.exists() or not _holds(path, binary.sha256):
         raise ChangedFile(path)
     if path.is_dir():
@@ -79,12 +81,15 @@ def _parts_as_they_are(path: Path, binary: BinaryFacts) -> dict[str, str]:
 
 
 def _holds(path: Path, sha256: str) -> bool:
+    """Whether a file or folder holds the context with this hash."""
     return any(sha256 in piece.contexts.values() for piece in read_package(path, sha256.__eq__).pieces)
 
 
 def files_added_since(source: Source) -> list[str]:
-    """Those in a folder that was checked as a container which the run did not see, and which are not copied."""
-    files = sorted(source.path.rglob("[!.]*")) if source.path.is_dir() else []
+    """The files in a container's folder that the run did not see, and that are therefore not copied."""
+    if not source.path.is_dir():
+        return []
+    files = sorted(source.path.rglob("[!.]*"))
     names = [file.relative_to(source.path.parent).as_posix() for file in files if file.is_file()]
     return [name for name in names if name not in source.parts]
 
@@ -92,19 +97,29 @@ def files_added_since(source: Source) -> list[str]:
 def copy_binary(source: Source, folder: Path) -> Path:
     """Copy a binary or container with the manifest and HTP config that describe it, and give the copy's path."""
     for name, sha256 in source.parts.items():
-        if file_digest(_copy(source.path.parent / name, folder / name)) != sha256:
-            raise UsageError(f"{source.path.parent / name} changed while it was being copied.")
+        original = source.path.parent / name
+        _copy(original, folder / name)
+        if file_digest(folder / name) != sha256:
+            raise UsageError(f"{original} changed while it was being copied.")
     copy = folder / source.path.name
-    manifest = read_manifest(copy) if copy.is_file() else None
-    soc = soc_by_model(manifest.options.soc_model) if manifest else None
-    if manifest and soc and not manifest.extras_digest:
-        config = HtpConfig().varied(manifest.options, soc, {graph: graph for graph in manifest.graphs})
-        (folder / HTP_CONFIG).write_text(json.dumps(config, indent=2), encoding="utf-8")
+    if copy.is_file():
+        _write_htp_config(copy, folder)
     return copy
 
 
+def _write_htp_config(binary: Path, folder: Path) -> None:
+    """Write the HTP config that builds a binary, if its manifest says all that went into the build."""
+    manifest = read_manifest(binary)
+    if manifest is None or manifest.extras_digest:
+        return
+    soc = soc_by_model(manifest.options.soc_model)
+    if soc:
+        config = HtpConfig().varied(manifest.options, soc, {graph: graph for graph in manifest.graphs})
+        (folder / HTP_CONFIG).write_text(json.dumps(config, indent=2), encoding="utf-8")
+
+
 def copy_twins(source: Source, folder: Path) -> list[Path]:
-    """Copy those that are still whole, and give the others."""
+    """Copy a binary's twins. Returns those that were left out, because they are gone or have changed."""
     lost = []
     for twin, sha256 in zip(source.twins, source.binary.twins, strict=False):
         try:
@@ -117,7 +132,6 @@ def copy_twins(source: Source, folder: Path) -> list[Path]:
     return lost
 
 
-def _copy(file: Path, copy: Path) -> Path:
+def _copy(file: Path, copy: Path) -> None:
     copy.parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(file, copy)
-    return copy

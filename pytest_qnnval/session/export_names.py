@@ -23,14 +23,15 @@ def _usual_name(binary: BinaryFacts, ending: str | None) -> str:
 
 
 def _rivals(binary: BinaryFacts, others: Sequence[BinaryFacts], ending: str | None = None) -> list[BinaryFacts]:
+    """The other binaries whose folder would have the same name, in any case of letters."""
     name = _usual_name(binary, ending).casefold()
     return [each for each in others if each is not binary and _usual_name(each, ending).casefold() == name]
 
 
 def folder_name(binary: BinaryFacts, others: Sequence[BinaryFacts], ending: str | None = None) -> str:
-    """Files that would share a folder all get their hash, so that no script takes whichever was tested first.
+    """The name of a binary's folder: its model, its SoC, and its P or else `ending`. `others` has one binary a file.
 
-    `others` has one binary for each file.
+    Files that would share a folder all get their hash, so that no script takes whichever was tested first.
     """
     name = _usual_name(binary, ending)
     if _rivals(binary, others, ending):
@@ -39,7 +40,10 @@ def folder_name(binary: BinaryFacts, others: Sequence[BinaryFacts], ending: str 
 
 
 def marks_of(binary: BinaryFacts, others: Sequence[BinaryFacts]) -> list[str]:
-    """A build's dims and, if others would have had its folder, its options and all else that is not as in those."""
+    """The words that describe a build in the export's list.
+
+    They are its dims and, if others would have had its folder, its options and whatever sets it apart from those.
+    """
     marks = [binary.dims_text] if binary.dims else []
     rivals = _rivals(binary, others)
     if not rivals:
@@ -53,6 +57,7 @@ def marks_of(binary: BinaryFacts, others: Sequence[BinaryFacts]) -> list[str]:
 
 
 def _traits(binary: BinaryFacts) -> dict[str, str | None]:
+    """What else may set a build apart from one of the same name, in words."""
     extras = binary.extras_digest
     is_own_file = bool(binary.files) and not binary.p and not binary.compiler
     return {

@@ -24,7 +24,10 @@ from .verifying import SignOff
 
 
 def export_run(stored: Stored, output: Path) -> list[str]:
-    """The folder appears whole or not at all. Gives a line for each binary and each caveat."""
+    """Write the binaries that passed into `output`, which appears whole or not at all.
+
+    Returns a line for each binary and each caveat.
+    """
     objection = objection_to_run(stored.record)
     if objection:
         raise CheckFailed(f"Nothing was exported from {stored.path}, because {objection.rstrip('.')}.")
@@ -33,7 +36,10 @@ def export_run(stored: Stored, output: Path) -> list[str]:
 
 
 def _by_file(binaries: Sequence[BinaryFacts]) -> list[list[BinaryFacts]]:
-    """The mentions of each file, those with the most twins first. Older records know a container by its path."""
+    """Group binaries by their file, in the order of first mention. In a group, those with the most twins come first.
+
+    Older records know a container only by its path.
+    """
     groups: dict[str, list[BinaryFacts]] = {}
     file_of_path: dict[tuple[str, ...], str] = {}
     for binary in sorted(binaries, key=lambda each: -len(each.twins)):
@@ -45,11 +51,16 @@ def _by_file(binaries: Sequence[BinaryFacts]) -> list[list[BinaryFacts]]:
 
 
 def _through(binary: BinaryFacts, mentions: Sequence[Mention]) -> list[Mention]:
-    """The mentions of a context, less those that came through another model that shares it."""
+    """The mentions of a binary's context, less those that came through another model that shares it."""
     return [mention for mention in mentions if mention.binary.own_graphs == binary.own_graphs]
 
 
+def _any_on_hardware(mentions: Sequence[Mention]) -> bool:
+    return any(mention.is_on_hardware for mention in mentions)
+
+
 def _kinds_of(mentions: Sequence[Mention]) -> list[str]:
+    """The kinds of check among mentions, in words, each only once."""
     return list(dict.fromkeys(mention.result.kind.replace("_", " ") for mention in mentions))
 
 
@@ -65,11 +76,12 @@ class _Export:
         self._shipped: set[str] = set()
 
     def write(self) -> list[str]:
+        """Write the whole export, and return the lines that describe it."""
         files = _by_file([mention.binary for mention in self._passes_to_ship()])
         firsts = [binaries[0] for binaries in files]
         for binaries in files:
             self._ship(binaries, firsts)
-        self._note_kept_baselines()
+        self._note_sweeps_without_winner()
         if not self._shipped:
             raise CheckFailed(" ".join([f"No binary passed a check in {self._stored.path}.", *self._lines]))
         self._keep_baselines()
@@ -89,24 +101,27 @@ class _Export:
             with_file = [mention for mention in _through(binary, standing.passes) if mention.binary.files]
             # A sweep keeps no file of a point that did not win, but a test that ran the same bytes names one.
             if not with_file:
-                with_file = [mention for mention in mentions if mention.binary.files] or standing.passes
-            passes += with_file
+                with_file = [mention for mention in mentions if mention.binary.files]
+            passes += with_file or standing.passes
         return passes
 
-    def _note_kept_baselines(self) -> None:
-        """A sweep's points are checked against its baseline, which shows nothing of the baseline itself."""
+    def _note_sweeps_without_winner(self) -> None:
+        """Add a line for each sweep that no point won, unless its baseline is shipped for another check.
+
+        A sweep's points are checked against its baseline, which shows nothing of the baseline itself.
+        """
         for entry in self._stored.record.tests:
             for sweep in entry.checks:
-                if not (isinstance(sweep, Sweep) and sweep.binary) or sweep.best_binary:
+                if not isinstance(sweep, Sweep) or sweep.best_binary:
                     continue
-                if sweep.binary.sha256 not in self._shipped:
+                if sweep.binary and sweep.binary.sha256 not in self._shipped:
                     self._lines.append(
                         f"left out: the sweep of {sweep.binary.model}, because no point won. To ship the build "
                         "without P, give it a check of its own, such as assert_close"
                     )
 
     def _find(self, binaries: Sequence[BinaryFacts]) -> Source:
-        """The first place where the file is still whole."""
+        """The first place where the file is still whole. `binaries` are all the mentions of that one file."""
         errors = []
         for binary in binaries:
             try:
@@ -116,6 +131,7 @@ class _Export:
         raise errors[0]
 
     def _ship(self, binaries: Sequence[BinaryFacts], firsts: Sequence[BinaryFacts]) -> None:
+        """Copy one file into the folder to ship, unless something stands against it. `firsts` has one binary a file."""
         try:
             source = self._find(binaries)
         except UsageError as error:
@@ -144,12 +160,13 @@ class _Export:
         self._keep_twins(source, name)
 
     def _line(self, copy: Path, marks: Sequence[str], standing: Standing) -> str:
+        """The line for a shipped file: which checks it passed, and whether on hardware."""
         kinds = _kinds_of(standing.passes)
         on_hardware = _kinds_of([mention for mention in standing.passes if mention.is_on_hardware])
         only_emulated = [kind for kind in kinds if kind not in on_hardware]
         if not on_hardware:
             where = "never on hardware"
-        elif not all(any(each.is_on_hardware for each in context.passes) for context in standing.contexts):
+        elif not all(_any_on_hardware(context.passes) for context in standing.contexts):
             where = "only partly on hardware"
         elif only_emulated:
             where = f"on hardware, except {', '.join(only_emulated)}"
@@ -163,6 +180,7 @@ class _Export:
             self._lines.append(f"warning: the twin {twin} is left out, because it is gone or has changed")
 
     def _keep_baselines(self) -> None:
+        """Copy the baselines that are not shipped themselves into the folder that is not to ship."""
         files = _by_file([binary for binary in self._evidence.baselines if binary.sha256 not in self._shipped])
         firsts = [binaries[0] for binaries in files]
         for binaries in files:
@@ -176,15 +194,16 @@ class _Export:
             self._keep_twins(source, name)
 
     def _write_papers(self) -> None:
+        """Write the record, the report, the README and, last, the checksums of all files."""
         folder, record, others = self._folder, self._stored.record, self._sign_off.others
         shutil.copyfile(self._stored.path, folder / FILE_NAME)
         (folder / EXPORTED_NAME).write_bytes(msgspec.json.format(msgspec.json.encode(others)))
         (folder / REPORT_NAME).write_bytes(render_html(record, others).encode())
-        readme = render_readme(record, self._lines, [*self._names(), README_NAME, SUMS_NAME])
+        readme = render_readme(record, self._lines, [*self._files_written(), README_NAME, SUMS_NAME])
         (folder / README_NAME).write_bytes(readme.encode(errors="backslashreplace"))
-        sums = [f"{file_digest(folder / name)}  {name}\n" for name in self._names()]
+        sums = [f"{file_digest(folder / name)}  {name}\n" for name in self._files_written()]
         (folder / SUMS_NAME).write_bytes("".join(sums).encode(errors="surrogateescape"))
 
-    def _names(self) -> list[str]:
+    def _files_written(self) -> list[str]:
         files = sorted(file for file in self._folder.rglob("*") if file.is_file())
         return [file.relative_to(self._folder).as_posix() for file in files]

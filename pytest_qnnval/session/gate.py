@@ -15,7 +15,7 @@ from ..wording import some
 
 _PREFIX = "require_hardware is set, and "
 UNMADE_CHECKS = (Verdict.ERROR, Verdict.INCONCLUSIVE)
-"""Under the gate, a test cannot catch these away."""
+"""The verdicts of checks that gave no answer. Under the gate they fail a test even if it catches them."""
 
 
 def is_on(settings: Settings) -> bool:
@@ -23,15 +23,18 @@ def is_on(settings: Settings) -> bool:
 
 
 def refusal(reason: str) -> Problem:
+    """A failed result that says why the gate refuses something."""
     return Problem(verdict=Verdict.FAIL, summary=_PREFIX + reason, is_refusal=True)
 
 
 def admit_device(settings: Settings, name: str, is_emulated: bool) -> None:
+    """Under the gate, refuse a device that is emulated."""
     if is_on(settings) and is_emulated:
         raise CheckFailed(f"Hardware is required, and device {name!r} is emulated.")
 
 
 def admit_result_folders(settings: Settings) -> None:
+    """Under the gate, refuse to compare folders of outputs."""
     if is_on(settings):
         raise CheckFailed("Hardware is required, and result folders cannot show where they were run.")
 
@@ -48,6 +51,7 @@ def refuse_weak_result(result: Result) -> bool:
 
 
 def _weakness_of(result: Result) -> str | None:
+    """Why a release cannot rest on a result, or None if it can or the result has failed anyway."""
     if result.asserted and result.verdict is Verdict.NOT_JUDGED:
         return "this was not judged"
     if result.verdict is not Verdict.PASS or isinstance(result, Run):
@@ -91,6 +95,7 @@ def objections_to_sign_off(record: Record, standing: Standing) -> Iterator[str]:
 
 
 def _objection_to_passes(passes: Sequence[Mention], graphs: Sequence[str]) -> str | None:
+    """Why a context's passes do not show that each of its graphs works on hardware, or None if they do."""
     on_hardware = [mention for mention in passes if mention.is_on_hardware]
     if not on_hardware:
         return "hardware is required, and it passed only in emulation"

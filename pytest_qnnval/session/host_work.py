@@ -21,20 +21,26 @@ from ..host.digests import file_digest
 
 
 def inspect_binary(settings: Settings, path: Path, graph: str | None) -> list[Contained]:
-    """The contexts in a file, less the graphs that were not asked for."""
-    sdk, cache, described = settings.build_sdk(), settings.cache, []
+    """Read the contexts in a file, and leave out the graphs that were not asked for."""
+    sdk, cache = settings.build_sdk(), settings.cache
     contexts = contexts_in(path, lambda file, shown: read_info(file, sdk, cache, shown), cache)
     wanted = graphs_called(contexts, graph)
+    described = []
     for context in contexts:
-        if graphs := tuple(each for owner, each in wanted if owner is context):
-            described.append(context._replace(info=msgspec.structs.replace(context.info, graphs=graphs)))
+        graphs = tuple(each for owner, each in wanted if owner is context)
+        if graphs:
+            info = msgspec.structs.replace(context.info, graphs=graphs)
+            described.append(context._replace(info=info))
     if not described:
         raise no_such_graph(path, contexts, graph or "")
     return described
 
 
 def own_manifest(path: Path) -> tuple[Manifest | None, str | None]:
-    """The manifest beside a file if it describes that file, or else a warning that it does not."""
+    """Read the manifest beside a file. Returns the manifest and a warning, at most one of which is set.
+
+    A manifest that describes other bytes than the file's gives only the warning.
+    """
     manifest = read_manifest(path)
     if manifest is None or (path.is_file() and manifest.sha256 == file_digest(path)):
         return manifest, None
@@ -52,6 +58,7 @@ def build_to_file(
     if not backend.compiles:
         backend.require_no_p(recipe)
         raise UsageError(f"{recipe.model.name} runs on {backend.title} as it is, so there is no binary to write.")
-    binary, part = backend.build(recipe), model_parts(recipe.model, [Path.cwd()])[0]
+    binary = backend.build(recipe)
+    part = model_parts(recipe.model, [Path.cwd()])[0]
     model, *encodings = (Path(os.path.relpath(file, output.parent)).as_posix() for file in part.files)
     return export(binary, output, ModelFile(model, recipe.model.dims, *encodings))

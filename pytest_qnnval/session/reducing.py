@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from ..checks.context import Context
 from ..checks.reduction.case import read_case
@@ -18,20 +19,31 @@ from ..reports.ticket_files import TicketFile
 from ..wording import did_you_mean, some
 
 
-def pick_failure(stored: Stored, test: str | None, devices: list[str] | None) -> tuple[Entry, Path]:
-    """The entry, and the folder of its case. `test` is a test's id, or a part that only one failure has."""
-    cases = ((entry, case_to_reduce(entry.checks)) for entry in stored.record.tests)
-    failures = [(entry, stored.path.parent / case) for entry, case in cases if case]
+class Failure(NamedTuple):
+    """A failed test that can be reduced."""
+
+    entry: Entry
+    case: Path
+    """The folder in which its check left what shows the failure."""
+
+
+def pick_failure(stored: Stored, test: str | None, devices: list[str] | None) -> Failure:
+    """Find the one failure of a record that is meant. `test` is a test's id, or a part that only one failure has."""
+    failures = _failures_in(stored)
     if not failures:
         raise UsageError(
             f"{stored.path} has nothing to reduce. That takes a failed bit-accuracy or upgrade check, or a closeness "
             "check against ONNX, of an HTP binary. If the record is from an older release, run the check again."
         )
-    chosen = [each for each in failures if each[0].test == test] or [e for e in failures if (test or "") in e[0].test]
-    chosen = [each for each in chosen if each[0].device.name in (devices or ())] or chosen
+    chosen = [each for each in failures if each.entry.test == test]
     if not chosen:
-        hint = did_you_mean(test or "", (entry.test for entry, _ in failures))
+        chosen = [each for each in failures if not test or test in each.entry.test]
+    if not chosen:
+        hint = did_you_mean(test or "", (each.entry.test for each in failures))
         raise UsageError(f"No failure in {stored.path} is of the test {test!r}. {hint}")
+    on_named_devices = [each for each in chosen if devices and each.entry.device.name in devices]
+    if on_named_devices:
+        chosen = on_named_devices
     if len(chosen) > 1:
         listed = some((f"{entry.test!r} on {entry.device.name}" for entry, _ in chosen), 10)
         raise UsageError(
@@ -40,10 +52,21 @@ def pick_failure(stored: Stored, test: str | None, devices: list[str] | None) ->
     return chosen[0]
 
 
+def _failures_in(stored: Stored) -> list[Failure]:
+    failures = []
+    for entry in stored.record.tests:
+        case = case_to_reduce(entry.checks)
+        if case:
+            failures.append(Failure(entry, stored.path.parent / case))
+    return failures
+
+
 def reduce_to_folder(
     context: Context, stored: Stored, case_folder: Path, output: Path, time_limit_s: float
 ) -> tuple[Verdict, list[str]]:
-    context = replace(context, folders=replace(context.folders, evidence=context.folders.scratch / "evidence"))
+    """Cut a case down, and write it to `output`. Returns the verdict, and lines on what was found and is disclosed."""
+    folders = replace(context.folders, evidence=context.folders.scratch / "evidence")
+    context = replace(context, folders=folders)
     with new_folder(output) as folder:
         contest = Contest(context, read_case(case_folder), stored.path.parent.parent)
         found = reduce_case(contest, case_folder, time_limit_s)
@@ -55,7 +78,8 @@ def reduce_to_folder(
     lines.append(f"{output} discloses:")
     label = json.dumps(contest.case.input, ensure_ascii=False)
     lines += [f"  {line}" for line in ticket.disclosures(contest, found, f"the input {label}")]
-    return Verdict.INCONCLUSIVE if found.is_unfinished else Verdict.PASS, lines
+    verdict = Verdict.INCONCLUSIVE if found.is_unfinished else Verdict.PASS
+    return verdict, lines
 
 
 def _write(file: TicketFile, folder: Path) -> None:

@@ -53,9 +53,10 @@ class Revalidation:
     def compare(
         self, binary: Subject, inputs: Inputs | None, layers: bool, gives_outputs: bool = False
     ) -> Inputs | None:
-        """Gives the inputs for the test's own check, since an iterator is used up by then.
+        """In an upgrade run, compare a binary with the old SDK's on these inputs. In any other run, do nothing.
 
-        `gives_outputs` says that the test is about to get the binary's outputs, which it may feed back.
+        Returns the inputs for the test's own check, since an iterator is used up by then. `gives_outputs` says that the
+        test is about to get the binary's outputs, which it may feed back.
         """
         old_sdk = self._test_run.session.upgrade_from
         if old_sdk is None:
@@ -75,19 +76,23 @@ class Revalidation:
         return inputs
 
     def compare_free_run(self, binary: Subject, loop: Loop) -> None:
-        """For `run_loop`, where a picked graph is only a default: every graph that the loop runs is compared."""
+        """Do the same for `run_loop`. A picked graph is only a default there, so every graph that runs is compared."""
         old_sdk = self._test_run.session.upgrade_from
         if old_sdk is None:
             return
         context = self._test_run.context
         with self._test_run.noting_errors():
             graphs = context.backend(binary).graph_names(binary)
+        if len(graphs) == 1:
+            graphs = ()  # there is none to pick
         replay = Replay(loop, getattr(binary, "graph", None), checks_every_graph=True)
-        self._compare_graphs(old_sdk, binary, graphs if len(graphs) > 1 else (), replay, layers=False)
+        self._compare_graphs(old_sdk, binary, graphs, replay, layers=False)
 
     def _compare_graphs(
         self, old_sdk: Sdk, binary: Subject, graphs: Sequence[str], replay: Replay, layers: bool
     ) -> None:
+        """Compare each graph that a loop runs, until a comparison ends in an error."""
+
         def check(subject: Subject, inputs: Replay) -> Upgrade:
             result = check_upgrade(self._test_run.context, old_sdk, subject, inputs, layers)
             if self._has_given_changed_outputs:
@@ -101,6 +106,7 @@ class Revalidation:
     def _compare_once(
         self, old_sdk: Sdk, binary: Subject, inputs: Inputs | None, layers: bool, gives_outputs: bool
     ) -> None:
+        """Compare one graph, unless this test has already compared it on the same inputs."""
         context = self._test_run.context
         is_fed_back = False
         try:
@@ -110,7 +116,12 @@ class Revalidation:
             pass  # the check meets the same error, and reports it
         else:
             program = build.shipped
-            comparison = _Comparison(program.sha256, program.graph.name, digest_of(input_sets), layers is not False)
+            comparison = _Comparison(
+                binary=program.sha256,
+                graph=program.graph.name,
+                inputs=digest_of(input_sets),
+                with_layers=layers is not False,
+            )
             if comparison in self._made:
                 return
             self._made.add(comparison)

@@ -14,6 +14,7 @@ class RunRecord(Recorder):
     """The record of a run of either front, whose summary is written from it at the end."""
 
     def put(self, *entries: Entry) -> None:
+        """Add finished entries. One for a test that already has an entry is merged with that."""
         settled = []
         for entry in entries:
             earlier = self.finished(entry.key)
@@ -21,6 +22,7 @@ class RunRecord(Recorder):
         super().put(*settled)
 
     def finish(self) -> None:
+        """Settle the run's verdict, and write the record and its summary."""
         self.record.verdict = account.verdict_of_run(self.record)
         super().finish()
         write_summary(self.record, self.path)

@@ -22,10 +22,12 @@ from .waiting import hold_any
 
 
 def scratch_of(run_folder: Path) -> Path:
+    """The folder that the processes of a run share, and that is deleted at its end."""
     return run_folder / ".scratch"
 
 
 def remove_scratch(run_folder: Path) -> None:
+    """Delete a run's scratch folder, and the run's own folder if that leaves it empty."""
     shutil.rmtree(scratch_of(run_folder), ignore_errors=True)
     with suppress(OSError):
         run_folder.rmdir()  # if the run left nothing else
@@ -59,6 +61,7 @@ class Session:
         self._site = Site(self.hooks, self.progress, scratch_of(self.run_folder) / "away")
 
     def handle(self, device: DeviceConfig) -> DeviceHandle:
+        """This process's one handle for a device, which is opened on first use."""
         if device.name not in self._handles:
             self._handles[device.name] = self.open_device(device, self.settings, self._site)
         return self._handles[device.name]
@@ -75,23 +78,32 @@ class Session:
             self._require_like_members(group, handle)
 
     def _require_like_members(self, pool: DeviceGroup, handle: DeviceHandle) -> None:
-        """What only a probe shows must be as on the member that this run reached first, in whichever process."""
-        mine = (handle.config.name, "the emulator" if handle.system.emulated else f"{handle.system.os} hardware")
-        seen = Cache(scratch_of(self.run_folder))
-        first = seen.entry("pools", key_of(pool.name), tuple[str, str], lambda _: mine)[1]
-        if first[1] != mine[1]:
+        """Refuse a pool's member whose system differs from that of the first one reached, in whichever process.
+
+        Only a probe shows the system, so the configuration cannot be checked for this.
+        """
+        name = handle.config.name
+        system = "the emulator" if handle.system.emulated else f"{handle.system.os} hardware"
+        shared = Cache(scratch_of(self.run_folder))
+        _, first = shared.entry("pools", key_of(pool.name), tuple[str, str], lambda _: (name, system))
+        first_name, first_system = first
+        if first_system != system:
             raise UsageError(
-                f"The members of the pool {pool.name!r} are not alike: {first[0]} is {first[1]}, and {mine[0]} is "
-                f"{mine[1]}. A test's verdict would depend on which one is free, so give each its own pool."
+                f"The members of the pool {pool.name!r} are not alike: {first_name} is {first_system}, and {name} is "
+                f"{system}. A test's verdict would depend on which one is free, so give each its own pool."
             )
 
     def take_events(self) -> list[str]:
-        events = [event for handle in self._handles.values() for event in handle.events]
+        """What has happened to the devices since the last call, such as retries."""
+        events: list[str] = []
         for handle in self._handles.values():
+            events += handle.events
             handle.events.clear()
         return events
 
     def close(self) -> None:
+        """Close every device, and then the cache."""
         with closing(self.settings.cache):
             while self._handles:
-                self._handles.popitem()[1].close()
+                _, handle = self._handles.popitem()
+                handle.close()

@@ -35,10 +35,11 @@ class Story:
 
     @property
     def own_results(self) -> list[Result]:
-        """Those that the test asked for."""
+        """The results that the test asked for."""
         return [outcome.result for outcome in self.outcomes if not outcome.is_aside]
 
     def add(self, result: Result) -> Outcome:
+        """Append a result, and return its outcome for the caller to mark."""
         outcome = Outcome(result)
         self.outcomes.append(outcome)
         return outcome

@@ -11,15 +11,16 @@ from . import gate
 
 
 class SignOff:
-    """One record, with the other runs of its results folder, to which files are held."""
+    """The judge of files against one record and the other runs of its results folder."""
 
     def __init__(self, stored: Stored) -> None:
         self.evidence = Evidence(stored.record)
         self.others = other_runs_of(stored)
         self.caveats = caveats_of_run(stored.record, self.others)
-        """About the run as a whole."""
+        """Warnings about the run as a whole."""
 
     def standing_of(self, path: Path, require_hardware: bool = False) -> Standing:
+        """What the record shows of a file. It may ship only if the standing has no objections."""
         record = self.evidence.record
         standing = standing_of(self.evidence, self.others, read_package(path, self.evidence.knows))
         if require_hardware:

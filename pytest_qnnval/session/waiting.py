@@ -14,9 +14,11 @@ _REMINDER_SECONDS = 30
 def hold_any(
     handles: Sequence[DeviceHandle], purpose: str, progress: Callable[[str], None], test_limit: float | None
 ) -> DeviceHandle:
+    """Wait for the first of these devices to be free, and hold it. `test_limit` caps the wait, in seconds."""
     held = None
     try:
-        return (held := _wait(handles, purpose, progress, test_limit))
+        held = _wait(handles, purpose, progress, test_limit)
+        return held
     finally:
         for handle in handles:
             if handle is not held:
@@ -26,7 +28,9 @@ def hold_any(
 def _wait(
     handles: Sequence[DeviceHandle], purpose: str, progress: Callable[[str], None], test_limit: float | None
 ) -> DeviceHandle:
-    timeout, setting = max(handle.config.lease_timeout for handle in handles), "lease_timeout"
+    """Poll the devices until one is held. One that fails is not tried again, and it is an error if all do."""
+    timeout = max(handle.config.lease_timeout for handle in handles)
+    setting = "lease_timeout"
     if test_limit is not None and test_limit < timeout:
         timeout, setting = test_limit, "the test's timeout"
     started = time.monotonic()
@@ -34,7 +38,9 @@ def _wait(
     failures: dict[str, InfrastructureError] = {}
     while True:
         holders = []
-        for handle in (handle for handle in handles if handle.config.name not in failures):
+        for handle in handles:
+            if handle.config.name in failures:
+                continue
             try:
                 holder = handle.try_hold(purpose)
             except InfrastructureError as error:
