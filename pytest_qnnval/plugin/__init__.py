@@ -1,4 +1,9 @@
-"""The pytest entry point. Everything else is imported only once a test or an option needs it."""
+"""The pytest entry point: options, fixtures, and the hooks that notice that a run uses them.
+
+pytest loads this in every project, so everything else is imported only once a test or an option needs it. Then
+`Running` (or `Building`, under `--qnn-build-only`) gives each test its device, in whichever process runs it, and
+`Recording` keeps the record in the main process.
+"""
 
 from __future__ import annotations
 
@@ -19,9 +24,16 @@ if TYPE_CHECKING:
 _SHARED = pytest.StashKey[dict[str, str]]()
 """What the main process decides for itself and for all xdist workers."""
 _COLLECTED = pytest.StashKey[list[pytest.Item]]()
+"""Every test that was collected, selected or not."""
 _EARLY_END = pytest.StashKey[str]()
-_PREFIX = "qnnval-"
-RECORDING = f"{_PREFIX}recording"
+"""Why the run ended before it could check anything."""
+
+# The names under which the parts of this plugin are registered with pytest.
+RECORDING = "qnnval-recording"
+_RUNNING = "qnnval-running"
+_TIMERS = "qnnval-timers"
+_WATCHER = "qnnval-watcher"
+
 _VALUED_OPTIONS = {
     "--qnn-config": ("FILE", "the devices file (default: devices.toml at or above the pytest configuration)"),
     "--qnn-device": ("NAME", "a device name, tag or pool; may be repeated"),
@@ -43,8 +55,9 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("qnnval", "validation on Qualcomm NPUs").addoption
-    for name, (value, text) in _VALUED_OPTIONS.items():
-        add(name, metavar=value, action="append" if name in _REPEATABLE else "store", help=text)
+    for name, (metavar, text) in _VALUED_OPTIONS.items():
+        action = "append" if name in _REPEATABLE else "store"
+        add(name, metavar=metavar, action=action, help=text)
     add("--qnn-build-only", action="store_true", help="make the tests' builds, and contact no device")
     add("--qnn-keep-golden", action="store_true", help="keep every compared tensor in the results folder")
     add("--qnn-require-hardware", action="store_true", help="fail whatever is emulated, skipped or not judged")
@@ -61,13 +74,18 @@ def pytest_load_initial_conftests(
     if not _VALUED_OPTIONS.keys().isdisjoint(args):
         from .spelling import Restart
 
-        if (restart := Restart(early_config, _VALUED_OPTIONS)).is_needed:
+        restart = Restart(early_config, _VALUED_OPTIONS)
+        if restart.is_needed:
             restart.take_over(early_config, parser, args)
     return (yield)
 
 
 def _record_early_end(config: pytest.Config) -> None:
-    """No hook tells of bad arguments or of a conftest that cannot be imported, but clean-ups run as they propagate."""
+    """Leave a record of a run that ended before it could check anything.
+
+    This is a clean-up, because no hook tells of bad arguments or of a conftest that cannot be imported, while
+    clean-ups run as those errors propagate.
+    """
     error = sys.exception()
     cause = config.stash.get(_EARLY_END, None)
     if isinstance(error, pytest.UsageError) or type(error).__name__ == "ConftestImportFailure":
@@ -81,26 +99,32 @@ def _record_early_end(config: pytest.Config) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "qnn_p_points(*p): run once for each P point as qnn_p (default: all valid)")
     worker = getattr(config, "workerinput", None)
-    config.stash[_SHARED] = (worker or {}).get("qnnval") or {"run": new_run_name()}
+    if worker and worker.get("qnnval"):
+        config.stash[_SHARED] = worker["qnnval"]
+    else:
+        config.stash[_SHARED] = {"run": new_run_name()}
+    our_options = [value for name, value in vars(config.option).items() if name.startswith("qnn_")]
     # An empty value, as from an unset shell variable, must be refused and not pass for no option.
-    if any(value not in (None, False) for name, value in vars(config.option).items() if name.startswith("qnn_")):
-        _running(config).check_options()
+    if any(value not in (None, False) for value in our_options):
+        _device_tests(config).check_options()
     if worker is None and not config.option.qnn_build_only:
-        config.pluginmanager.register(_Watcher(config), f"{_PREFIX}watcher")
+        config.pluginmanager.register(_Watcher(config), _WATCHER)
 
 
-def _running(config: pytest.Config) -> DeviceTests:
+def _device_tests(config: pytest.Config) -> DeviceTests:
+    """The plugin that runs or builds the tests that use `qnn`, which the first call registers."""
     from .building import Building
     from .device_tests import DeviceTests
     from .running import Running
     from .setup import Setup
     from .time_limit import TimerWatch
 
-    if not config.pluginmanager.has_plugin(f"{_PREFIX}running"):
+    if not config.pluginmanager.has_plugin(_RUNNING):
         kind = Building if config.option.qnn_build_only else Running
-        config.pluginmanager.register(kind(Setup(config, config.stash[_SHARED])), f"{_PREFIX}running")
-        config.pluginmanager.register(TimerWatch(), f"{_PREFIX}timers")
-    found = config.pluginmanager.get_plugin(f"{_PREFIX}running")
+        setup = Setup(config, config.stash[_SHARED])
+        config.pluginmanager.register(kind(setup), _RUNNING)
+        config.pluginmanager.register(TimerWatch(), _TIMERS)
+    found = config.pluginmanager.get_plugin(_RUNNING)
     assert isinstance(found, DeviceTests)
     return found
 
@@ -114,44 +138,50 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 
 
 def _deselected(session: pytest.Session) -> list[str]:
-    """All that was collected and will not run, even if a plugin dropped it without telling pytest."""
-    selected, setup = set(session.items), _running(session.config).setup
+    """The ids of all tests that were collected and will not run, even if a plugin dropped them in silence."""
+    selected = set(session.items)
+    setup = _device_tests(session.config).setup
     left_out = [item for item in session.config.stash.get(_COLLECTED, []) if item not in selected]
-    left_out.sort(key=lambda item: not _uses_qnn(item))
+    left_out.sort(key=lambda item: not _uses_qnn(item))  # those that use `qnn` come first
     return [setup.test_id(item) for item in left_out]
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_finish(session: pytest.Session) -> None:
+    """Tell the record which tests to expect: directly in the main process, and through a file from an xdist worker."""
     config = session.config
-    if items := list(filter(_uses_qnn, session.items)):
-        selection = _running(config).select(items)
-        selection.deselected = _deselected(session)
-        if watcher := config.pluginmanager.get_plugin(f"{_PREFIX}watcher"):
-            watcher.recording.expect(selection)
-        elif file := config.stash[_SHARED].get("selection"):
-            from .selection import hand_over
+    items = [item for item in session.items if _uses_qnn(item)]
+    if not items:
+        return
+    selection = _device_tests(config).select(items)
+    selection.deselected = _deselected(session)
+    watcher = config.pluginmanager.get_plugin(_WATCHER)
+    file = config.stash[_SHARED].get("selection")
+    if watcher:
+        watcher.recording().expect(selection)
+    elif file:
+        from .selection import hand_over
 
-            hand_over(selection, file)
+        hand_over(selection, file)
 
 
 class _Watcher:
-    """In the main process, starts the record at the first sign that this run uses the plugin."""
+    """A plugin in the main process that starts the record at the first sign that this run uses `qnn`."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._shared = config.stash[_SHARED]
         self._recording: Recording | None = None
         self._uncollected: list[pytest.CollectReport] = []
-        if config.pluginmanager.has_plugin(f"{_PREFIX}running"):
-            _ = self.recording
+        if config.pluginmanager.has_plugin(_RUNNING):
+            self.recording()
 
-    @property
     def recording(self) -> Recording:
+        """The plugin that keeps the record, which the first call starts."""
         from .recording import Recording
 
         if self._recording is None:
-            self._recording = Recording(_running(self._config).setup, self._uncollected)
+            self._recording = Recording(_device_tests(self._config).setup, self._uncollected)
             self._config.pluginmanager.register(self._recording, RECORDING)
         return self._recording
 
@@ -161,17 +191,19 @@ class _Watcher:
 
             self._uncollected.append(report)
             if may_use_qnn(self._config, report):
-                _ = self.recording
+                self.recording()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if self._recording or hasattr(report, "qnnval_entry"):
-            self.recording.take(report)
+            self.recording().take(report)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
+        """Give an xdist worker the run's name, and the file in which to leave its selection."""
         import tempfile
 
-        self._shared.setdefault("selection", os.path.join(tempfile.gettempdir(), f"qnnval-{os.urandom(12).hex()}"))
+        file = os.path.join(tempfile.gettempdir(), f"qnnval-{os.urandom(12).hex()}")
+        self._shared.setdefault("selection", file)
         node.workerinput["qnnval"] = self._shared
 
     @pytest.hookimpl(optionalhook=True)
@@ -179,37 +211,62 @@ class _Watcher:
         if os.path.exists(self._shared["selection"]):
             from .selection import take_over
 
-            self.recording.expect(take_over(self._shared["selection"]))
+            self.recording().expect(take_over(self._shared["selection"]))
 
     def pytest_sessionfinish(self, exitstatus: int) -> None:
-        is_in_use = self._config.pluginmanager.has_plugin(f"{_PREFIX}running")
+        is_in_use = self._config.pluginmanager.has_plugin(_RUNNING)
         if is_in_use and exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             self._config.stash[_EARLY_END] = "no test was selected"
         elif exitstatus == pytest.ExitCode.INTERRUPTED and any(report.failed for report in self._uncollected):
             self._config.stash[_EARLY_END] = "its tests could not be collected"
 
     def pytest_unconfigure(self) -> None:
-        if os.path.exists(file := self._shared.get("selection", "")):
+        file = self._shared.get("selection", "")
+        if os.path.exists(file):
             os.unlink(file)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if {"_qnn_device", "qnn_p"} & set(metafunc.fixturenames) or metafunc.definition.get_closest_marker("qnn_p_points"):
-        _running(metafunc.config).parametrize(metafunc)
+    uses_our_fixtures = "_qnn_device" in metafunc.fixturenames or "qnn_p" in metafunc.fixturenames
+    if uses_our_fixtures or metafunc.definition.get_closest_marker("qnn_p_points"):
+        _device_tests(metafunc.config).parametrize(metafunc)
 
 
 @pytest.fixture
 def _qnn_device(request: pytest.FixtureRequest) -> str | None:
+    """The name of the test's device, by which `qnn` is parametrized."""
     return getattr(request, "param", None)
 
 
 @pytest.fixture
 def qnn(request: pytest.FixtureRequest, _qnn_device: str | None) -> Iterator[Bench]:
-    """One device, held for the whole test. The test runs once for each selected device."""
-    yield from _running(request.config).bench(request.node, _qnn_device)
+    """A `Bench`: one device, held for the whole test, on which to build, run and check models.
+
+    The test runs once for each device that `--qnn-device` or `devices.toml` selects, and on the emulator if there is
+    no such file. `help(pytest_qnnval.Bench)` describes the checks.
+
+    Example:
+        ::
+
+            def test_digits(qnn):
+                binary = qnn.build(Model("digits.onnx", inputs="digits.npy"), p=13)
+                qnn.assert_bit_accurate(binary)
+    """
+    yield from _device_tests(request.config).bench(request.node, _qnn_device)
 
 
 @pytest.fixture
 def qnn_p(request: pytest.FixtureRequest) -> Any:
-    """Each P point of the test's qnn_p_points marker, or of --qnn-p."""
+    """A P point, as an `int`. The test runs once for each value of its `qnn_p_points` marker.
+
+    `--qnn-p` replaces those values. With neither, it runs for every valid P but 0. A value of the marker may be a
+    mapping by device name, tag or SoC, of which a test that uses `qnn` gets its device's entry.
+
+    Example:
+        ::
+
+            @pytest.mark.qnn_p_points(6, 13)
+            def test_bit_accurate(qnn, qnn_p):
+                qnn.assert_bit_accurate(qnn.build(model, p=qnn_p))
+    """
     return request.param

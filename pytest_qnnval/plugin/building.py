@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pluggy
 import pytest
@@ -15,7 +15,7 @@ from ..config.per_device import for_device
 from ..errors import QnnvalError
 from ..session.bench import Bench
 from ..session.building import BuildingBench, BuildRun, CannotGoOn
-from .device_tests import DeviceTests
+from .device_tests import DeviceTests, parameters_of
 from .reporter import innermost_test_line
 from .selection import Selection
 from .setup import Setup
@@ -23,12 +23,17 @@ from .setup import Setup
 _RUN = pytest.StashKey[BuildRun]()
 
 
-def _parameters(item: pytest.Item) -> dict[str, Any]:
-    return dict(getattr(getattr(item, "callspec", None), "params", {}))
+class _TestBody(NamedTuple):
+    """What tests have in common if they differ only in their P point."""
+
+    parent: object
+    function: str
+    other_parameters: tuple[int, ...]
+    """The `id` of each value, since values need not be hashable."""
 
 
 class Building(DeviceTests):
-    """Gives each test that uses `qnn` one that only builds."""
+    """The plugin that gives each test a `qnn` which only builds, and deselects the tests that use none."""
 
     keeps_a_device_to_a_worker = False
 
@@ -36,9 +41,10 @@ class Building(DeviceTests):
         super().__init__(setup)
         setup.run_folder = Path(tempfile.mkdtemp(prefix="qnnval-"))  # there are no results to keep
         self._points: dict[pytest.Item, list[Any]] = {}
+        """For the first test of each body, the P points of all the tests of that body."""
 
     def _hooks(self) -> Any:
-        """None of the project's, which are for its devices."""
+        """Hooks without any implementation. The project's own are for its devices, which are not contacted."""
         manager = pluggy.PluginManager("pytest")
         manager.add_hookspecs(hooks)
         return manager.hook
@@ -53,33 +59,43 @@ class Building(DeviceTests):
         items[:] = [item for item in items if item not in others]
 
     def select(self, items: Sequence[pytest.Item]) -> Selection:
-        """The first test of each body and device is told the P points of the others, unless xdist spreads them."""
-        firsts: dict[object, pytest.Item] = {}
-        for item in () if hasattr(self.setup.config, "workerinput") else items:
-            if isinstance(item, pytest.Function) and "qnn_p" in (parameters := _parameters(item)):
-                others = [id(value) for name, value in parameters.items() if name != "qnn_p"]
-                first = firsts.setdefault((item.parent, item.originalname, *others), item)
+        """Tell the first test of each body and device the P points of the others, so that it builds all at once."""
+        if hasattr(self.setup.config, "workerinput"):
+            return Selection([])  # xdist spreads the tests, so each builds its own
+        firsts: dict[_TestBody, pytest.Item] = {}
+        for item in items:
+            parameters = parameters_of(item)
+            if isinstance(item, pytest.Function) and "qnn_p" in parameters:
+                others = tuple(id(value) for name, value in parameters.items() if name != "qnn_p")
+                first = firsts.setdefault(_TestBody(item.parent, item.originalname, others), item)
                 self._points.setdefault(first, []).append(parameters["qnn_p"])
         return Selection([])
 
     def bench(self, item: pytest.Item, device: str | None) -> Iterator[Bench]:
-        group, points = self._group(item), []
+        group = self._group(item)
+        points = []
         with suppress(QnnvalError):  # raised again by the test that it belongs to
             points = [for_device(point, group.members[0], "qnn_p_points") for point in self._points.get(item, ())]
-        run = item.stash[_RUN] = BuildRun(self.session, group, self.setup.test_id(item), self._folders(item))
+        run = BuildRun(self.session, group, self.setup.test_id(item), self._folders(item))
+        item.stash[_RUN] = run
         with self._progress, closing(run):
             yield BuildingBench(run, points)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> None:
-        if "qnn_p" in (arguments := getattr(item, "funcargs", {})):
+        """Give the test its device's entry, if its P point is a mapping by device."""
+        arguments = getattr(item, "funcargs", {})
+        if "qnn_p" in arguments:
             arguments["qnn_p"] = for_device(arguments["qnn_p"], self._group(item).members[0], "qnn_p_points")
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report, run, error = (yield), item.stash.get(_RUN, None), call.excinfo
+        """Show a test as built if it ran to its end, or if it stopped only for want of real results."""
+        report = yield
+        run = item.stash.get(_RUN, None)
+        error = call.excinfo
         if error and isinstance(error.value, QnnvalError):
             if report.failed:
                 report.longrepr = f"{error.value}\n\n{innermost_test_line(item, error)}"
@@ -97,7 +113,8 @@ class Building(DeviceTests):
         vars(report).pop("wasxfail", None)
         vars(report)["qnnval_built"] = True
         report.outcome = "skipped"
-        report.longrepr = (str(item.path), (item.location[1] or 0) + 1, "built only: nothing was validated")
+        line = (item.location[1] or 0) + 1
+        report.longrepr = (str(item.path), line, "built only: nothing was validated")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
@@ -106,7 +123,8 @@ class Building(DeviceTests):
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         terminalreporter.write_line("")
         terminalreporter.section("qnnval")
-        stops = [each.qnnval_stop for each in terminalreporter.stats.get("built", ()) if hasattr(each, "qnnval_stop")]
+        built = terminalreporter.stats.get("built", ())
+        stops = [report.qnnval_stop for report in built if hasattr(report, "qnnval_stop")]
         for stop in stops:
             terminalreporter.write_line(f"warning: {stop}", yellow=True)
         if stops:

@@ -25,17 +25,24 @@ from .uncollected import as_uncollected
 _COLOURS = {Verdict.PASS: "green", Verdict.NOT_JUDGED: "yellow"}
 
 
+def _has_compared_sdks(entry: Entry) -> bool:
+    return any(isinstance(check, Upgrade) and check.total is not None for check in entry.checks)
+
+
 class Recording:
-    """Keeps one entry for each selected test that uses `qnn`, from its selection to the end of the run."""
+    """The plugin that keeps one entry for each selected test that uses `qnn`, from selection to the end of the run."""
 
     def __init__(self, setup: Setup, uncollected: Sequence[pytest.CollectReport]) -> None:
         self._setup = setup
         self._config = setup.config
         self._uncollected = uncollected
+        # These three go by pytest's ids.
         self._selected: dict[str, Entry] = {}
         self._under_way: dict[str, Entry] = {}
         self._failed: set[str] = set()
-        self._used_p = self._was_interrupted = self._has_shown_header = False
+        self._used_p = False
+        self._was_interrupted = False
+        self._has_shown_header = False
         self._write_error: QnnvalError | None = None
 
     @cached_property
@@ -43,14 +50,13 @@ class Recording:
         return RunRecord(self._setup.run_folder, new_record(self._setup.root))
 
     def _write(self, step: Callable[[], None]) -> None:
-        """A run that cannot be recorded proves nothing, so it is ended."""
+        """Do a step that writes the record. If it fails the run is ended, since an unrecorded run proves nothing."""
         try:
             step()
         except QnnvalError as error:
             self._write_error = self._write_error or error
-            session = self._config.pluginmanager.get_plugin("dsession") or self._config.pluginmanager.get_plugin(
-                "session"
-            )
+            plugins = self._config.pluginmanager
+            session = plugins.get_plugin("dsession") or plugins.get_plugin("session")  # xdist's, or pytest's own
             session.shouldstop = "the record cannot be written"  # type: ignore[union-attr]
 
     def pytest_report_header(self) -> list[str]:
@@ -58,6 +64,7 @@ class Recording:
         return list(self._setup.header())
 
     def expect(self, selection: Selection) -> None:
+        """Take note of the selected tests, each of which will get an entry, and of what was left out."""
         self._selected.update(selection.entries)
         self._kept.record.deselected = selection.deselected
         self._kept.record.narrowed_by = narrowing_arguments(self._config, self._setup.root)
@@ -68,16 +75,18 @@ class Recording:
                 terminal.write_line(line)
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
-        if entry := self._selected.get(nodeid):
-            self.note_under_way(nodeid, entry)
+        if nodeid in self._selected:
+            self.note_under_way(nodeid, self._selected[nodeid])
 
     def note_under_way(self, nodeid: str, entry: Entry) -> None:
-        """Write what is to stand for a test if it never ends."""
+        """Write a test's entry as lost, which is what will stand for it if it never ends."""
         self._under_way[nodeid] = entry
         self._write(partial(self._kept.begin, account.lost(entry)))
 
     def take(self, report: pytest.TestReport) -> None:
-        nodeid, encoded = report.nodeid, vars(report).pop("qnnval_entry", None)
+        """Record the entry that a report carries. That of a test's teardown is final."""
+        nodeid = report.nodeid
+        encoded = vars(report).pop("qnnval_entry", None)
         if report.failed and not hasattr(report, "wasxfail"):
             self._failed.add(nodeid)
         if encoded is None:
@@ -96,6 +105,7 @@ class Recording:
         self._write(partial(self._kept.put, entry))
 
     def _finish_lost(self, nodeid: str, reported: Entry, cause: str | None = None) -> Entry:
+        """Finish a test that never ended, with the fullest entry that it left behind."""
         entry = account.lost(unfinished.latest(self._setup.run_folder, nodeid, reported), cause)
         if self._setup.differ:
             self._setup.differ.apply(entry)
@@ -104,11 +114,14 @@ class Recording:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Any:
+        """Finish the entry of a test whose xdist worker has died."""
         yield
         is_lost_with_worker = report.when not in ("setup", "call", "teardown")
-        if is_lost_with_worker and (entry := self._under_way.get(report.nodeid) or self._selected.get(report.nodeid)):
-            entry = self._finish_lost(report.nodeid, entry, report.longreprtext)
-            telling.close_in_junit(self._config, report.nodeid, entry, getattr(report, "node", None), has_outcome=True)
+        reported = self._under_way.get(report.nodeid) or self._selected.get(report.nodeid)
+        if is_lost_with_worker and reported:
+            entry = self._finish_lost(report.nodeid, reported, report.longreprtext)
+            worker = getattr(report, "node", None)
+            telling.close_in_junit(self._config, report.nodeid, entry, worker, has_outcome=True)
 
     def pytest_keyboard_interrupt(self) -> None:
         self._was_interrupted = True
@@ -135,13 +148,11 @@ class Recording:
             return False
 
     def _unused_option(self) -> str | None:
+        """A message about an option that was given and had nothing to apply to, if there is one."""
         option, tests = self._config.option, self._kept.record.tests
         if option.qnn_p and not self._used_p:
             return "--qnn-p was given, but no test that uses the qnn_p fixture ran"
-        checks = [check for entry in tests for check in entry.checks]
-        if option.qnn_upgrade_from and not any(
-            isinstance(check, Upgrade) and check.total is not None for check in checks
-        ):
+        if option.qnn_upgrade_from and not any(_has_compared_sdks(entry) for entry in tests):
             return "--qnn-upgrade-from was given, but no test had a binary that could be compared between the SDKs"
         for name in ("qnn_device", "qnn_require_hardware"):
             if getattr(option, name) and not tests:
@@ -161,6 +172,7 @@ class Recording:
         )
 
     def _compare_with_earlier(self, record: Record) -> None:
+        """Add the findings of `--qnn-against` about the whole run, or else the waivers that an upgrade left idle."""
         if self._setup.differ:
             self._setup.differ.conclude(record)
         elif record.complete and self._config.option.qnn_upgrade_from:
@@ -168,7 +180,8 @@ class Recording:
 
     def _conclude(self, own_status: int) -> int:
         """Finish the record, and give the exit status."""
-        record, story = self._kept.record, self._story(own_status)
+        record = self._kept.record
+        story = self._story(own_status)
         account.take_ending(record, story)
         self._compare_with_earlier(record)
         account.conclude(record, story)
@@ -178,9 +191,9 @@ class Recording:
             account.take_write_error(record, story, self._write_error)
         return account.exit_status_of_pytest(record, story)
 
-    @pytest.hookimpl(tryfirst=True)
+    @pytest.hookimpl(tryfirst=True)  # because JUnit's file is written in this hook too
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        """First, because JUnit's file is written in this hook too."""
+        """Finish the record, set pytest's exit status, and show any failure of the run as a whole."""
         option = self._config.option
         if option.collectonly or option.showfixtures or option.show_fixtures_per_test:
             return
@@ -199,5 +212,7 @@ class Recording:
             terminalreporter.section("qnnval")
             if self._setup.reference:
                 terminalreporter.write_line(f"against {self._setup.reference}")
-            for verdict, line in summary_lines(record, None if self._write_error else self._kept.path):
-                terminalreporter.write_line(line, **({_COLOURS.get(verdict, "red"): True} if verdict else {}))
+            path = None if self._write_error else self._kept.path
+            for verdict, line in summary_lines(record, path):
+                markup = {_COLOURS.get(verdict, "red"): True} if verdict else {}
+                terminalreporter.write_line(line, **markup)

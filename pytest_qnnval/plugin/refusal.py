@@ -12,7 +12,8 @@ _NOT_MEANT_TO_CHECK = ("qnn_build_only", "collectonly", "showfixtures", "show_fi
 
 
 def record_refusal(config: pytest.Config, shared: dict[str, str], cause: str) -> None:
-    """pytest may not have read all its arguments yet, so this goes by those that it knows."""
+    """Leave a record that says why the run was refused, unless it was never meant to check anything."""
+    # pytest may not have read all its arguments yet, and then this goes by those that it knows.
     option = config.option if hasattr(config.option, "file_or_dir") else config.known_args_namespace
     if any(getattr(option, name, False) for name in _NOT_MEANT_TO_CHECK):
         return

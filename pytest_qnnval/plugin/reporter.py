@@ -11,18 +11,22 @@ from ..session.test_run import TestRun
 
 
 def innermost_test_line(item: pytest.Item, error: pytest.ExceptionInfo[BaseException]) -> str:
+    """The last place in the test's own file that an error passed through, as `file:line`."""
     lines = [entry.lineno + 1 for entry in error.traceback if str(entry.path) == str(item.path)]
     return f"{item.location[0]}:{lines[-1]}" if lines else item.location[0]
 
 
 def _verdict_of_error(error: BaseException, phase: str) -> Verdict:
-    """Only an assertion says something about the model. Any other exception is a mistake in the test."""
+    """The verdict for an exception. Only an assertion is about the model, and any other is a mistake in the test."""
     if isinstance(error, BaseExceptionGroup):
         return worst(_verdict_of_error(each, phase) for each in error.exceptions)
     if isinstance(error, QnnvalError):
         return error.verdict
-    is_assertion = isinstance(error, AssertionError) or (isinstance(error, pytest.fail.Exception) and phase == "call")
-    return Verdict.FAIL if is_assertion else Verdict.ERROR
+    if isinstance(error, AssertionError):
+        return Verdict.FAIL
+    if isinstance(error, pytest.fail.Exception) and phase == "call":
+        return Verdict.FAIL
+    return Verdict.ERROR
 
 
 def _stems_from_a_check(error: BaseException) -> bool:
@@ -44,9 +48,10 @@ class Reporter:
         self._differ = differ
         self._has_run = False
         self._shown: set[str] = set()
+        """The failures and warnings that pytest has been given, so that none is shown twice."""
 
     def take(self, call: pytest.CallInfo[None], report: pytest.TestReport) -> Entry | None:
-        """Adjust a report. For that of a phase, give the entry as it stands now."""
+        """Take and adjust pytest's report. Returns the test's entry as it stands, or None for a subtest's report."""
         story = self._story
         if call.excinfo is not None:
             self._take_exception(call.excinfo, call.when, report)
@@ -59,15 +64,19 @@ class Reporter:
             account.take_skip(story, "the test was set up, and not run")
         self._has_run = True
         if report.failed and call.excinfo is None and account.verdict_of_test(story) is Verdict.PASS:
-            self._shown.add(str(self._fail_test(f"the test failed: {report.longreprtext[:300]}")))
-        entry = self._entry(is_final=call.when == "teardown")
-        if not is_failure(entry.verdict) and not self._warn(entry):
-            entry = self._entry(is_final=call.when == "teardown")
+            failure = self._fail_test(f"the test failed: {report.longreprtext[:300]}")
+            self._shown.add(str(failure))
+        is_final = call.when == "teardown"
+        entry = self._entry(is_final)
+        if not is_failure(entry.verdict):
+            has_failed_on_warning = not self._warn(entry)
+            if has_failed_on_warning:
+                entry = self._entry(is_final)
         self._make_agree(call, report, entry)
         return entry
 
     def _fail_test(self, words: str) -> Result:
-        """For a failure that pytest itself makes, which says nothing of any binary."""
+        """Fail the test for a reason of pytest's own, which says nothing of any binary."""
         outcome = self._story.add(account.problem(Verdict.FAIL, words))
         account.take_raise(self._story, outcome)
         return outcome.result
@@ -75,6 +84,7 @@ class Reporter:
     def _take_exception(
         self, error: pytest.ExceptionInfo[BaseException], phase: str, report: pytest.TestReport
     ) -> None:
+        """Add to the story the exception that ended a phase or a subtest: an xfail, a skip or a failure."""
         expectation = getattr(report, "wasxfail", None)
         if isinstance(error.value, pytest.xfail.Exception) and expectation is not None:
             account.take_xfail(self._story, expectation, self.is_in_phase)
@@ -111,11 +121,12 @@ class Reporter:
         self._skip(report, str(error))
 
     def _entry(self, is_final: bool) -> Entry:
+        """The test's entry as it stands, with what has changed since the record of `--qnn-against`."""
         entry = self.test_run.entry(account.verdict_of_test(self._story))
         if self._differ:
             changes = self._differ.apply(entry, is_final)
             is_changed = any(change.verdict is Verdict.FAIL for change in changes)
-            if is_changed and not self.test_run.is_lab_sound():
+            if is_changed and not self.test_run.is_lab_sound():  # which has dropped the results that changed
                 entry = self.test_run.entry(account.verdict_of_test(self._story))
                 self._differ.apply(entry, is_final)
         return entry
@@ -139,14 +150,17 @@ class Reporter:
         return True
 
     def _make_agree(self, call: pytest.CallInfo[None], report: pytest.TestReport, entry: Entry) -> None:
+        """Fail or skip pytest's report where the entry's verdict says so, and add the failures not yet shown."""
         failures = [outcome.result for outcome in account.failures_of(self._story)]
         failures += [check for check in entry.checks if isinstance(check, Change) and is_failure(check.verdict)]
         failures.sort(key=lambda result: list(Verdict).index(result.verdict))
-        unshown = [text for text in dict.fromkeys(map(str, failures)) if text not in self._shown]
+        texts = dict.fromkeys(str(failure) for failure in failures)
+        unshown = [text for text in texts if text not in self._shown]
         self._shown.update(unshown)
+        would_hide_failure = bool(failures) and call.when == "call" and not report.failed
         if unshown and report.failed:
             report.sections.append(("qnnval", "\n".join(unshown)))
-        elif unshown or (failures and call.when == "call" and not report.failed):
+        elif unshown or would_hide_failure:
             report.longrepr = "\n".join(unshown) or f"{entry.verdict.label}: a subtest did not pass"
             self._fail(report, entry.verdict)
         elif entry.verdict is Verdict.NOT_JUDGED and not (report.skipped or self._story.was_shown_skipped):

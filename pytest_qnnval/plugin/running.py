@@ -26,7 +26,7 @@ _Wrapper = Generator[None, None, None]
 
 
 class Running(DeviceTests):
-    """Gives each test that uses `qnn` its device and its account."""
+    """The plugin that gives each test that uses `qnn` its device, and a `Reporter` that follows its phases."""
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -48,6 +48,7 @@ class Running(DeviceTests):
         return TestRun(self.session, self._group(item), self.setup.test_id(item), self._folders(item), waiting)
 
     def _open_reporter(self, item: pytest.Item) -> Reporter:
+        """Begin an attempt at a test. If a plugin runs it again, the earlier attempt's failures are carried over."""
         test_run = self._test_run(item)
         if _REPORTER in item.stash:
             account.take_earlier_attempt(test_run.story, item.stash[_REPORTER].test_run.story)
@@ -56,6 +57,7 @@ class Running(DeviceTests):
         return item.stash[_REPORTER]
 
     def _keep_unfinished(self, item: pytest.Item, test_run: TestRun) -> None:
+        """Save a test's entry as it stands, so that a failure is not lost if the test never ends."""
         entry = test_run.entry(Verdict.NOT_JUDGED)
         recording = item.config.pluginmanager.get_plugin(RECORDING)
         if recording:
@@ -100,19 +102,21 @@ class Running(DeviceTests):
 
     @staticmethod
     def _phase(item: pytest.Item) -> _Wrapper:
-        if reporter := item.stash.get(_REPORTER, None):
-            reporter.is_in_phase = True
+        """Wrap a phase of a test, so that its reporter can tell a subtest's report from the phase's own."""
+        if _REPORTER in item.stash:
+            item.stash[_REPORTER].is_in_phase = True
         try:
             return (yield)
         finally:
-            if reporter := item.stash.get(_REPORTER, None):
-                reporter.is_in_phase = False
+            if _REPORTER in item.stash:  # the fixture may have opened it meanwhile
+                item.stash[_REPORTER].is_in_phase = False
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> None:
+        """Fail the test if it did not get its device, and give it that device's entry of a P point by device."""
         arguments = getattr(item, "funcargs", {})
-        if reporter := item.stash.get(_REPORTER, None):
-            device = reporter.test_run.context.device
+        if _REPORTER in item.stash:
+            device = item.stash[_REPORTER].test_run.context.device
             if "qnn_p" in arguments:
                 arguments["qnn_p"] = for_device(arguments["qnn_p"], device, "qnn_p_points")
 
@@ -120,9 +124,12 @@ class Running(DeviceTests):
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """Let the reporter adjust pytest's report, and attach the test's entry for the main process to record."""
         report = yield
-        reporter = item.stash.get(_REPORTER, None)
-        if reporter and (entry := reporter.take(call, report)):
+        if _REPORTER not in item.stash:
+            return report
+        entry = item.stash[_REPORTER].take(call, report)
+        if entry:
             if call.when == "teardown":
                 report.user_properties += junit.properties(entry)
             uses_p = "qnn_p" in getattr(item, "fixturenames", ())

@@ -29,7 +29,7 @@ _NARROWING_KEYS = ("python_files", "python_classes", "python_functions", "testpa
 
 
 class Selection(msgspec.Struct):
-    """What came of collection."""
+    """The tests that a run has selected, and the ids of those that it has left out."""
 
     entries: list[tuple[str, Entry]]
     """For each selected test that uses `qnn`, pytest's id for it and its entry before it has run."""
@@ -41,7 +41,9 @@ def narrowing_arguments(config: pytest.Config, root: Path) -> list[str]:
     words = []
     if config.args_source is pytest.Config.ArgsSource.ARGS:
         for argument in config.args:
-            if not root.resolve().is_relative_to((config.invocation_params.dir / argument).resolve()):
+            path = (config.invocation_params.dir / argument).resolve()
+            covers_project = root.resolve().is_relative_to(path)
+            if not covers_project:
                 words.append(shlex.quote(argument))
     for name, option in _NARROWING_OPTIONS.items():
         given = getattr(config.option, name, None)
@@ -58,9 +60,11 @@ def narrowing_arguments(config: pytest.Config, root: Path) -> list[str]:
 
 
 def hand_over(selection: Selection, file: str) -> None:
+    """In an xdist worker, leave the selection in a file for the main process."""
     with suppress(QnnvalError):  # then the main process learns of each test from its first report
         write_atomically(Path(file), msgspec.json.encode(selection))
 
 
 def take_over(file: str) -> Selection:
+    """In the main process, read the selection that a worker has left."""
     return msgspec.json.decode(Path(file).read_bytes(), type=Selection)

@@ -30,17 +30,29 @@ _OUR_SETTINGS = r"--qnn-|\bqnn_(config|device|results)\b"
 
 
 def _folder_of_tests(config: pytest.Config, arguments: Sequence[str]) -> Path:
+    """The folder that holds all the paths that pytest was given, or else the one in which it was started."""
     here = config.invocation_params.dir
-    paths = [os.path.abspath(here / argument.partition("::")[0]) for argument in arguments]
-    folders = [path if os.path.isdir(path) else os.path.dirname(path) for path in paths if os.path.exists(path)]
+    folders = []
+    for argument in arguments:
+        path = os.path.abspath(here / argument.partition("::")[0])
+        if os.path.isdir(path):
+            folders.append(path)
+        elif os.path.exists(path):
+            folders.append(os.path.dirname(path))
     return Path(os.path.commonpath(folders or [str(here)]))
 
 
 class Setup:
-    """Nothing here goes by pytest's root folder alone, which moves with the arguments and the working folder."""
+    """A pytest run's project root, results folder, settings and devices, most of which are read on first use.
+
+    Nothing here goes by pytest's root folder alone, which moves with the arguments and the working folder.
+    """
 
     def __init__(self, config: pytest.Config, shared: dict[str, str], option: Namespace | None = None) -> None:
-        """`option` stands in for pytest's own, if pytest ended before it had read all its arguments."""
+        """Find the project's root and the run's folder. `shared` is what the main process decides for all workers.
+
+        `option` stands in for pytest's own, if pytest ended before it had read all its arguments.
+        """
         self.config = config
         self.option = option or config.option
         self._shared = shared
@@ -52,17 +64,26 @@ class Setup:
             self.root = beside_pytest
         else:
             self.root = project.project_root(tests) or self._unmarked_root(tests)
-        self._devices_folder = beside_pytest if has_devices else project.devices_folder(tests) or self.root
-        self.run_folder = (self._path_setting("qnn_results") or self.root / DEFAULT_RESULTS) / shared["run"]
+        if has_devices:
+            self._devices_folder = beside_pytest
+        else:
+            self._devices_folder = project.devices_folder(tests) or self.root
+        results = self._path_setting("qnn_results") or self.root / DEFAULT_RESULTS
+        self.run_folder = results / shared["run"]
         self._checked_folders: set[Path] = set()
 
     def _unmarked_root(self, tests: Path) -> Path:
+        """The root of a project that no file marks: the folder that holds both the tests and the working folder."""
         common = Path(os.path.commonpath([tests, self.config.invocation_params.dir]))
-        return tests if common == common.parent else common
+        is_top_of_disk = common == common.parent
+        return tests if is_top_of_disk else common
 
     def path_option(self, name: str) -> Path | None:
+        """The path that an option gives, from the folder in which pytest was started."""
         written = getattr(self.option, name)
-        return self.config.invocation_params.dir / as_path(written) if written else None
+        if not written:
+            return None
+        return self.config.invocation_params.dir / as_path(written)
 
     def _ini(self, key: str) -> Any:
         try:
@@ -74,21 +95,25 @@ class Setup:
         return value
 
     def _path_setting(self, name: str) -> Path | None:
-        """The option, or else the ini key of the same name."""
-        if (path := self.path_option(name)) or (written := self._ini(name)) is None:
+        """The path that an option gives, or else the ini key of the same name."""
+        path = self.path_option(name)
+        if path:
             return path
+        written = self._ini(name)
+        if written is None:
+            return None
         if not isinstance(written, str):
             raise pytest.UsageError(f"{name} in pytest's configuration must be one path, not {written!r}.")
-        return (self.config.inipath.parent if self.config.inipath else self.root) / as_path(written)
+        folder = self.config.inipath.parent if self.config.inipath else self.root
+        return folder / as_path(written)
 
     def test_id(self, item: pytest.Item) -> str:
-        """pytest's id, but from the project's root, and without the group that xdist may append."""
-        names = [
-            node.name
-            for node in item.listchain()
-            if not isinstance(node, pytest.Session | pytest.Directory | pytest.File)
-        ]
-        return str(valid_text("::".join([Path(os.path.relpath(item.path, self.root)).as_posix(), *names])))
+        """A test's id in records: pytest's, but from the project's root and without a group that xdist appends."""
+        parts = [Path(os.path.relpath(item.path, self.root)).as_posix()]
+        for node in item.listchain():
+            if not isinstance(node, pytest.Session | pytest.Directory | pytest.File):
+                parts.append(node.name)
+        return str(valid_text("::".join(parts)))
 
     @cached_property
     def settings(self) -> Settings:
@@ -102,17 +127,23 @@ class Setup:
 
     @cached_property
     def groups(self) -> dict[str, DeviceGroup]:
+        """The selected devices and pools, by name."""
         wanted = self.option.qnn_device or self._ini("qnn_device") or ()
         return {group.name: group for group in self.settings.select(wanted)}
 
     @cached_property
     def p_option(self) -> list[int] | None:
+        """The P points of `--qnn-p`."""
         written = self.option.qnn_p
-        return parse_p_list(",".join(written), self.settings.p_points) if written else None
+        if not written:
+            return None
+        return parse_p_list(",".join(written), self.settings.p_points)
 
     @cached_property
     def supply(self) -> Supply | None:
-        if (folder := self.path_option("qnn_builds")) is None:
+        """The folder of `--qnn-builds`: where builds go under `--qnn-build-only`, and otherwise their source."""
+        folder = self.path_option("qnn_builds")
+        if folder is None:
             return None
         if folder.exists() and not folder.is_dir():
             raise UsageError(f"--qnn-builds takes a folder, and {folder} is a file. If it is an archive, unpack it.")
@@ -120,12 +151,15 @@ class Setup:
 
     @cached_property
     def waivers(self) -> list[Waiver]:
-        return read_waivers(self.settings.waivers) if self.reference or self.option.qnn_upgrade_from else []
+        if self.reference or self.option.qnn_upgrade_from:
+            return read_waivers(self.settings.waivers)
+        return []
 
     @cached_property
     def reference(self) -> Stored | None:
         """The record of --qnn-against. The main process chooses it, so that every worker has the same."""
-        if (path := self.path_option("qnn_against")) is None or self.option.qnn_build_only:
+        path = self.path_option("qnn_against")
+        if path is None or self.option.qnn_build_only:
             return None
         found = choose_reference(Path(self._shared.get("reference", path)), self.groups)
         self._shared["reference"] = str(found.path)
@@ -133,13 +167,16 @@ class Setup:
 
     @cached_property
     def differ(self) -> Differ | None:
+        """What compares this run with the record of `--qnn-against`."""
         this_run = Stored(Record(version="", started=""), self.run_folder / FILE_NAME)
         return Differ(self.reference, this_run, self.waivers) if self.reference else None
 
     def check_options(self) -> None:
-        if empty := [name for name, value in vars(self.option).items() if name.startswith("qnn_") and value == ""]:
-            raise UsageError(f"--{empty[0].replace('_', '-')} was given an empty value. Is a variable not set?")
-        _ = self.groups, self.p_option, self.waivers, self.differ
+        """Raise if an option is empty, or names something that cannot be used."""
+        for name, value in vars(self.option).items():
+            if name.startswith("qnn_") and value == "":
+                raise UsageError(f"--{name.replace('_', '-')} was given an empty value. Is a variable not set?")
+        _ = self.groups, self.p_option, self.waivers, self.differ  # each is checked as it is first read
         if self.option.qnn_sdk:
             self.settings.build_sdk()
 
@@ -154,21 +191,25 @@ class Setup:
                 f"pytest did not read {theirs}, which has settings for these tests. Start it in that folder, "
                 "and write options that take a path as --option=PATH; or name a file with -c."
             )
-        if not self.settings.path.exists() and (devices := project.devices_folder(folder)):
-            raise UsageError(
-                f"These tests belong to {devices / project.DEVICES_FILE}, and this run has no devices file. "
-                "Start pytest in that folder, or name the file with --qnn-config."
-            )
+        if not self.settings.path.exists():
+            devices = project.devices_folder(folder)
+            if devices:
+                raise UsageError(
+                    f"These tests belong to {devices / project.DEVICES_FILE}, and this run has no devices file. "
+                    "Start pytest in that folder, or name the file with --qnn-config."
+                )
         self._checked_folders.add(folder)
 
     def header(self) -> Iterator[str]:
+        """The plugin's lines in pytest's header."""
         try:
             settings = self.settings
             file = settings.path if settings.path.exists() else f"no {project.DEVICES_FILE} in {settings.folder}"
             devices = ", ".join(f"{name} ({each.members[0].chip.name})" for name, each in self.groups.items())
         except QnnvalError:
             return  # it is reported where it stops a test
-        yield f"qnnval: {file}; devices: {devices}" + ("; hardware is required" if gate.is_on(settings) else "")
+        gated = "; hardware is required" if gate.is_on(settings) else ""
+        yield f"qnnval: {file}; devices: {devices}{gated}"
         yield f"qnnval: {self._source_of_builds()}"
         if self.reference:
             yield f"qnnval: against {self.reference}"

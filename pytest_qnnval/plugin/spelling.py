@@ -17,7 +17,8 @@ def joined(arguments: Sequence[str], options: Collection[str]) -> list[str]:
     """The arguments, with `=` between each of these options and a value that is an existing path."""
     result: list[str] = []
     for argument in map(str, arguments):
-        if result and result[-1] in options and "--" not in result and os.path.exists(argument):
+        follows_option = bool(result) and result[-1] in options and "--" not in result
+        if follows_option and os.path.exists(argument):
             result[-1] += f"={argument}"
         else:
             result.append(argument)
@@ -28,12 +29,15 @@ class Restart:
     """A plugin that runs pytest with the arguments joined, in place of the run that was misled by them."""
 
     def __init__(self, config: pytest.Config, options: Collection[str]) -> None:
-        given, added = config.invocation_params.args, shlex.split(os.environ.get(_VARIABLE, ""))
-        self._arguments, self._added = joined(given, options), joined(added, options)
+        given = config.invocation_params.args
+        added = shlex.split(os.environ.get(_VARIABLE, ""))
+        self._arguments = joined(given, options)
+        self._added = joined(added, options)
         self.is_needed = len(self._arguments) + len(self._added) < len(given) + len(added)
+        """Whether any option was joined with its value."""
 
     def take_over(self, config: pytest.Config, parser: pytest.Parser, arguments: list[str]) -> None:
-        """Leave the misled run nothing to load, capture or measure."""
+        """Register to run in place of the misled run, and leave that nothing to load, capture or measure."""
         arguments.clear()
         idle = {"capture": "no", "noconftest": True, "confcutdir": config.known_args_namespace.confcutdir}
         vars(config.known_args_namespace).update(vars(parser.parse_known_args([])), **idle)

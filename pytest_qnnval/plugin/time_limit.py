@@ -27,7 +27,8 @@ class TimerWatch:
 @contextmanager
 def timer_stopped(item: pytest.Item) -> Iterator[float | None]:
     """Stop a test's timer for the block, and then start it afresh. Gives its limit in seconds, if it has one."""
-    if (settings := item.stash.get(_RUNNING, None)) is None:
+    settings = item.stash.get(_RUNNING, None)
+    if settings is None:
         yield None
         return
     item.config.hook.pytest_timeout_cancel_timer(item=item)

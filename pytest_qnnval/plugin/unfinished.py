@@ -17,12 +17,13 @@ def _file(run_folder: Path, nodeid: str) -> Path:
 
 
 def leave(run_folder: Path, nodeid: str, entry: Entry) -> None:
+    """In a worker, write a test's entry as it stands into the run's scratch folder."""
     with suppress(QnnvalError):  # the test's next report carries the same
         write_atomically(_file(run_folder, nodeid), msgspec.json.encode(entry))
 
 
 def latest(run_folder: Path, nodeid: str, reported: Entry) -> Entry:
-    """The entry that was left, if it holds more than the one that was last reported."""
+    """The entry that a worker left, if it holds more than the one last reported, and otherwise that one."""
     file = _file(run_folder, nodeid)
     if not file.exists():
         return reported
