@@ -24,6 +24,7 @@ from ..records.recorder import valid_text
 from ..records.results import Waiver
 from ..records.waivers import read_waivers
 from ..session import gate
+from ..version import VERSION
 from .ini_keys import refuse_ignored_keys
 
 _OUR_SETTINGS = r"--qnn-|\bqnn_(config|device|results)\b"
@@ -209,7 +210,7 @@ class Setup:
         except QnnvalError:
             return  # it is reported where it stops a test
         gated = "; hardware is required" if gate.is_on(settings) else ""
-        yield f"qnnval: {file}; devices: {devices}{gated}"
+        yield f"qnnval: version {VERSION}; {file}; devices: {devices}{gated}"
         yield f"qnnval: {self._source_of_builds()}"
         if self.reference:
             yield f"qnnval: against {self.reference}"

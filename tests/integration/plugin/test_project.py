@@ -10,6 +10,7 @@ import pytest
 import pytest_qnnval.plugin.recording
 import pytest_qnnval.plugin.running  # noqa: F401
 from pytest_qnnval.errors import UsageError
+from pytest_qnnval.version import VERSION
 from testbed.rigs.boards import table
 from tests.harness import last_record
 from tests.standin.sdk import disguise
@@ -61,6 +62,11 @@ def test_the_run_is_the_same(start, pytester, marker, folder, arguments):
     result = start(folder, *arguments, files={"devices.toml": DEVICES, "ci/other.ini": "[pytest]", **marker})
     assert recorded(pytester) == [ID.format("bench"), ID.format("other")]
     result.stdout.fnmatch_lines(["qnnval: */project/devices.toml; devices: bench (SM8650), other (SM8750)"])
+
+
+def test_the_header_shows_the_version(start):
+    result = start(".", files={"devices.toml": DEVICES})
+    result.stdout.fnmatch_lines([f"qnnval: version {VERSION}; */project/devices.toml; devices: *"])
 
 
 def test_without_devices_the_repository_is_the_project(start, pytester):
