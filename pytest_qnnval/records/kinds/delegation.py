@@ -7,9 +7,28 @@ from ...errors import Verdict
 from ...wording import counted, some
 from ..result import Change, Hashed, Judgement, RecordPair
 
+_LISTED_ISLANDS = 20
+
 
 class Delegation(Hashed, kw_only=True, tag="delegation"):
-    """How many nodes the HTP takes, in how many connected parts (islands), and which are left `on_cpu`."""
+    """How much of a model the HTP takes. `qnn.assert_delegated` returns it.
+
+    Like every result, it is true only if it passed, and has the `verdict`, `summary` and other attributes of `Result`.
+
+    Attributes:
+        islands: How many connected parts of the model run on the HTP.
+        max_islands: How many were allowed. With 1, no node may be left on the CPU.
+        delegated: How many nodes the HTP takes.
+        nodes: How many nodes the model has.
+        on_cpu: The name and op type of each node that is left on the CPU.
+
+    Example:
+        ::
+
+            def test_only_the_resize_falls_back(qnn):
+                result = qnn.assert_delegated(model, max_islands=2)
+                assert {op for name, op in result.on_cpu} <= {"Resize"}
+    """
 
     islands: int
     max_islands: int = 1
@@ -19,27 +38,36 @@ class Delegation(Hashed, kw_only=True, tag="delegation"):
 
     @property
     def judgements(self) -> list[Judgement]:
-        """An ONNX model is partitioned before any binary is made of it."""
+        """Its verdict on the binary, if one ran. An ONNX model is partitioned before any binary is made of it."""
         return super().judgements if self.setup else []
 
     def describe(self, place: str | None, island_ends: Sequence[tuple[int, str]], refusals: Sequence[str] = ()) -> None:
-        """`place` is None if no device was asked, and `island_ends` are each island's size and last node."""
-        self.details = [
-            f"island {number}: {counted(size, 'node')}, up to {last}"
-            for number, (size, last) in enumerate(island_ends[:20], 1)
-        ]
+        """Write `summary` and `details`. The check calls this.
+
+        Args:
+            place: Words that name the device, or None if no device was asked.
+            island_ends: Each island's number of nodes, and its last node.
+            refusals: Lines that say why nodes were left on the CPU.
+        """
+        self.details = []
+        for number, (size, last) in enumerate(island_ends[:_LISTED_ISLANDS], 1):
+            self.details.append(f"island {number}: {counted(size, 'node')}, up to {last}")
         self.details += refusals
         if not self:
             self.details.append("next: replace these ops, move them out of the model, or raise max_islands")
-        left = f", on the CPU: {some((f'{kind} ({name})' for name, kind in self.on_cpu), 10)}" if self.on_cpu else ""
+        found = f"{counted(self.islands, 'island')}, {self.delegated:,} of {counted(self.nodes, 'node')} delegated"
+        if place:
+            found += f" {place}"
+        if self.on_cpu:
+            left = [f"{op} ({name})" for name, op in self.on_cpu]
+            found += f", on the CPU: {some(left, 10)}"
         wanted = "full delegation" if self.max_islands == 1 else f"at most {self.max_islands} islands"
-        self.summary = (
-            f"{self.subject}: {counted(self.islands, 'island')}, {self.delegated:,} of {counted(self.nodes, 'node')} "
-            f"delegated{f' {place}' if place else ''}{left}; asked for {wanted}"
-        )
+        self.summary = f"{self.subject}: {found}; asked for {wanted}"
 
     def diff(self, old: Self, records: RecordPair) -> Change:
-        before, now = (
-            f"{side.delegated:,} of {side.nodes:,} nodes in {counted(side.islands, 'island')}" for side in (old, self)
-        )
-        return Change(verdict=Verdict.PASS, summary=f"{before} before, {now} now")
+        """How the partition has changed since `old`. It only informs, and always passes."""
+        return Change(verdict=Verdict.PASS, summary=f"{old._share} before, {self._share} now")
+
+    @property
+    def _share(self) -> str:
+        return f"{self.delegated:,} of {self.nodes:,} nodes in {counted(self.islands, 'island')}"

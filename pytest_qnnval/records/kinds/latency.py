@@ -15,12 +15,18 @@ from ..result import Caption, Change, Hashed, RecordPair
 from ..warmup_text import warmup_share, warmup_warnings
 
 SLOWDOWN_MARGIN = 0.10
-"""For a diff. It is wider than that of the relative check, because two records are not measured in turns."""
+"""The slowdown that a diff allows. It is wider than the relative check's, since two records are not timed in turns."""
 _TITLES = {"first": "first inference", "load": "load time", "ddr": "estimated DDR traffic"}
 
 
 class Reading(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What the device's thermal sensors showed."""
+    """One reading of the device's thermal sensors.
+
+    Attributes:
+        before_launch: How many launches had been made by then.
+        celsius: The temperature of each of the NPU's thermal zones, in degrees Celsius.
+        android_status: Android's thermal status, which is above 0 while it throttles. None if it gave none.
+    """
 
     before_launch: int
     celsius: dict[str, float] = {}
@@ -28,7 +34,38 @@ class Reading(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Latency(Hashed, kw_only=True, tag="latency"):
-    """A binary's latency, measured or estimated. `budgets` holds each statistic with its bounds and its verdict."""
+    """A binary's latency, measured or estimated. `qnn.assert_latency` and `qnn.measure` return it.
+
+    Like every result, it is true only if it passed, and has the `verdict`, `summary` and other attributes of `Result`.
+    `median_ms` and `p99_ms` give the two main figures.
+
+    Attributes:
+        source: "measured" if the binary was timed, and "estimated" if the figures are the compiler's. An estimated
+            time can fail a budget, and never passes one.
+        timer: "execute" for the time of the whole call, or "accelerator" for the part that is spent on the HTP.
+        budgets: Each statistic with its `observed` value, its `lower` and `upper` bounds, its `limit` and its
+            `verdict`. Those named "median", "p99", "first" and "load" are in milliseconds, and "ddr" is in MB.
+        launches: Each launch, with its samples in microseconds. It is empty unless it was timed launch by launch.
+        soak_s: For how many seconds the binary ran before it was timed.
+        background: The load that ran beside it, as a command or as words that name a binary. None if there was none.
+        background_sha256: The hash of a background binary, or None if there was none.
+        background_inferences: How many inferences a background binary made beside the timed launches, or None if
+            none ran. The result does not vouch for that binary.
+        thermal: The readings of the device's thermal sensors, if it has any.
+        costliest_ops: The cycles of the few costliest ops, from a launch that was profiled apart. There is such a
+            launch with `ops=True`, and when the median or the p99 fails.
+        node_ms: The milliseconds of each node of the source model, slowest first, from that same launch. It is empty
+            on the emulator.
+        is_queued: Whether each launch was a job of its own, on any one of several like boards.
+
+    Example:
+        ::
+
+            def test_latency(qnn):
+                result = qnn.assert_latency(qnn.build(model, p=13), median_ms=4, p99_ms=8)
+                if result.source == "measured":
+                    print(result.median_ms, result.p99_ms)
+    """
 
     source: Literal["measured", "estimated"]
     timer: str = "execute"
@@ -36,86 +73,105 @@ class Latency(Hashed, kw_only=True, tag="latency"):
     launches: list[Series] = []
     soak_s: float = 0
     background: str | None = None
-    """A command, or words that name a binary."""
     background_sha256: str | None = None
     background_inferences: int | None = None
-    """How many a background binary made beside the timed launches. The result does not vouch for that binary."""
     thermal: list[Reading] = []
     costliest_ops: dict[str, int] = {}
     node_ms: dict[str, float] = {}
-    """The time by node of the source model, slowest first, from a launch that was profiled apart."""
     is_queued: bool = False
-    """Whether each launch was a job of its own, on any one of several like boards."""
 
     def _observed(self, name: str) -> float | None:
-        measured = self.budgets if self.source == "measured" else []
-        return next((budget.observed for budget in measured if budget.name == name), None)
+        if self.source != "measured":
+            return None
+        return next((budget.observed for budget in self.budgets if budget.name == name), None)
 
     @property
     def median_ms(self) -> float | None:
+        """The median time of a steady inference, in milliseconds. None if it was not measured."""
         return self._observed("median")
 
     @property
     def p99_ms(self) -> float | None:
+        """The 99th percentile of the steady inferences' times, in milliseconds. None if it was not measured."""
         return self._observed("p99")
 
     @property
     def passed_something(self) -> bool:
+        """Whether any budget passed."""
         return any(budget.verdict is Verdict.PASS for budget in self.budgets)
 
     @property
     def ran_binary(self) -> bool:
+        """Whether the binary was timed, and not only estimated."""
         return self.source == "measured"
 
     @property
     def limits(self) -> object:
+        """The limit of each budget, by name."""
         return {budget.name: budget.limit for budget in self.budgets}
 
     def repeats(self, failure: Self) -> bool:
+        """Whether it passes every budget that an earlier `failure` failed, with the same timer and no less load."""
         failed = {budget.name for budget in failure.budgets if budget.verdict is Verdict.FAIL}
         passed = {budget.name for budget in self.budgets if budget.verdict is Verdict.PASS}
-        is_as_hard = self.soak_s >= failure.soak_s and failure.background in (None, self.background)
-        is_as_hard = is_as_hard and failure.background_sha256 in (None, self.background_sha256)
+        is_as_hard = (
+            self.soak_s >= failure.soak_s
+            and failure.background in (None, self.background)
+            and failure.background_sha256 in (None, self.background_sha256)
+        )
         return super().repeats(failure) and failed <= passed and is_as_hard and self.timer == failure.timer
 
     def unlike(self, other: "Latency") -> str | None:
-        """Why two measurements cannot be compared, if so."""
+        """Why this measurement cannot be compared with a later one, or None if it can."""
+        later = other._conditions()
+        for name, was in self._conditions().items():
+            if was != later[name]:
+                return f"the {name} was {was!r} and is {later[name]!r}"
+        return None
 
-        def conditions(result: Latency) -> dict[str, object]:
-            setup = result.setup
-            return {
-                "source": result.source,
-                "timer": result.timer,
-                "runner": setup and setup.runner,
-                "perf profile": setup and setup.perf_profile,
-                "soak": result.soak_s,
-                "background": result.background,
-            }
-
-        mine, theirs = conditions(self), conditions(other)
-        return next(
-            (f"the {key} was {mine[key]!r} and is {theirs[key]!r}" for key in mine if mine[key] != theirs[key]), None
-        )
+    def _conditions(self) -> dict[str, object]:
+        return {
+            "source": self.source,
+            "timer": self.timer,
+            "runner": self.setup.runner if self.setup else None,
+            "perf profile": self.setup.perf_profile if self.setup else None,
+            "soak": self.soak_s,
+            "background": self.background,
+        }
 
     def describe(self, caption: Caption, why_no_estimate: str) -> None:
+        """Write `summary`, `details` and `warnings`. The check calls this.
+
+        Args:
+            caption: The words for the binary and the device.
+            why_no_estimate: What to say in place of the compiler's estimate, if there is none.
+        """
         is_estimate = self.source == "estimated"
         estimate = _estimate_line(self.binary.estimate if self.binary else None) or why_no_estimate
-        limited = [budget for budget in self.budgets if budget.limit is not None]
-        leading = [budget for budget in limited if budget.verdict is self.verdict] or self.budgets[:2]
+        deciding = [budget for budget in self.budgets if budget.limit is not None and budget.verdict is self.verdict]
+        leading = deciding or self.budgets[:2]
         headline = "; ".join(_line(budget, is_estimate) for budget in leading) or estimate
         self.summary = f"{caption.label} {caption.place}{caption.graphs}: {headline}"
         self.details[:0] = [_line(budget, is_estimate) for budget in self.budgets if budget not in leading]
         if not is_estimate:
-            self.summary += "; this is emulator time, not device time" if caption.is_emulated else ""
-            self.summary += "; each launch was a job, and jobs may run on different boards" if self.is_queued else ""
-            self._describe_conditions(caption.label)
+            self._describe_measurement(caption)
         elif leading:
             self.details.append(estimate)
             if self.verdict is Verdict.NOT_JUDGED:
                 self.summary += "; an estimate never passes a budget, so measure on hardware"
 
-    def _describe_conditions(self, label: str) -> None:
-        launches = self.launches
+    def _describe_measurement(self, caption: Caption) -> None:
+        if caption.is_emulated:
+            self.summary += "; this is emulator time, not device time"
+        if self.is_queued:
+            self.summary += "; each launch was a job, and jobs may run on different boards"
+        self._describe_conditions()
+        if self.launches:
+            self._describe_launches(caption.label)
+        self._describe_heat()
+        self._warn_if_unsteady()
+
+    def _describe_conditions(self) -> None:
         regime = f"sustained after a soak of {self.soak_s:g} s" if self.soak_s else "burst"
         conditions = f"{regime}; timer: {self.timer}"
         if self.background:
@@ -123,32 +179,47 @@ class Latency(Hashed, kw_only=True, tag="latency"):
         if self.background_inferences is not None:
             conditions += f", which made {counted(self.background_inferences, 'inference')} meanwhile"
         self.details.append(conditions)
-        if medians := [launch.median_us / 1e3 for launch in launches]:
-            kept, dropped = sum(len(launch.steady_us) for launch in launches), sum(launch.warmup for launch in launches)
-            self.details.append(
-                f"{counted(len(launches), 'launch')}, {kept:,} steady samples after {dropped:,} of warm-up "
-                f"({warmup_share(launches):.0%} dropped, at most {max(launch.warmup for launch in launches):,} a "
-                "launch)"
-            )
-            self.warnings += warmup_warnings(launches, label)
-            if max(medians) > 1.1 * min(medians) and any(b.name == "p99" and b.limit for b in self.budgets):
-                spread = f"{min(medians):.4g} to {max(medians):.4g} ms"
-                self.details.append(f"launch medians run from {spread}, so the p99 bounds are nominal")
-        if degrees := [max(reading.celsius.values()) for reading in self.thermal if reading.celsius]:
+
+    def _describe_launches(self, label: str) -> None:
+        launches = self.launches
+        steady = sum(len(launch.steady_us) for launch in launches)
+        warmups = [launch.warmup for launch in launches]
+        self.details.append(
+            f"{counted(len(launches), 'launch')}, {steady:,} steady samples after {sum(warmups):,} of warm-up "
+            f"({warmup_share(launches):.0%} dropped, at most {max(warmups):,} a launch)"
+        )
+        self.warnings += warmup_warnings(launches, label)
+        medians = [launch.median_us / 1e3 for launch in launches]
+        has_p99_budget = any(budget.name == "p99" and budget.limit for budget in self.budgets)
+        if has_p99_budget and max(medians) > 1.1 * min(medians):
+            spread = f"{min(medians):.4g} to {max(medians):.4g} ms"
+            self.details.append(f"launch medians run from {spread}, so the p99 bounds are nominal")
+
+    def _describe_heat(self) -> None:
+        degrees = [max(reading.celsius.values()) for reading in self.thermal if reading.celsius]
+        if degrees:
             self.details.append(f"NPU at {degrees[0]:g} C first, {degrees[-1]:g} C last and {max(degrees):g} C at most")
-        if status := max((reading.android_status or 0 for reading in self.thermal), default=0):
+        status = max((reading.android_status or 0 for reading in self.thermal), default=0)
+        if status:
             self.warnings.append(f"Android reported throttling, with a thermal status of up to {status}.")
-        if unsteady := Counter(launch.unsteady for launch in launches if launch.unsteady):
-            kinds = ", ".join(f"{kind} in {count}" for kind, count in unsteady.items())
-            slowest = max(launch.slowest_us for launch in launches if launch.unsteady) / 1e3
-            self.warnings.append(
-                f"Not steady: {kinds} of {len(launches)} launches. The slowest stretch took {slowest:.4g} ms."
-            )
+
+    def _warn_if_unsteady(self) -> None:
+        unsteady = [launch for launch in self.launches if launch.unsteady]
+        if not unsteady:
+            return
+        counts = Counter(launch.unsteady for launch in unsteady)
+        kinds = ", ".join(f"{kind} in {count}" for kind, count in counts.items())
+        slowest = max(launch.slowest_us for launch in unsteady) / 1e3
+        self.warnings.append(
+            f"Not steady: {kinds} of {len(self.launches)} launches. The slowest stretch took {slowest:.4g} ms."
+        )
 
     def figures(self) -> dict[str, object]:
+        """`median_ms` and `p99_ms`, for JUnit."""
         return {"median_ms": self.median_ms, "p99_ms": self.p99_ms}
 
     def diff(self, old: Self, records: RecordPair) -> Change:
+        """How the median and the output tensors have changed since `old`."""
         timing = self._timing_since(old, records.is_emulated)
         if not (old.hashes or self.hashes):
             return timing
@@ -159,18 +230,21 @@ class Latency(Hashed, kw_only=True, tag="latency"):
         change.slowdown, change.lower, change.upper = timing.slowdown, timing.lower, timing.upper
         return change
 
+    def _estimated_cycles(self) -> int | None:
+        return self.binary.estimate.cycles if self.binary and self.binary.estimate else None
+
     def _timing_since(self, old: Self, is_emulated: bool) -> Change:
-        if reason := old.unlike(self):
+        reason = old.unlike(self)
+        if reason:
             return Change.refused(reason)
         change = Change(verdict=Verdict.NOT_JUDGED, summary="there is no estimate to compare")
         if not (old.launches and self.launches):
-            before, after = (
-                side.binary.estimate.cycles if side.binary and side.binary.estimate else None for side in (old, self)
-            )
+            before, after = old._estimated_cycles(), self._estimated_cycles()
             if before and after:
                 change.summary = f"estimated cycles went from {before:,} to {after:,} ({after / before - 1:+.1%})"
             return change
-        was, now = (bounds([launch.median_us for launch in side.launches], 0.5) for side in (old, self))
+        was = bounds([launch.median_us for launch in old.launches], 0.5)
+        now = bounds([launch.median_us for launch in self.launches], 0.5)
         change.slowdown = now.estimate / was.estimate - 1
         change.summary = (
             f"the median went from {was.estimate / 1e3:.4g} to {now.estimate / 1e3:.4g} ms, {change.slowdown:+.1%}"
@@ -186,12 +260,14 @@ class Latency(Hashed, kw_only=True, tag="latency"):
 
 
 def tensors_of_timed(old: Hashed, new: Hashed, records: RecordPair) -> Change:
+    """The diff of two timing results' output tensors, which not every runner gives."""
     if old.hashes and not new.hashes:
         return Change.not_comparable("this run's runner gave timings only")
     return records.tensors(old, new)
 
 
 def _line(budget: Budget, is_estimate: bool) -> str:
+    """One budget in words, such as "median 3.1 ms (3 to 3.2), budget 4 ms: pass"."""
     unit = "MB" if budget.name == "ddr" else "ms"
     text = _TITLES.get(budget.name, budget.name)
 
@@ -199,9 +275,12 @@ def _line(budget: Budget, is_estimate: bool) -> str:
         return beside(number, ".4g", budget.limit)
 
     if budget.observed is not None:
-        text += f" {'estimated at ' if is_estimate and unit == 'ms' else ''}{shown(budget.observed)} {unit}"
+        if is_estimate and unit == "ms":  # the title of DDR traffic says so already
+            text += " estimated at"
+        text += f" {shown(budget.observed)} {unit}"
     if budget.lower is not None:
-        text += f" ({shown(budget.lower)} to {shown(budget.upper) if budget.upper else 'unbounded'})"
+        upper = shown(budget.upper) if budget.upper else "unbounded"
+        text += f" ({shown(budget.lower)} to {upper})"
     if budget.limit is not None:
         text += f", budget {budget.limit:.15g} {unit}: {budget.verdict.label.lower()}"
     return f"{text}; {budget.note}" if budget.note else text

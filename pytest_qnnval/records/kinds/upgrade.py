@@ -52,16 +52,22 @@ class Upgrade(Result, kw_only=True, tag="upgrade"):
     def baselines(self) -> list[BinaryFacts]:
         return self.total.baselines if self.total is not None else []
 
+    def _culprits(self) -> dict[str, Comparison]:
+        """The comparisons of the runtime and of the compiler that did not pass, by those names."""
+        shares = {"runtime": self.runtime, "compiler": self.compiler}
+        return {name: share for name, share in shares.items() if share is not None and not share}
+
     def as_step(self) -> ReleaseStep:
+        """This result in brief, as one step of a walk through several releases."""
         if self.total is None:
             return ReleaseStep(self.from_sdk, self.to_sdk, problem=self.summary)
-        shares = {"runtime": self.runtime, "compiler": self.compiler}
-        changed = {name: share for name, share in shares.items() if share is not None and not share}
-        shown = next((share for share in (self.total, *changed.values()) if not share), None)
-        return ReleaseStep(self.from_sdk, self.to_sdk, tuple(changed), None if shown is None else shown.summary)
+        culprits = self._culprits()
+        changes = [share.summary for share in (self.total, *culprits.values()) if not share]
+        first_change = changes[0] if changes else None
+        return ReleaseStep(self.from_sdk, self.to_sdk, changed_by=tuple(culprits), first_change=first_change)
 
     def take_releases(self, steps: Sequence[ReleaseStep]) -> None:
-        """They explain the change, and leave the verdict to the comparison of the first release with the last."""
+        """Put each release's step at the top of the details. The verdict stays that of the first against the last."""
         self.releases = list(steps)
         first = next((step for step in steps if step.changed_by), None)
         headline = "no release changes the model"
@@ -71,33 +77,32 @@ class Upgrade(Result, kw_only=True, tag="upgrade"):
         self.details[:0] = [headline, *(f"  {step}" for step in steps)]
 
     def describe(self, title: str, covered: str, judged: Sequence[Divergence], waiver: Sequence[str]) -> None:
-        """`waiver` is the text of one that would accept what is not waived yet."""
-        total, runtime, compiler = self.total, self.runtime, self.compiler
+        """Write `summary` and `details`. `waiver` is the text of one that would accept what is not waived yet."""
+        total = self.total
         assert total is not None
-        assert runtime is not None
-        shares = {"runtime": runtime, "compiler": compiler}
+        assert self.runtime is not None
+        compiler = "not rebuilt" if self.compiler is None else self.compiler.summary
         self.details = [
-            f"runtime (old binary, old against new runtime): {runtime.summary}",
-            "compiler (old against new binary, new runtime): "
-            + ("not rebuilt" if compiler is None else compiler.summary),
+            f"runtime (old binary, old against new runtime): {self.runtime.summary}",
+            f"compiler (old against new binary, new runtime): {compiler}",
         ]
-        for side, only_in in (("old", "baseline"), ("new", "candidate")):
-            if names := [d.layer for d in total.divergences if d.pair == "layers" and d.only_in == only_in]:
-                self.details.append(f"layers only in the {side} build: {some(names, 10)}")
         if not judged:
             self.summary = f"{title}: unchanged, {covered}"
+            self.details += _one_sided_layers(total)
             return
         where = "starting at" if total.layers_compared else "starting at or before the output"
-        culprits = " and the ".join(name for name, share in shares.items() if share is not None and not share)
+        culprits = " and the ".join(self._culprits())
         self.summary = f"{title}: changed by the {culprits}, {where} {name_of(judged[0])}{at_step(judged[0].step)}"
-        if unwaived := [d for d in judged if not d.waiver]:
-            first = [] if unwaived[0] is judged[0] else [f"the first that no waiver accepts is {name_of(unwaived[0])}"]
-            self.details += [*first, *explain(unwaived[0]), *overview(changes_in(total))]
-            self.details += [f"tensor: {path}" for path in total.files]
-            self.details += waiver
-        else:
+        self.details += [f"covered: {covered}", *_one_sided_layers(total)]
+        unwaived = [divergence for divergence in judged if not divergence.waiver]
+        if not unwaived:
             self.summary += "; all of it is waived"
-        self.details.insert(2, f"covered: {covered}")
+            return
+        if unwaived[0] is not judged[0]:
+            self.details.append(f"the first that no waiver accepts is {name_of(unwaived[0])}")
+        self.details += [*explain(unwaived[0]), *overview(changes_in(total))]
+        self.details += [f"tensor: {path}" for path in total.files]
+        self.details += waiver
 
     def diff(self, old: Self, records: RecordPair) -> Change:
         if old.total is None or self.total is None:
@@ -105,14 +110,27 @@ class Upgrade(Result, kw_only=True, tag="upgrade"):
         return records.tensors(old.total, self.total)
 
 
+def _one_sided_layers(comparison: Comparison) -> list[str]:
+    layers = [divergence for divergence in comparison.divergences if divergence.pair == "layers"]
+    lines = []
+    for age, side in (("old", "baseline"), ("new", "candidate")):
+        names = [divergence.layer for divergence in layers if divergence.only_in == side]
+        if names:
+            lines.append(f"layers only in the {age} build: {some(names, 10)}")
+    return lines
+
+
 def changes_in(comparison: Comparison) -> list[Divergence]:
-    """A compiler is free to add or drop an intermediate tensor, so those are listed and not judged."""
-    return [d for d in comparison.divergences if not (d.pair == "layers" and d.only_in)]
+    """The divergences that are judged. A compiler is free to add or drop an inner tensor, so those are only listed."""
+    return [each for each in comparison.divergences if not (each.pair == "layers" and each.only_in)]
 
 
 def share_of(changed: Sequence[Divergence]) -> str:
+    """Words for how much a runtime or a compiler changes, and where that begins."""
     if not changed:
         return "no change"
-    layers, outputs = (sum(d.pair == pair for d in changed) for pair in ("layers", "outputs"))
-    size = f", by up to {found.extent} there" if (found := changed[0].difference) else ""
-    return f"changes {counted(layers, 'layer')} and {counted(outputs, 'output')}, from {changed[0].layer!r} on{size}"
+    first = changed[0]
+    layers = counted(sum(each.pair == "layers" for each in changed), "layer")
+    outputs = counted(sum(each.pair == "outputs" for each in changed), "output")
+    size = f", by up to {first.difference.extent} there" if first.difference else ""
+    return f"changes {layers} and {outputs}, from {first.layer!r} on{size}"
