@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..accuracy.difference import Difference, measure_difference
+from ..artifacts.loops import LoopTrace
 from ..errors import Verdict, is_failure, worst
 from ..wording import counted, some
 from .drift import judge_drift, why_unrepeatable
@@ -25,6 +26,7 @@ from .results import (
 from .sdk_change import RunFacts, sdk_change
 from .waivers import waive
 
+_PAIRS: tuple[Pair, ...] = ("layers", "outputs")
 _BUILD_FACTS = {
     "p": "P",
     "o": "O",
@@ -38,19 +40,43 @@ _BUILD_FACTS = {
 }
 
 
+def _or_unknown(fact: object) -> object:
+    return "unknown" if fact is None else fact
+
+
 def _other_binary(old: BinaryFacts | None, new: BinaryFacts | None) -> str | None:
     """What sets two binaries apart, if they are not the same."""
     if old is None or new is None or (old.sha256, old.graph) == (new.sha256, new.graph):
         return None
-    facts = ((label, getattr(old, name), getattr(new, name)) for name, label in _BUILD_FACTS.items())
-    differences = [
-        f"{label}={'unknown' if was is None else was} before, {label}={'unknown' if now is None else now} now"
-        for label, was, now in facts
-        if was != now
-    ]
+    differences = []
+    for name, label in _BUILD_FACTS.items():
+        was, now = getattr(old, name), getattr(new, name)
+        if was != now:
+            differences.append(f"{label}={_or_unknown(was)} before, {label}={_or_unknown(now)} now")
     if old.model_sha256 and new.model_sha256 and old.model_sha256 != new.model_sha256:
         differences.append("another model file")
     return "; ".join(differences) or f"{old.sha256[:12]} before, {new.sha256[:12]} now"
+
+
+def _note_other_binary(change: Change, old: Result, new: Result) -> None:
+    """Say so if the binary or the baseline is another, since "unchanged" must never be read without that."""
+    binary = _other_binary(old.binary, new.binary)
+    baseline = _other_binary(getattr(old, "baseline", None), getattr(new, "baseline", None))
+    if binary and is_failure(change.verdict):  # a failure shows its details anyway
+        change.details.append(f"the binary is another: {binary}")
+    elif binary:
+        change.summary += f"; the binary is another: {binary}"
+    elif baseline:
+        change.warnings.append(f"The baseline is not that of the old record: {baseline}.")
+
+
+def _note_lost_pass(change: Change, old: Result, new: Result) -> None:
+    """Say that a check no longer passes. That fails the change, unless neither run asserted the check."""
+    if old.asserted or new.asserted:
+        failure = new.verdict if is_failure(new.verdict) else Verdict.FAIL
+        change.verdict = worst([change.verdict, failure])
+    change.details.append(f"it passed before, and now: {new.verdict.label.lower()}: {new.summary}")
+    change.summary = f"no longer passes; {change.summary}"
 
 
 def _has_other_inputs(old: Result, new: Result) -> bool:
@@ -84,7 +110,10 @@ def _on_equal_inputs(old: Hashed, new: Hashed, pair: Pair, name: str) -> list[tu
 
 
 def _differs_while_alike(old: Hashed, new: Hashed, pair: Pair, name: str) -> bool:
-    """For a tensor whose hashes differ. It is false if golden tensors show that only later steps' inputs do that."""
+    """Whether a tensor whose hashes differ does so on inputs that both sides had.
+
+    It is false only if golden tensors show that the difference lies in a loop's later steps, whose inputs differ.
+    """
     has_golden = all(name in side.golden.get(pair, {}) for side in (old, new))
     if _first_other_input(old, new) is None or not has_golden:
         return True
@@ -100,6 +129,7 @@ class ResultDiffer:
         self._has_changed_outputs = False
 
     def _on_other_inputs(self, setup: Setup) -> Change:
+        """The change for two results with other inputs, which an earlier result's changed outputs may explain."""
         if not self._has_changed_outputs:
             return Change.refused("they were run on other inputs")
         cause = "and an earlier run's outputs have changed"
@@ -112,11 +142,17 @@ class ResultDiffer:
         if not (old.setup and new.setup):
             return new.diff(old, self)
         before, after = old.setup.loop, new.setup.loop
-        if not (before and after) or before.by_reference or after.by_reference:
-            is_alike = not _has_other_inputs(old, new) or old.setup.as_plain == new.setup.as_plain
-            # A metric is about the task, which is the same although changed outputs have changed the later inputs.
-            is_same_task = isinstance(new, Metric) and new.setup.is_fed_back and self._has_changed_outputs
-            return new.diff(old, self) if is_alike or is_same_task else self._on_other_inputs(new.setup)
+        if before and after and not (before.by_reference or after.by_reference):
+            return self._diff_free_runs(old, new, before, after)
+        is_alike = not _has_other_inputs(old, new) or old.setup.as_plain == new.setup.as_plain
+        # A metric is about the task, which is the same although changed outputs have changed the later inputs.
+        is_same_task = isinstance(new, Metric) and new.setup.is_fed_back and self._has_changed_outputs
+        if is_alike or is_same_task:
+            return new.diff(old, self)
+        return self._on_other_inputs(new.setup)
+
+    def _diff_free_runs(self, old: Result, new: Result, before: LoopTrace, after: LoopTrace) -> Change:
+        """The diff of two results of a loop that each side fed from its own outputs."""
         unrepeatable = why_unrepeatable(before, after)
         if unrepeatable and not self._has_changed_outputs:  # or else the loop may rest on those
             return Change.refused(f"the loop is not the same: {unrepeatable}")
@@ -127,29 +163,23 @@ class ResultDiffer:
         return change
 
     def compare(self, old: Result, new: Result) -> Change:
-        """Results have to be given in the order in which their test made them."""
+        """What has changed between two results. They have to be given in the order in which their test made them."""
         change = self._diff(old, new)
         if old.binary and new.binary and not isinstance(new, Footprint):
-            change.details += filter(None, [size_change(old.binary.sizes, new.binary.sizes)])
-        self._has_changed_outputs |= any(divergence.pair == "outputs" for divergence in change.divergences)
-        if old and not new and change.verdict is not Verdict.ERROR:
-            if old.asserted or new.asserted:
-                change.verdict = worst([change.verdict, new.verdict if is_failure(new.verdict) else Verdict.FAIL])
-            change.details.append(f"it passed before, and now: {new.verdict.label.lower()}: {new.summary}")
-            change.summary = f"no longer passes; {change.summary}"
-        if other := _other_binary(old.binary, new.binary):
-            # "Unchanged" must never be read without this. A failure shows its details anyway.
-            if is_failure(change.verdict):
-                change.details.append(f"the binary is another: {other}")
-            else:
-                change.summary += f"; the binary is another: {other}"
-        elif other := _other_binary(getattr(old, "baseline", None), getattr(new, "baseline", None)):
-            change.warnings.append(f"The baseline is not that of the old record: {other}.")
+            sizes = size_change(old.binary.sizes, new.binary.sizes)
+            if sizes:
+                change.details.append(sizes)
+        if any(divergence.pair == "outputs" for divergence in change.divergences):
+            self._has_changed_outputs = True
+        if old.verdict is Verdict.PASS and new.verdict is not Verdict.PASS and change.verdict is not Verdict.ERROR:
+            _note_lost_pass(change, old, new)
+        _note_other_binary(change, old, new)
         # What there is nothing to say about, such as two estimates, is shown and does not weigh on the test.
         change.asserted = change.verdict is not Verdict.NOT_JUDGED
         return change
 
     def tensors(self, old: Hashed, new: Hashed) -> Change:
+        """The tensors that changed, with their sizes if both runs kept them, and with waivers applied."""
         if not _has_other_inputs(old, new) or _first_other_input(old, new) is not None:
             return self._tensors(old, new)
         change = self._tensors(old.on_plain_inputs, new.on_plain_inputs)
@@ -161,32 +191,16 @@ class ResultDiffer:
         return change
 
     def _tensors(self, old: Hashed, new: Hashed) -> Change:
-        if not old.hashes:
-            return Change.not_comparable("the old record has no hashes of its tensors", is_loss=bool(new.hashes))
-        if old.hash_algorithm != new.hash_algorithm and new.hashes:
-            return Change.refused(
-                f"the device hashed with {old.hash_algorithm} before, and with {new.hash_algorithm} now"
-            )
+        obstacle = _obstacle_to_comparing(old, new)
+        if obstacle is not None:
+            return obstacle
         change = Change(verdict=Verdict.PASS, summary="")
-        parting = _first_other_input(old, new)
         compared = 0
-        for pair in ("layers", "outputs"):
-            before, after = old.hashes.get(pair, {}), new.hashes.get(pair, {})
-            shared = before.keys() & after.keys()
-            compared += len(shared)
-            if before and not (shared if pair == "layers" else before.keys() == after.keys()):
-                lost = some(name for name in before if name not in after) or "they are different ones"
-                return Change(verdict=Verdict.FAIL, summary=f"its {pair} can no longer be compared: {lost}")
-            change.only_before += [name for name in before if name not in after]
-            change.only_after += [name for name in after if name not in before]
-            for position, name in enumerate(after, 1):
-                if name in shared and before[name] != after[name] and _differs_while_alike(old, new, pair, name):
-                    change.divergences.append(Divergence(layer=name, pair=pair, position=position))
-        measured = {(d.pair, d.layer): self._measure(old, new, d) for d in change.divergences}
-        assert new.binary
-        sdks, model = sdk_change(_run_facts(old), _run_facts(new)), new.binary.model
-        advice = waive(change, self._waivers, model, sdks, change.divergences, lambda d: measured[d.pair, d.layer])
-        _describe_layers(change, compared)
+        for pair in _PAIRS:
+            compared += _compare_hashes(change, old, new, pair)
+        advice = self._waive(change, old, new)
+        _judge_and_describe(change, compared)
+        parting = _first_other_input(old, new)
         if parting is not None:
             change.summary = f"before step {parting}, {change.summary}"
             change.warnings.append(
@@ -196,56 +210,100 @@ class ResultDiffer:
         change.details += advice
         return change
 
+    def _waive(self, change: Change, old: Hashed, new: Hashed) -> list[str]:
+        """Measure the divergences and apply the waivers. Gives lines with the waiver that would accept the rest."""
+        assert new.binary
+        measured = {(each.pair, each.layer): self._measure(old, new, each) for each in change.divergences}
+
+        def differences_of(divergence: Divergence) -> list[Difference]:
+            return measured[divergence.pair, divergence.layer]
+
+        sdks = sdk_change(_run_facts(old), _run_facts(new))
+        return waive(change, self._waivers, new.binary.model, sdks, change.divergences, differences_of)
+
     def _measure(self, old: Hashed, new: Hashed, divergence: Divergence) -> list[Difference]:
-        """Empty unless both runs kept their golden tensors."""
-        before, after = (side.golden.get(divergence.pair, {}).get(divergence.layer) for side in (old, new))
+        """A tensor's difference for each input that it differs on, of which the largest goes into `divergence`.
+
+        It is empty unless both runs kept their golden tensors.
+        """
+        pair, name = divergence.pair, divergence.layer
+        before, after = old.golden.get(pair, {}).get(name), new.golden.get(pair, {}).get(name)
         if not (before and after):
             return []
-        if disagreement := before.spec.disagreement(after.spec):
+        disagreement = before.spec.disagreement(after.spec)
+        if disagreement:
             divergence.problem = f"has {disagreement}"
             return []
-        files = [
-            (self._old.golden_file(a), self._new.golden_file(b))
-            for a, b in _on_equal_inputs(old, new, divergence.pair, divergence.layer)
-            if a != b
-        ]
-        pairs = [(a, b) for a, b in files if a and b]
-        if len(pairs) < len(files):
-            return []
-        found = list(
-            filter(
-                None, (measure_difference(after.spec, np.memmap(a, mode="r"), np.memmap(b, mode="r")) for a, b in pairs)
-            )
-        )
-        divergence.difference, divergence.inputs_affected = (
-            max(found, key=lambda d: d.fp16_steps or d.largest, default=None),
-            len(found),
-        )
+        files = []
+        for old_digest, new_digest in _on_equal_inputs(old, new, pair, name):
+            if old_digest == new_digest:
+                continue
+            old_file, new_file = self._old.golden_file(old_digest), self._new.golden_file(new_digest)
+            if not (old_file and new_file):
+                return []
+            files.append((old_file, new_file))
+        found = []
+        for old_file, new_file in files:
+            difference = measure_difference(after.spec, np.memmap(old_file, mode="r"), np.memmap(new_file, mode="r"))
+            if difference:
+                found.append(difference)
+        divergence.difference = max(found, key=lambda each: each.fp16_steps or each.largest, default=None)
+        divergence.inputs_affected = len(found)
         return found
 
 
-def _describe_layers(change: Change, compared: int) -> None:
-    unwaived = [divergence for divergence in change.divergences if not divergence.waiver]
+def _obstacle_to_comparing(old: Hashed, new: Hashed) -> Change | None:
+    """The change to report if two results' hashes cannot be compared."""
+    if not old.hashes:
+        return Change.not_comparable("the old record has no hashes of its tensors", is_loss=bool(new.hashes))
+    if old.hash_algorithm != new.hash_algorithm and new.hashes:
+        return Change.refused(f"the device hashed with {old.hash_algorithm} before, and with {new.hash_algorithm} now")
+    for pair in _PAIRS:
+        before, after = old.hashes.get(pair, {}), new.hashes.get(pair, {})
+        # Layers may come and go as long as some remain. The final outputs have to be the very same.
+        is_comparable = before.keys() & after.keys() if pair == "layers" else before.keys() == after.keys()
+        if before and not is_comparable:
+            lost = some(name for name in before if name not in after) or "they are different ones"
+            return Change(verdict=Verdict.FAIL, summary=f"its {pair} can no longer be compared: {lost}")
+    return None
+
+
+def _compare_hashes(change: Change, old: Hashed, new: Hashed, pair: Pair) -> int:
+    """Add to a change the tensors that differ or that one side lacks. Gives the number that both sides have."""
+    before, after = old.hashes.get(pair, {}), new.hashes.get(pair, {})
+    change.only_before += [name for name in before if name not in after]
+    change.only_after += [name for name in after if name not in before]
+    for position, name in enumerate(after, 1):
+        if name in before and before[name] != after[name] and _differs_while_alike(old, new, pair, name):
+            change.divergences.append(Divergence(layer=name, pair=pair, position=position))
+    return len(before.keys() & after.keys())
+
+
+def _judge_and_describe(change: Change, compared: int) -> None:
+    """Fail a change that has a divergence without a waiver, and put it in words."""
+    divergences = change.divergences
+    unwaived = [divergence for divergence in divergences if not divergence.waiver]
     change.summary = f"unchanged in {counted(compared, 'tensor')}"
-    if change.divergences:
-        waived = len(change.divergences) - len(unwaived)
-        change.summary = (
-            f"{len(change.divergences):,} of {compared:,} tensors changed, first {change.divergences[0].layer!r}"
-        )
-        change.summary += f"; {waived:,} waived" if waived else ""
-        change.details.append(f"changed: {some(dict.fromkeys(d.layer for d in change.divergences), 10)}")
+    if divergences:
+        change.summary = f"{len(divergences):,} of {compared:,} tensors changed, first {divergences[0].layer!r}"
+        waived = len(divergences) - len(unwaived)
+        if waived:
+            change.summary += f"; {waived:,} waived"
+        names = dict.fromkeys(divergence.layer for divergence in divergences)
+        change.details.append(f"changed: {some(names, 10)}")
     if unwaived:
-        change.verdict, lead = Verdict.FAIL, unwaived[0]
-        if found := lead.difference:
-            change.details.append(
-                f"{lead.layer!r}: {found.count:,} of {found.size:,} elements, by at most {found.extent}"
-            )
-        elif lead.problem:
-            change.details.append(f"{lead.layer!r} {lead.problem}")
-        else:
-            change.details.append(
-                "the size of the change, which a waiver needs, is known only if both runs kept golden tensors"
-            )
-    for side, names in (("old", change.only_before), ("new", change.only_after)):
-        if names:
-            change.details.append(f"only in the {side} record: {some(names, 10)}")
+        change.verdict = Verdict.FAIL
+        change.details.append(_size_line(unwaived[0]))
+    if change.only_before:
+        change.details.append(f"only in the old record: {some(change.only_before, 10)}")
+    if change.only_after:
+        change.details.append(f"only in the new record: {some(change.only_after, 10)}")
+
+
+def _size_line(divergence: Divergence) -> str:
+    found = divergence.difference
+    if found:
+        return f"{divergence.layer!r}: {found.count:,} of {found.size:,} elements, by at most {found.extent}"
+    if divergence.problem:
+        return f"{divergence.layer!r} {divergence.problem}"
+    return "the size of the change, which a waiver needs, is known only if both runs kept golden tensors"

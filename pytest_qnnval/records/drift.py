@@ -21,15 +21,21 @@ def why_unrepeatable(old: LoopTrace, new: LoopTrace) -> str | None:
     return None
 
 
+def _parting_step(old: LoopTrace, new: LoopTrace) -> int | None:
+    """The step at which two runs of a loop part, or None if they never do."""
+    step = old.first_other_output(new)
+    if step is None:
+        step = old.first_other_input(new)  # which an earlier run of the test has changed
+    if step is None and old.result != new.result:
+        step = len(new.steps) - 1
+    return step
+
+
 def judge_drift(
     result: Result, old: LoopTrace, new: LoopTrace, waivers: Sequence[Waiver], model: str, change: SdkChange
 ) -> None:
     """Add to a result what came of the two runs, and fail it if the loop's result is not known to be the same."""
-    parting = old.first_other_output(new)
-    if parting is None:
-        parting = old.first_other_input(new)  # which an earlier run of the test has changed
-    if parting is None and old.result != new.result:
-        parting = len(new.steps) - 1
+    parting = _parting_step(old, new)
     if parting is None:
         result.details.append(f"run freely, both sides are equal in all {len(new.steps):,} steps")
         return

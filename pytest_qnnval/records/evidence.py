@@ -31,7 +31,7 @@ class Mention:
 
     @property
     def was_asked_for(self) -> bool:
-        """False for the comparison that --qnn-upgrade-from adds to a test."""
+        """Whether the user asked for this check, which is not so for the one that --qnn-upgrade-from adds to a test."""
         return self.entry.is_command or not isinstance(self.result, Upgrade)
 
     @property
@@ -47,16 +47,17 @@ class Mention:
 
     @property
     def is_on_hardware(self) -> bool:
+        """Whether the binary itself ran, on a device that is known not to be emulated."""
         return self.entry.device.emulated is False and self.result.ran_binary
 
     @property
     def caveats(self) -> list[str]:
         """What has to be said wherever this is shown as a pass."""
-        notices = []
+        caveats = [f"warning: hollow pass: {reason}" for reason in self.result.hollow]
         for notice in self.result.notices:
             if notice.removeprefix("warning: ") not in self.result.hollow:
-                notices.append(notice)
-        return [*(f"warning: hollow pass: {reason}" for reason in self.result.hollow), *notices]
+                caveats.append(notice)
+        return caveats
 
     def __str__(self) -> str:
         device, setup = self.entry.device, self.result.setup
@@ -86,12 +87,17 @@ class Evidence:
                 self.baselines += result.baselines
                 for judgement in result.judgements:
                     self.mentions.setdefault(judgement.binary.sha256, []).append(Mention(entry, result, judgement))
-        self.twins = {twin: binary for binary in self.binaries() for twin in binary.twins}
+        self.twins: dict[str, BinaryFacts] = {}
         """The binary that each twin belongs to, by the twin's hash."""
-        self.file_hashes = {digest for binary in self.binaries() for digest in binary.file_hashes.values()}
+        self.file_hashes: set[str] = set()
+        """The hashes of the whole files that the binaries lay in, and of the files that went with those."""
+        for binary in self.binaries():
+            self.twins.update(dict.fromkeys(binary.twins, binary))
+            self.file_hashes.update(binary.file_hashes.values())
         self._known = {binary.sha256 for binary in self.binaries()} | self.twins.keys()
 
     def passes(self, sha256: str) -> list[Mention]:
+        """The checks that vouch for the binary with this hash."""
         return [mention for mention in self.mentions.get(sha256, ()) if mention.verdict is Verdict.PASS]
 
     def chosen(self) -> list[BinaryFacts]:
@@ -107,11 +113,13 @@ class Evidence:
         return list(binaries.values())
 
     def binaries(self) -> Iterator[BinaryFacts]:
+        """Every binary that was judged or served as a baseline, once for each time."""
         for mentions in self.mentions.values():
             yield from (mention.binary for mention in mentions)
         yield from self.baselines
 
     def knows(self, sha256: str) -> bool:
+        """Whether the record names this hash, as that of a binary, a baseline or a twin."""
         return sha256 in self._known
 
 

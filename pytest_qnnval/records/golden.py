@@ -10,6 +10,7 @@ FOLDER = "golden"
 
 
 def keep(results: Path, file: Path) -> str:
+    """Copy a tensor's file into the store unless it is there, and give its hash."""
     digest = file_digest(file)
     if find(results, digest) is None:
         (results / FOLDER).mkdir(exist_ok=True)
@@ -19,5 +20,6 @@ def keep(results: Path, file: Path) -> str:
 
 
 def find(results: Path, digest: str) -> Path | None:
+    """The stored file with this hash, or None if it is missing or damaged."""
     path = results / FOLDER / Path(digest).name
     return path if path.is_file() and file_digest(path) == digest else None

@@ -10,19 +10,35 @@ FOLDER = "builds"
 
 
 def keep(results: Path, cache: Path, result: Result) -> None:
-    """The user's own files stay where they are. The cache's are linked if they can be, and so take no more room."""
-    binaries = [*(each.binary for each in result.judgements), *result.baselines]
-    folders = {Path(binary.files[0]).parent for binary in binaries if binary.files}
-    for folder in (folder for folder in folders if folder.is_relative_to(cache)):
-        for file in (file for file in folder.glob("[!.]*") if file.is_file()):
-            kept = results / FOLDER / folder.name / file.name
-            if not (kept.exists() and (kept.samefile(file) or file_digest(kept) == file_digest(file))):
-                with replacing(kept) as partial:
-                    link_or_copy(file, partial)
+    """Keep those of a result's binaries and baselines that lie in the cache. The user's own stay where they are."""
+    judged = [judgement.binary for judgement in result.judgements]
+    folders = {Path(binary.files[0]).parent for binary in (*judged, *result.baselines) if binary.files}
+    for folder in folders:
+        if folder.is_relative_to(cache):
+            _keep_folder(results, folder)
+
+
+def _keep_folder(results: Path, folder: Path) -> None:
+    """Link a build's files if they can be linked, so that they take no more room, or else copy them."""
+    for file in folder.glob("[!.]*"):
+        kept = _kept_path(results, file)
+        if file.is_file() and not _is_copy(kept, file):
+            with replacing(kept) as partial:
+                link_or_copy(file, partial)
+
+
+def _kept_path(results: Path, file: Path) -> Path:
+    return results / FOLDER / file.parent.name / file.name
+
+
+def _is_copy(kept: Path, file: Path) -> bool:
+    return kept.exists() and (kept.samefile(file) or file_digest(kept) == file_digest(file))
 
 
 def places(results: Path, binary: BinaryFacts) -> list[Path]:
     """Where a binary's file and its twins' may be now. The caller checks their hashes."""
-    files = [Path(file) for file in binary.files]
-    kept = [results / FOLDER / file.parent.name / file.name for file in files]
-    return [ours if ours.exists() else theirs for ours, theirs in zip(kept, files, strict=True)]
+    found = []
+    for file in map(Path, binary.files):
+        kept = _kept_path(results, file)
+        found.append(kept if kept.exists() else file)
+    return found

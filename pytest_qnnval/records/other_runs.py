@@ -15,7 +15,7 @@ from .record import FILE_NAME, Record, read_record, read_record_as
 from .results import Problem, Upgrade
 
 EXPORTED_NAME = "other-runs.json"
-"""An export keeps these findings, since it leaves the results folder behind."""
+"""The file in which an export keeps these findings, since it leaves the results folder behind."""
 SUMS_NAME = "SHA256SUMS"
 _FORMAT = 1
 
@@ -44,6 +44,8 @@ class OtherRuns(msgspec.Struct, kw_only=True):
 
 
 class _Head(msgspec.Struct):
+    """The part of a record that says when its run began and how it ended."""
+
     started: str
     started_ns: int | None = None
     complete: bool = False
@@ -51,6 +53,7 @@ class _Head(msgspec.Struct):
 
 
 def other_runs_of(stored: Stored) -> OtherRuns:
+    """What the other runs in a record's results folder hold against its binaries. An export has that in a file."""
     folder = stored.path.parent
     if _is_export(folder):
         return _read_exported(folder / EXPORTED_NAME)
@@ -103,7 +106,7 @@ def _read_exported(file: Path) -> OtherRuns:
 
 
 def _names_any(file: Path, hashes: Collection[str]) -> bool:
-    """A search of the bytes spares decoding the many records that are about other binaries."""
+    """Whether a record's bytes hold any of the hashes. This spares decoding the many that are about other binaries."""
     with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data:
         return any(data.find(sha256.encode()) >= 0 for sha256 in hashes)
 
@@ -119,9 +122,12 @@ def _notes_of_later_run(name: str, run: _Head, own: Record) -> list[str]:
 
 
 def _failures_in(run: str, evidence: Evidence, hashes: Collection[str], later: Sequence[Evidence]) -> Iterator[Failure]:
+    """What one run holds against the binaries with these hashes, weighed against the `later` runs."""
     for sha256 in hashes:
         mentions = evidence.mentions.get(sha256, [])
-        afterwards = [mention for each in later for mention in each.mentions.get(sha256, [])]
+        afterwards: list[Mention] = []
+        for later_run in later:
+            afterwards += later_run.mentions.get(sha256, [])
         for mention in mentions:
             test = mention.entry.test
             if mention.verdict is Verdict.FAIL:
@@ -169,11 +175,14 @@ def _is_same_test_passing(failure: Mention, later: Mention) -> bool:
 
 
 def _is_same_check_passing(failure: Mention, later: Mention) -> bool:
+    """Whether a later result passes the very check that failed, and shows no less than that did."""
     if not _is_same_test_passing(failure, later) or later.binary.graph != failure.binary.graph:
         return False
     if failure.is_on_hardware and not later.is_on_hardware:
         return False
-    was_hollow = {reason for result in failure.entry.results for reason in result.hollow}
+    was_hollow: set[str] = set()
+    for result in failure.entry.results:
+        was_hollow.update(result.hollow)
     if not was_hollow.issuperset(later.result.hollow):
         return False
     if isinstance(failure.result, Problem):
@@ -185,5 +194,8 @@ def _is_same_check_passing(failure: Mention, later: Mention) -> bool:
 
 
 def _conditions(mention: Mention) -> tuple[list[str], str | None]:
+    """The baselines and the runtime, either of which may be to blame for a mismatch."""
+    baselines = [baseline.sha256 for baseline in mention.result.baselines]
     setup = mention.result.setup
-    return [baseline.sha256 for baseline in mention.result.baselines], setup.runtime_build if setup else None
+    runtime = setup.runtime_build if setup else None
+    return baselines, runtime

@@ -56,18 +56,22 @@ class Entry(msgspec.Struct, kw_only=True):
 
     @property
     def key(self) -> tuple[str, str]:
+        """The test and the device's name, which tell an entry from the others in its record."""
         return self.test, self.device.name
 
     @property
     def results(self) -> list[Result]:
+        """Its runs, and then its checks."""
         return [*self.runs, *self.checks]
 
     @property
     def is_command(self) -> bool:
+        """Whether a `qnnval` command made it, and not a test."""
         return self.test.startswith(COMMAND_PREFIX)
 
     @property
     def own_verdict(self) -> Verdict:
+        """Its verdict without any diff against an earlier record."""
         return self.verdict_before_diff or self.verdict
 
 
@@ -98,15 +102,22 @@ class Record(msgspec.Struct, kw_only=True):
 
 
 def utc_text(nanoseconds: int) -> str:
+    """A time since the epoch as a record states it, to the second."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(nanoseconds // 10**9))
 
 
 def case_to_reduce(results: Sequence[Result]) -> str | None:
-    """Of one test's failures, the first that it asserted, or else the first."""
-    return next((each.case for each in sorted(results, key=lambda each: not each.asserted) if each.case), None)
+    """The case that `qnnval reduce` takes for a test: that of its first asserted failure, or else of its first."""
+    reducible = [result for result in results if result.case]
+    for result in reducible:
+        if result.asserted:
+            return result.case
+    return reducible[0].case if reducible else None
 
 
 class _Version(msgspec.Struct):
+    """The one field that every format of a record has."""
+
     qnnval_record: int
 
 
@@ -124,7 +135,7 @@ def _whole_entries(data: bytes) -> bytes:
 
 
 def read_record_as(path: Path, kind: type[T]) -> T:
-    """A record, or only those of its fields that `kind` has."""
+    """Read a record, or only those of its fields that `kind` has. A file that cannot be read is a `UsageError`."""
     try:
         if path.stat().st_size > LIMIT_MB << 20:
             raise UsageError(f"{path} is larger than the {LIMIT_MB} MB allowed for a record.")
@@ -132,7 +143,8 @@ def read_record_as(path: Path, kind: type[T]) -> T:
         try:
             version = msgspec.json.decode(data, type=_Version).qnnval_record
         except msgspec.DecodeError:
-            version = msgspec.json.decode(data := _whole_entries(data), type=_Version).qnnval_record
+            data = _whole_entries(data)
+            version = msgspec.json.decode(data, type=_Version).qnnval_record
         if version > FORMAT:
             raise UsageError(
                 f"{path} is a record of format version {version}, and this release reads up to {FORMAT}. "
@@ -151,4 +163,5 @@ def read_record_as(path: Path, kind: type[T]) -> T:
 
 
 def read_record(path: Path) -> Record:
+    """Read a whole record. A file that cannot be read is a `UsageError`."""
     return read_record_as(path, Record)

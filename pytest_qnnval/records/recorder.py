@@ -2,6 +2,7 @@
 
 import subprocess
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,7 +24,9 @@ def valid_text(value: Any) -> Any:
         return value.encode(errors="backslashreplace").decode()
     if isinstance(value, dict):
         return {valid_text(key): valid_text(item) for key, item in value.items()}
-    return list(map(valid_text, value)) if isinstance(value, list | tuple) else value
+    if isinstance(value, list | tuple):
+        return [valid_text(item) for item in value]
+    return value
 
 
 def as_recorded(result: R) -> R:
@@ -39,7 +42,8 @@ def as_recorded(result: R) -> R:
 
 
 def _plain_or_refuse(value: object) -> object:
-    if (converted := plain(value)) is value:
+    converted = plain(value)
+    if converted is value:
         raise TypeError(f"it is a {type(value).__name__}")
     return converted
 
@@ -54,8 +58,18 @@ def _git_commit(folder: Path) -> str | None:
 
 
 def new_record(project: Path) -> Record:
+    """An empty record of a run that begins now, with the commit of the project in that folder."""
     now = time.time_ns()
     return Record(version=VERSION, started=utc_text(now), started_ns=now, git_commit=_git_commit(project))
+
+
+def _format_for(entries: Sequence[Entry]) -> int:
+    """The oldest record format that can hold these entries."""
+    needed = 1
+    for entry in entries:
+        for result in entry.results:
+            needed = max(needed, result.first_format)
+    return needed
 
 
 class Recorder:
@@ -67,9 +81,13 @@ class Recorder:
         self._finished = {entry.key: entry for entry in record.tests}
         self._under_way: dict[tuple[str, str], bytes] = {}
         self._verdict = Verdict.INCONCLUSIVE
-        self._head_size = self._settled_size = self._size = 0
+        # The file holds its head, the finished entries, those under way, and its ending. These are in bytes.
+        self._head_size = 0
+        self._settled_size = 0  # of the head and the finished entries, which are never written again
+        self._size = 0
 
     def finished(self, key: tuple[str, str]) -> Entry | None:
+        """The finished entry with this `Entry.key`, if there is one."""
         return self._finished.get(key)
 
     def begin(self, entry: Entry) -> None:
@@ -85,24 +103,34 @@ class Recorder:
             self._under_way.pop(entry.key, None)
             self._verdict = worst([self._verdict, entry.verdict])
         self.record.tests = list(self._finished.values())
-        needed = max((result.first_format for entry in entries for result in entry.results), default=1)
+        needed = _format_for(entries)
         if needed > self.record.qnnval_record:  # the format stands in the first line, so the file is begun again
-            self.record.qnnval_record, self._size, entries = needed, 0, tuple(self.record.tests)
+            self.record.qnnval_record = needed
+            self._size = 0
+            entries = tuple(self.record.tests)
         self._extend([msgspec.json.encode(entry) for entry in entries])
 
+    def _begin_file(self) -> None:
+        """Write the record's own fields, with an empty list of tests."""
+        fields = msgspec.structs.asdict(self.record)
+        del fields["tests"], fields["verdict"]
+        head = msgspec.json.encode(fields).removesuffix(b"}") + b"," + TESTS_BEGIN
+        write_atomically(self.path, head + b"]}")
+        self._head_size = self._settled_size = len(head)
+
     def _extend(self, finished: list[bytes]) -> None:
+        """Write newly finished entries after the earlier ones, and then those under way and the file's ending."""
         if not self._size:
-            fields = msgspec.structs.asdict(self.record)
-            del fields["tests"], fields["verdict"]
-            head = msgspec.json.encode(fields)[:-1] + b"," + TESTS_BEGIN
-            write_atomically(self.path, head + b"]}")
-            self._head_size = self._settled_size = len(head)
+            self._begin_file()
         lines = [b"\n," + line for line in (*finished, *self._under_way.values())]
-        if lines and self._settled_size == self._head_size:
-            lines[0] = b"\n" + lines[0][2:]
-        verdict = worst([self._verdict, *[Verdict.INFRASTRUCTURE] * bool(self._under_way)])
+        if lines and self._settled_size == self._head_size:  # the very first entry has no comma before it
+            lines[0] = b"\n" + lines[0].removeprefix(b"\n,")
+        verdict = self._verdict
+        if self._under_way:
+            verdict = worst([verdict, Verdict.INFRASTRUCTURE])
+        ending = b'\n],"verdict":"%s"}' % verdict.encode()
         # Padding covers a longer, earlier ending, so one write always leaves valid JSON.
-        data = b"".join([*lines, b'\n],"verdict":"%s"}' % verdict.encode()]).ljust(self._size - self._settled_size)
+        data = b"".join([*lines, ending]).ljust(self._size - self._settled_size)
         try:
             with self.path.open("r+b") as file:
                 file.seek(self._settled_size)

@@ -21,7 +21,7 @@ _TOOLS = ("converter", "compiler")
 
 @dataclass(frozen=True)
 class RunFacts:
-    """One side of a comparison."""
+    """The binary and the runtime of one side of a comparison."""
 
     binary: BinaryFacts
     runtime_build: str | None
@@ -40,6 +40,7 @@ class SdkChange:
 
 
 def sdk_change(old: RunFacts, new: RunFacts) -> SdkChange:
+    """Which SDK is new between two runs, and whether anything keeps a waiver from applying."""
     is_recompiled = _known_to_differ(old.binary.sdk_build, new.binary.sdk_build)
     if _known_to_differ(old.runtime_build, new.runtime_build):
         build_id = new.runtime_build
@@ -47,7 +48,8 @@ def sdk_change(old: RunFacts, new: RunFacts) -> SdkChange:
         build_id = new.binary.sdk_build
     else:
         return SdkChange(new.runtime_build or new.binary.sdk_build, _no_change(old, new))
-    if obstacle := _other_change(old.binary, new.binary, is_recompiled):
+    obstacle = _other_change(old.binary, new.binary, is_recompiled)
+    if obstacle:
         return SdkChange(build_id, obstacle)
     if old.binary.sha256 == new.binary.sha256 or _models_are_known(old.binary, new.binary):
         return SdkChange(build_id)
@@ -56,7 +58,7 @@ def sdk_change(old: RunFacts, new: RunFacts) -> SdkChange:
 
 
 def _known_to_differ(old: str | None, new: str | None) -> bool:
-    """A wheel states only its release, and so is not known to differ from any build of that release."""
+    """Whether two SDK builds differ. A wheel states only its release, so it may be any build of that release."""
     if not (old and new and release_of(old) and release_of(new)):
         return False
     if release_of(old) != release_of(new):

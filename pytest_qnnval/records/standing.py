@@ -24,7 +24,7 @@ class ContextStanding:
     """How a line about it begins, if the file holds more than that."""
     sha256: str
     passes: list[Mention]
-    """Those of the graphs that the file runs."""
+    """The passed checks of the graphs that the file runs."""
     graphs: tuple[str, ...] = ()
     """The graphs that the file runs, if the context holds several."""
 
@@ -42,20 +42,27 @@ class Standing:
 
     @property
     def passes(self) -> list[Mention]:
-        return [mention for context in self.contexts for mention in context.passes]
+        """The passed checks of all its contexts."""
+        passes = []
+        for context in self.contexts:
+            passes += context.passes
+        return passes
 
     @property
     def caveats(self) -> list[str]:
-        """All that has to travel with its pass."""
-        of_checks = [caveat for mention in self.passes for caveat in mention.caveats]
-        return list(dict.fromkeys([*of_checks, *self.notes]))
+        """The warnings that have to be shown wherever it is said to have passed, each once."""
+        caveats = []
+        for mention in self.passes:
+            caveats += mention.caveats
+        return list(dict.fromkeys(caveats + self.notes))
 
 
 def objection_to_run(record: Record) -> str | None:
-    """Why nothing in a record can be released."""
+    """Why nothing in a record can be released, or None if its run passed."""
     failed_findings = [each.summary for each in record.findings if each.asserted and is_failure(each.verdict)]
     if not record.complete:
-        return failed_findings[0] if failed_findings and not record.tests else "the run did not finish"
+        was_refused = failed_findings and not record.tests
+        return failed_findings[0] if was_refused else "the run did not finish"
     failed_tests = [entry for entry in record.tests if is_failure(entry.verdict)]
     causes = [entry.test for entry in failed_tests] + failed_findings
     has_passed_any = any(entry.verdict is Verdict.PASS for entry in record.tests)
@@ -85,7 +92,7 @@ def caveats_of_run(record: Record, others: OtherRuns) -> list[str]:
 
 
 def standing_of(evidence: Evidence, others: OtherRuns, package: Package) -> Standing:
-    """Every context of every model file in a package has to have passed, and to have failed nothing."""
+    """What a record shows of a package. Every context of every model file has to have passed, and failed nothing."""
     standing = Standing()
     for piece in package.pieces:
         lead = f"{piece.name}: " if piece.name else ""
@@ -105,8 +112,9 @@ def standing_of(evidence: Evidence, others: OtherRuns, package: Package) -> Stan
 
 
 def standing_of_context(evidence: Evidence, others: OtherRuns, sha256: str, graphs: tuple[str, ...] = ()) -> Standing:
-    """That of a bare file with this hash, or of just these graphs in it."""
-    return standing_of(evidence, others, Package([Piece("", {None: sha256}, choices={None: GraphChoice(graphs)})]))
+    """What a record shows of a bare context binary with this hash, or of just these graphs in it."""
+    piece = Piece("", {None: sha256}, choices={None: GraphChoice(graphs)})
+    return standing_of(evidence, others, Package([piece]))
 
 
 def _context_of(evidence: Evidence, piece: Piece, name: str | None, lead: str) -> ContextStanding:
@@ -117,12 +125,15 @@ def _context_of(evidence: Evidence, piece: Piece, name: str | None, lead: str) -
     graphs = piece.choices.get(name, GraphChoice()).among(held)
     if graphs:
         passes = [mention for mention in passes if mention.binary.graph in graphs]
-    return ContextStanding(lead if name is None else f"{lead}context {name!r}: ", sha256, passes, graphs)
+    if name is not None:
+        lead += f"context {name!r}: "
+    return ContextStanding(lead, sha256, passes, graphs)
 
 
 def _add_context(
     standing: Standing, evidence: Evidence, others: OtherRuns, piece: Piece, context: ContextStanding
 ) -> None:
+    """Add one context's objection, warnings and lines to its file's standing."""
     sha256, lead = context.sha256, context.lead
     elsewhere = [failure for failure in others.failures if failure.sha256 == sha256]
     standing.contexts.append(context)
@@ -135,7 +146,8 @@ def _add_context(
     standing.notes += [f"warning: {lead}{_words_of(failure)}" for failure in elsewhere if not failure.stands]
     standing.notes += _warnings_of_sharing(evidence, context)
     mentions = evidence.mentions.get(sha256, [])
-    mentions = [mention for mention in mentions if mention.binary.graph in context.graphs] or mentions
+    of_own_graphs = [mention for mention in mentions if mention.binary.graph in context.graphs]
+    mentions = of_own_graphs or mentions
     if mentions:
         checks = dict.fromkeys(str(mention) for mention in mentions if not isinstance(mention.result, Run))
         standing.lines += [lead + _description(mentions[0].binary), f"sha256 {sha256}", *checks]
@@ -163,7 +175,7 @@ def _objection_to_context(evidence: Evidence, elsewhere: Sequence[Failure], cont
 
 
 def _warnings_of_sharing(evidence: Evidence, context: ContextStanding) -> list[str]:
-    """A shared context ships whole, with the graphs of the other models."""
+    """A warning about other models' unchecked graphs, which ship too because a shared context ships whole."""
     passes = evidence.passes(context.sha256)
     held = passes[0].binary.graphs if passes else ()
     left = unchecked_graphs(passes, [graph for graph in held if graph not in context.graphs])
@@ -197,10 +209,15 @@ def _why_no_pass(evidence: Evidence, sha256: str) -> str:
 
 
 def _warnings_of_runs(mentions: Sequence[Mention], passes: Sequence[Mention]) -> list[str]:
-    """A metric rests on runs, whose warnings are therefore its own."""
-    said = {caveat for mention in passes for caveat in mention.caveats}
-    runs = [mention for mention in mentions if isinstance(mention.result, Run)]
-    return list(dict.fromkeys(caveat for run in runs for caveat in run.caveats if caveat not in said))
+    """The caveats of plain runs that no pass has already. A metric rests on runs, so their warnings are its own."""
+    said = set()
+    for mention in passes:
+        said.update(mention.caveats)
+    caveats = []
+    for mention in mentions:
+        if isinstance(mention.result, Run):
+            caveats += mention.caveats
+    return [caveat for caveat in dict.fromkeys(caveats) if caveat not in said]
 
 
 def _description(binary: BinaryFacts) -> str:
@@ -217,14 +234,16 @@ def _description(binary: BinaryFacts) -> str:
 
 
 def _clues(evidence: Evidence, piece: Piece) -> Iterator[str]:
-    """What bytes that the record does not know may be."""
+    """Lines that help to tell what a file is whose bytes the record does not know."""
     manifest = piece.manifest
     if manifest and manifest.sha256 not in piece.hashes.values():
         yield "it does not match its manifest, so it was changed or replaced after the build"
     elif manifest:
         built = f"{describe_soc_model(manifest.options.soc_model)}, SDK {short_version(manifest.sdk_build)}"
         yield f"by its manifest it is {manifest.model} P={manifest.options.p} for {built}"
-    passed = [mention.binary.label for sha256 in evidence.mentions for mention in evidence.passes(sha256)]
+    passed = []
+    for sha256 in evidence.mentions:
+        passed += [mention.binary.label for mention in evidence.passes(sha256)]
     yield f"what passed: {some(dict.fromkeys(passed), 10) or 'nothing'}"
 
 
@@ -242,12 +261,17 @@ def _was_checked_in(piece: Piece, binary: BinaryFacts) -> bool:
 def _add_container(
     standing: Standing, evidence: Evidence, piece: Piece, lead: str, contexts: Sequence[ContextStanding]
 ) -> None:
-    """A container decides what its contexts are fed, and may compute more. So it counts whole."""
+    """Add to a standing whether this very container was checked.
+
+    A container decides what its contexts are fed, and may compute more, so it counts whole.
+    """
     if piece.other_ops:
         standing.notes.append(
             f"warning: {lead}it has {counted(piece.other_ops, 'op')} outside QNN, which no check runs"
         )
-    binaries = [mention.binary for context in contexts for mention in context.passes]
+    binaries = []
+    for context in contexts:
+        binaries += [mention.binary for mention in context.passes]
     if piece.missing:
         standing.objections.append(f"{lead}it keeps weights in {some(piece.missing)}, which is not beside it")
         return

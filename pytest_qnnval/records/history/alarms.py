@@ -9,11 +9,12 @@ from ...latency.drift import Reading, find_growth
 from .series import History, Sample, Series, Topic
 
 RECENT = timedelta(days=7)
+# A figure is multiplied by each of its signs, so that growth always means worse.
 _SIGNS = {"higher": (1,), "lower": (-1,), "either": (1, -1)}
 
 
 def shown(value: float) -> str:
-    """Cycles whole, and all else in four digits."""
+    """A figure as text. Large ones, such as cycles, are whole, and all others have four digits."""
     return f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:.4g}"
 
 
@@ -41,7 +42,7 @@ class Alarm:
 
 @dataclass
 class DriftCheck:
-    """A history held to a limit."""
+    """What came of holding a history to a limit on drift."""
 
     max_drift: float
     alarms: list[Alarm] = field(default_factory=list)
@@ -61,14 +62,17 @@ class DriftCheck:
 
 
 def _reading(sample: Sample, sign: int) -> Reading:
-    """A p99 can lack its upper bound, and the figure itself then stands in."""
+    """A sample times `sign`, with its bounds. Its value stands in for a bound that it lacks, as a p99 can."""
     lower = sample.value if sample.lower is None else sample.lower
     upper = sample.value if sample.upper is None else sample.upper
     return Reading(sign * sample.value, *sorted([sign * lower, sign * upper]))
 
 
 def _by_board(series: Series) -> dict[str | None, list[Sample]]:
-    """Times of two boards are not compared, even under one device's name. Other figures do not depend on the board."""
+    """A series' samples, in the groups that are compared among themselves.
+
+    Times of two boards are not compared, even under one device's name. Other figures do not depend on the board.
+    """
     if not series.topic.figure.is_noisy or series.topic.is_emulated:
         return {series.samples[-1].board: series.samples}
     boards: dict[str | None, list[Sample]] = {}
@@ -94,7 +98,10 @@ def _is_recent(started: str, history: History) -> bool:
 
 
 def check_drift(history: History, max_drift: float) -> DriftCheck:
-    """A test, board or set-up that has not been seen for a week is taken to be retired."""
+    """Find the figures that have become worse by more than the fraction `max_drift`.
+
+    A test, board or set-up that has not been seen for a week is taken to be retired.
+    """
     check = DriftCheck(max_drift)
     for series in history.series.values():
         topic, last = series.topic, series.samples[-1]

@@ -97,7 +97,7 @@ def _of_sizes(result: Result) -> Iterator[Value]:
 
 
 def values_of(entry: Entry) -> Iterator[Value]:
-    """In the order of the test's results. Each file's sizes come once."""
+    """The numbers of one test, in the order of its results. Each file's sizes come once."""
     sized = set()
     for result in entry.results:
         if isinstance(result, Latency):

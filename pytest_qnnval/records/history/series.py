@@ -61,10 +61,12 @@ class Topic:
 
     @property
     def place(self) -> str:
+        """The device and its SoC, in words."""
         return f"{self.device} ({self.soc}, emulated)" if self.is_emulated else f"{self.device} ({self.soc})"
 
     @property
     def title(self) -> str:
+        """The figure and its model, in words."""
         title = f"{self.figure.name} of {self.figure.subject}" if self.figure.subject else self.figure.name
         return title if self.number == 1 else f"{title} (#{self.number} in the test)"
 
@@ -151,42 +153,57 @@ def _changes(before: Circumstances, now: Circumstances) -> Iterator[str]:
 
 
 def _told_apart(values: list[Value]) -> Iterator[Value]:
-    """A test that gives one figure at several P points has a series for each, whatever their order."""
+    """The values, with P in the subject of a figure that the test gives at several P points.
+
+    Each point then has a series of its own, whatever their order.
+    """
     points: dict[Figure, set[int | None]] = {}
     for value in values:
-        points.setdefault(value.figure, set()).add(value.result.binary.p if value.result.binary else None)
+        binary = value.result.binary
+        points.setdefault(value.figure, set()).add(binary.p if binary else None)
     for value in values:
-        if value.result.binary and len(points[value.figure]) > 1:
-            subject = f"{value.figure.subject} P={value.result.binary.p}"
+        binary = value.result.binary
+        if binary and len(points[value.figure]) > 1:
+            subject = f"{value.figure.subject} P={binary.p}"
             yield replace(value, figure=replace(value.figure, subject=subject))
         else:
             yield value
 
 
 def _add(history: History, run: str, started: str, entry: Entry) -> None:
+    """Add the figures of one test in one run to their series."""
     device = entry.device
     counts: Counter[Figure] = Counter()
-    board = device.identity and sys.intern(device.identity)
+    board = sys.intern(device.identity) if device.identity else device.identity  # every sample holds it
     name = device.member or device.name
     history.latest_visits[entry.test, name] = Visit(run, started, entry.own_verdict)
     for value in _told_apart(list(values_of(entry))):
         counts[value.figure] += 1
         if not math.isfinite(value.value):
             continue
-        topic = Topic(entry.test, name, device.soc, bool(device.emulated), value.figure, counts[value.figure])
+        topic = Topic(
+            test=entry.test,
+            device=name,
+            soc=device.soc,
+            is_emulated=bool(device.emulated),
+            figure=value.figure,
+            number=counts[value.figure],
+        )
         series = history.series.setdefault(topic, Series(topic))
         now = _circumstances(entry, value)
         changed = tuple(_changes(series.latest, now)) if series.latest else ()
         series.samples.append(Sample(run, started, value.value, value.lower, value.upper, board, changed))
         series.latest = now
-        series.topic = topic
+        series.topic = topic  # an equal topic may differ in which way is worse, and the latest decides
 
 
 def read_history(folder: Path, last: int | None = None) -> History:
-    """Of all runs, or of the `last` few. One record at a time is in memory."""
+    """The history of all runs in a results folder, or of the `last` few. One record at a time is in memory."""
     history = History()
     files = _in_order(folder, history.skipped)
-    for file in files[-last:] if last else files:
+    if last:
+        files = files[-last:]
+    for file in files:
         try:
             record = read_record(file)
         except UsageError as error:
