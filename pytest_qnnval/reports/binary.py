@@ -15,13 +15,18 @@ def _or_unknown(value: object, template: str = "{}") -> str:
 
 
 def estimate_lines(estimate: Estimate | None) -> Iterator[str]:
+    """A line with the compiler's estimate and, if there are several cores, one with each core's traffic."""
     if estimate is None:
         return
     figures = (estimate.cycles, "{:,} cycles"), (estimate.us, "{:,} us"), (estimate.ddr_mb, "{:.4g} MB of DDR traffic")
     yield "estimate: " + ", ".join(template.format(value) for value, template in figures if value is not None)
-    for core in estimate.traffic if len(estimate.traffic) > 1 else ():
-        sizes = list(msgspec.structs.asdict(core).items())[1:]
-        yield f"  core {core.core}: " + ", ".join(f"{name.replace('_', ' ')} {size:,} B" for name, size in sizes)
+    if len(estimate.traffic) < 2:
+        return
+    for traffic in estimate.traffic:
+        sizes = msgspec.structs.asdict(traffic)
+        del sizes["core"]
+        words = [f"{name.replace('_', ' ')} {size:,} B" for name, size in sizes.items()]
+        yield f"  core {traffic.core}: {', '.join(words)}"
 
 
 def binary_fields(info: BinaryInfo) -> dict[str, object]:
@@ -30,12 +35,14 @@ def binary_fields(info: BinaryInfo) -> dict[str, object]:
 
 
 def binary_lines(info: BinaryInfo, manifest: Manifest | None) -> Iterator[str]:
+    """What `qnnval inspect` prints of a context and its graphs."""
     yield f"SDK build: {_or_unknown(info.sdk_build)}"
     yield f"SoC: {describe_soc_model(info.soc_model)}"
     yield f"arch: {_or_unknown(info.arch, 'v{}')}"
     yield f"P: {manifest.options.p} (from its manifest)" if manifest else "P: unknown (a binary does not state it)"
     if info.shares_weights:
-        yield f"shared weights: {max(graph.shared_weights_bytes or 0 for graph in info.graphs):,} bytes"
+        shared = max(graph.shared_weights_bytes or 0 for graph in info.graphs)
+        yield f"shared weights: {shared:,} bytes"
     yield f"stated by the binary: {sizes_of(info, None)}"
     if info.other_ops:
         yield f"never run or checked: {info.describe_other_ops()}"
@@ -45,6 +52,7 @@ def binary_lines(info: BinaryInfo, manifest: Manifest | None) -> Iterator[str]:
         yield f"  VTCM: {_or_unknown(graph.vtcm_mb, '{} MB')}"
         yield f"  HVX threads: {_or_unknown(graph.hvx_threads)}"
         notes = manifest.graphs.get(graph.name) if manifest else None
-        yield from (f"  {line}" for line in estimate_lines(notes.estimate if notes else None))
+        if notes:
+            yield from (f"  {line}" for line in estimate_lines(notes.estimate))
         yield from (f"  input {spec.name}: {spec.describe()}" for spec in graph.inputs)
         yield from (f"  output {spec.name}: {spec.describe()}" for spec in graph.outputs)

@@ -36,7 +36,8 @@ To check a file that is about to ship, run `qnnval verify FILE --record THIS_FOL
 
 
 def render_readme(record: Record, lines: Sequence[str], files: Sequence[str]) -> str:
-    """Users' text is indented as code, which no character in it can end."""
+    """The README's text, from the lines that say what passed and the names of the export's files."""
+    # Users' text is indented as code, which no character in it can end.
     return _PAGE.format(
         started=record.started,
         version=record.version,

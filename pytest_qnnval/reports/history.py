@@ -8,7 +8,7 @@ from ..records.history.series import History, Sample, Series
 from ..wording import counted, some
 from . import plot
 from .html import template
-from .plot import Plot
+from .plot import Plot, Span
 
 
 def _bounds(sample: Sample) -> str:
@@ -31,24 +31,28 @@ def _by_test(history: History) -> dict[str, list[Series]]:
     return tests
 
 
+def _row(sample: Sample) -> str:
+    changed = f"changed: {', '.join(sample.changed)}" if sample.changed else ""
+    cells = [sample.run, f"{shown(sample.value):>10}", _bounds(sample), changed]
+    return "  ".join(cell for cell in cells if cell)
+
+
 def _rows(samples: Sequence[Sample]) -> Iterator[str]:
-    """Runs in which a figure stays exactly as it was take one row."""
-    repeats = 0
-    for before, sample in zip([None, *samples], samples, strict=False):
-        is_repeat = before is not None and sample.value == before.value and not sample.changed
-        if is_repeat:
-            repeats += 1
-            continue
+    """A row for each sample. Runs in which a figure stays exactly as it was share one."""
+    stretches: list[list[Sample]] = []
+    for sample in samples:
+        if stretches and sample.value == stretches[-1][-1].value and not sample.changed:
+            stretches[-1].append(sample)
+        else:
+            stretches.append([sample])
+    for first, *repeats in stretches:
+        yield _row(first)
         if repeats:
-            yield f"the same in {counted(repeats, 'more run')}"
-        repeats = 0
-        changed = f"changed: {', '.join(sample.changed)}" if sample.changed else ""
-        yield "  ".join(filter(None, [sample.run, f"{shown(sample.value):>10}", _bounds(sample), changed]))
-    if repeats:
-        yield f"the same in {counted(repeats, 'more run')}"
+            yield f"the same in {counted(len(repeats), 'more run')}"
 
 
 def conclusion(history: History, check: DriftCheck | None) -> list[str]:
+    """The lines that end a history: warnings, drifts, and last what was covered, with the verdict of any `check`."""
     lines = [f"warning: skipped: {reason}" for reason in history.skipped]
     covered = f"{counted(len(history.series), 'figure')} over {counted(len(history.runs), 'run')}"
     if check is None:
@@ -63,6 +67,7 @@ def conclusion(history: History, check: DriftCheck | None) -> list[str]:
 
 
 def history_lines(history: History, check: DriftCheck | None) -> Iterator[str]:
+    """What `qnnval history` prints."""
     for test, every_series in _by_test(history).items():
         yield test
         for series in every_series:
@@ -72,6 +77,7 @@ def history_lines(history: History, check: DriftCheck | None) -> Iterator[str]:
 
 
 def history_fields(history: History, check: DriftCheck | None) -> dict[str, object]:
+    """What `qnnval history --json` gives."""
     every_series = []
     for topic, series in history.series.items():
         place = {"test": topic.test, "device": topic.device, "soc": topic.soc, "emulated": topic.is_emulated}
@@ -91,28 +97,29 @@ def _alarm_fields(alarm: Alarm) -> dict[str, object]:
 
 
 def _plot(series: Series, places: dict[str, int], alarms: Sequence[Alarm]) -> Plot:
-    samples = series.samples
+    """One series over time. `places` gives each run's number along the x axis."""
+    samples, figure = series.samples, series.topic.figure
     values = [(places[sample.run], sample.value) for sample in samples]
     lowers = [(places[sample.run], sample.lower) for sample in samples if sample.lower is not None]
     uppers = [(places[sample.run], sample.upper) for sample in samples if sample.upper is not None]
+    changes = [(places[sample.run], sample.value) for sample in samples if sample.changed]
+    beginnings = [(places[alarm.began.run], alarm.began.value) for alarm in alarms if alarm.topic == series.topic]
     heights = [height for _, height in (*values, *lowers, *uppers)]
-    unit = series.topic.figure.unit or series.topic.figure.name
-    drawn = Plot.around(_heading(series), ("run, oldest first", [1, len(places)]), (unit, heights), whole_x=True)
+    runs = Span("run, oldest first", [1, len(places)])
+    drawn = Plot.around(_heading(series), runs, Span(figure.unit or figure.name, heights), whole_x=True)
     if lowers:
         drawn.line("muted", "bounds", lowers)
     if uppers:
         drawn.line("muted", "", uppers)
     drawn.line("data", "", values)
     drawn.dots("data", "", values)
-    drawn.dots(
-        "change large", "something changed", [(places[each.run], each.value) for each in samples if each.changed]
-    )
-    beginnings = [alarm.began for alarm in alarms if alarm.topic == series.topic]
-    drawn.dots("alarm large", "the drift began", [(places[each.run], each.value) for each in beginnings])
+    drawn.dots("change large", "something changed", changes)
+    drawn.dots("alarm large", "the drift began", beginnings)
     return drawn
 
 
 def render_history(history: History, check: DriftCheck | None) -> str:
+    """The HTML page, with a plot of each series."""
     places = {run: place for place, run in enumerate(history.runs, 1)}
     alarms = check.alarms if check else []
     return template("history.html").render(

@@ -3,47 +3,92 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 
 from ..errors import Verdict, is_failure
 from ..records.evidence import Evidence
 from ..records.other_runs import OtherRuns
-from ..records.record import Entry, Record
-from ..records.results import BinaryFacts, Closeness, Result, Sweep
+from ..records.record import Record
+from ..records.results import BinaryFacts, Closeness, Result, Sweep, WaiverUse
 from ..records.standing import Standing, caveats_of_run, objection_to_run, standing_of_context
 from ..records.waivers import unneeded_waivers
 from . import plot
 from .charts import plots_of
 from .terminal import tally
 
-_OF_POINT = dict.fromkeys(("differs", "does not build", "does not run"), Verdict.FAIL)
-_OF_POINT |= dict.fromkeys(("not checked", "duplicate"), Verdict.NOT_JUDGED)
-_NO_MODEL = ("(no model)", -1)
+_VERDICT_OF_STATUS = {
+    "differs": Verdict.FAIL,
+    "does not build": Verdict.FAIL,
+    "does not run": Verdict.FAIL,
+    "not checked": Verdict.NOT_JUDGED,
+    "duplicate": Verdict.NOT_JUDGED,
+}
+_UNKNOWN_P = -1
+
+
+class _Row(NamedTuple):
+    """A row of the matrix of models, P points and devices."""
+
+    model: str
+    p: int
 
 
 @dataclass(frozen=True)
 class _Cell:
+    """A badge in the matrix. It links to the test whose number is `anchor`."""
+
     verdict: Verdict
     text: str
     anchor: int
 
 
-def _cells(entry: Entry, anchor: int) -> Iterator[tuple[tuple[str, int], _Cell]]:
-    for check in entry.results:
-        row = (check.binary.model, -1 if check.binary.p is None else check.binary.p) if check.binary else _NO_MODEL
-        if isinstance(check, Sweep):
-            for point in check.points:
-                text = f"sweep {point.options}".strip() + f": {point.status}{', best' * (point is check.best_point)}"
-                yield (row[0], point.p), _Cell(_OF_POINT.get(point.status, Verdict.PASS), text, anchor)
-        else:
-            kind = "layers alone" if isinstance(check, Closeness) and check.alone else check.kind.replace("_", " ")
-            yield row, _Cell(check.verdict, f"{kind}: {check.verdict.label.lower()}", anchor)
+def _row_of(binary: BinaryFacts | None) -> _Row:
+    if binary is None:
+        return _Row("(no model)", _UNKNOWN_P)
+    return _Row(binary.model, _UNKNOWN_P if binary.p is None else binary.p)
+
+
+def _cells(check: Result, anchor: int) -> Iterator[tuple[_Row, _Cell]]:
+    """A result's badge or, for a sweep, one for each point."""
+    row = _row_of(check.binary)
+    if isinstance(check, Sweep):
+        for point in check.points:
+            name = f"sweep {point.options}".strip()
+            best = ", best" if point is check.best_point else ""
+            verdict = _VERDICT_OF_STATUS.get(point.status, Verdict.PASS)
+            yield _Row(row.model, point.p), _Cell(verdict, f"{name}: {point.status}{best}", anchor)
+    else:
+        kind = "layers alone" if isinstance(check, Closeness) and check.alone else check.kind.replace("_", " ")
+        yield row, _Cell(check.verdict, f"{kind}: {check.verdict.label.lower()}", anchor)
+
+
+def _matrix(record: Record) -> dict[_Row, dict[str, dict[_Cell, None]]]:
+    """The badges by row and then by device, each once and in order."""
+    matrix: dict[_Row, dict[str, dict[_Cell, None]]] = {}
+    for anchor, entry in enumerate(record.tests):
+        for check in entry.results:
+            for row, cell in _cells(check, anchor):
+                by_device = matrix.setdefault(row, {})
+                by_device.setdefault(entry.device.name, {})[cell] = None
+    return matrix
+
+
+def _waiver_uses(record: Record) -> list[WaiverUse]:
+    """Each use of a waiver once, and then the waivers that the whole run did not need."""
+    uses = []
+    for entry in record.tests:
+        for check in entry.checks:
+            uses += [use for use in check.waivers if use.state != "unneeded"]
+    return [*dict.fromkeys(uses), *unneeded_waivers(record)]
 
 
 def _provenance(check: Result) -> dict[str, object]:
+    """What is known of how a result's binary was built and run, by the words for each fact."""
     facts: dict[str, object] = {}
-    if binary := check.binary:
+    binary, baseline, setup = check.binary, getattr(check, "baseline", None), check.setup
+    if binary:
         options = {
             "O": binary.o,
             "P": binary.p,
@@ -63,9 +108,9 @@ def _provenance(check: Result) -> dict[str, object]:
             "compiler": binary.compiler,
             "build SDK": binary.sdk_build,
         }
-    if baseline := getattr(check, "baseline", None):
+    if baseline:
         facts["baseline"] = baseline.sha256
-    if setup := check.setup:
+    if setup:
         facts |= {
             "runtime SDK": setup.runtime_build or "unknown",
             "runner": setup.runner,
@@ -85,29 +130,26 @@ def _standings(record: Record, others: OtherRuns) -> list[tuple[BinaryFacts, Sta
 
 
 def template(name: str) -> jinja2.Template:
+    """One of this package's HTML templates, which escapes what it is given."""
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     return environment.get_template(name)
 
 
 def render_html(record: Record, others: OtherRuns | None = None) -> str:
+    """The report of a run. Without `others`, it says that what other runs found is not known."""
     others = others or OtherRuns(is_known=False)
-    matrix: dict[tuple[str, int], dict[str, dict[_Cell, None]]] = {}
-    for anchor, entry in enumerate(record.tests):
-        for row, cell in _cells(entry, anchor):
-            matrix.setdefault(row, {}).setdefault(entry.device.name, {})[cell] = None
-    uses = (use for entry in record.tests for check in entry.checks for use in check.waivers if use.state != "unneeded")
     return template("report.html").render(
         record=record,
         tally=tally(record),
         standings=_standings(record, others),
         objection_to_run=objection_to_run(record),
         caveats=caveats_of_run(record, others),
-        matrix=sorted(matrix.items()),
+        matrix=sorted(_matrix(record).items()),
         columns={entry.device.name: entry.device for entry in record.tests},
-        devices=list({entry.device: None for entry in record.tests if entry.device.member}),
-        waivers=[*dict.fromkeys(uses), *unneeded_waivers(record)],
-        first_failure=next((e for e in record.tests if is_failure(e.verdict)), None),
+        devices=list(dict.fromkeys(entry.device for entry in record.tests if entry.device.member)),
+        waivers=_waiver_uses(record),
+        first_failure=next((entry for entry in record.tests if is_failure(entry.verdict)), None),
         plots_of=plots_of,
         provenance=_provenance,
         frame=plot,

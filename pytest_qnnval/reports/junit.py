@@ -4,6 +4,7 @@ from ..records.record import Entry
 
 
 def properties(entry: Entry) -> list[tuple[str, object]]:
+    """The names and values of a test's properties. Each pair comes once, and what is not known is left out."""
     device = entry.device
     found: list[tuple[str, object]] = [
         ("verdict", entry.verdict.value),
@@ -20,4 +21,5 @@ def properties(entry: Entry) -> list[tuple[str, object]]:
         found += check.figures().items()
         found += [("warning", warning) for warning in check.warnings]
         found += [("waiver", str(use)) for use in check.waivers if use.state != "unneeded"]
-    return list(dict.fromkeys((f"qnn_{name}", value) for name, value in found if value is not None))
+    known = [(f"qnn_{name}", value) for name, value in found if value is not None]
+    return list(dict.fromkeys(known))

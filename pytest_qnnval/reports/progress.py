@@ -10,7 +10,10 @@ _REMINDER_SECONDS = 60
 
 
 class Progress:
-    """Quick work stays silent, unless `verbose`. Waiting for a device is always shown."""
+    """Writes the step that is under way, every few seconds. Call it with each step as that begins.
+
+    Quick work stays silent, unless `verbose`. Waiting for a device is always shown.
+    """
 
     def __init__(self, write: Callable[[str], object], verbose: bool, every_seconds: float = 5) -> None:
         self._write = write
@@ -19,7 +22,7 @@ class Progress:
         self._last = time.monotonic()
 
     def rest(self) -> None:
-        """The work has ended, or new work begins."""
+        """Drop the line that is due and start the clock again, since work has ended or new work begins."""
         self._last = time.monotonic()
         if self._timer:
             self._timer.cancel()
@@ -37,7 +40,7 @@ class Progress:
         self._later(_REMINDER_SECONDS, f"still at it; the last step begun: {message}", message)
 
     def _later(self, seconds: float, line: str, message: str) -> None:
-        """One step can take half an hour, and must not do so in silence."""
+        """Show a line after a while, in place of any that is due. A step can take half an hour, and not in silence."""
         timer = threading.Timer(seconds, self._show, (line, message))
         timer.daemon = True
         earlier, self._timer = self._timer, timer

@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import jinja2
@@ -21,17 +21,20 @@ _OUR_CONFIG_KEYS = ("graph_names", "graph_name", "dsp_arch")
 
 
 def headline(contest: Contest, found: Reduction) -> str:
+    """One line that says to which ops the difference was reduced, or why it was not."""
     if not found.models:
         return f"not reduced: {found.why_whole}"
-    ops = found.models["candidate"][1].ops
+    _, cut = found.models["candidate"]
+    ops = cut.ops
     nodes = some(f"{kind} ({name})" if name else kind for kind, name in ops)
     compiled = [op.type for op in found.showing.builds[-1].notes.ops if op.type not in _ONLY_MOVE_VALUES]
-    if len(compiled) == 1 < len(ops):
+    if len(compiled) == 1 and len(ops) > 1:
         return f"reduced to 1 op: {compiled[0]}, which the converter makes of {nodes}"
     return f"reduced to {counted(len(ops), 'op')}: {nodes}"
 
 
 def findings(contest: Contest, found: Reduction) -> list[str]:
+    """The headline, the lines that show the difference, and the caveats."""
     return [headline(contest, found), *found.showing.lines, *contest.recorded.caveats]
 
 
@@ -87,7 +90,10 @@ def _disclosed_by_extras(side: TicketSide) -> Iterator[str]:
 
 
 def disclosures(contest: Contest, found: Reduction, the_input: str = "one input") -> list[str]:
-    """What the folder holds of the user's. An input's label is a file's name, so only the terminal is given it."""
+    """Lines that list what the folder holds of the user's own.
+
+    `the_input` names the input. An input's label is a file's name, so only the terminal is given it.
+    """
     sides = sides_of(contest, found)
     lines = _disclosed_by_cuts(found, the_input) if found.models else _disclosed_by_whole(sides, the_input)
     lines.append("the SoC, the SDK releases and the build options")
@@ -100,16 +106,21 @@ def disclosures(contest: Contest, found: Reduction, the_input: str = "one input"
 
 
 def _versions(contest: Contest, party: Party, build: Build) -> str:
+    """A line with the SDKs and the options of one side."""
     manifest, graph = build.manifest, build.shipped.graph
-    facts: Sequence[object] = [
+    facts = [
         f"built with SDK {build.shipped.info.sdk_build}",
         f"run on {contest.context.executor(build, party.runtime).runtime_build}",
-        graph.o and f"O={graph.o}",
-        manifest and f"P={manifest.options.p}",
-        graph.vtcm_mb and f"VTCM {graph.vtcm_mb} MB",
-        manifest and manifest.converter and f"converted by {manifest.converter}",
     ]
-    return f"{party.role}: {', '.join(map(str, filter(None, facts)))}"
+    if graph.o:
+        facts.append(f"O={graph.o}")
+    if manifest:
+        facts.append(f"P={manifest.options.p}")
+    if graph.vtcm_mb:
+        facts.append(f"VTCM {graph.vtcm_mb} MB")
+    if manifest and manifest.converter:
+        facts.append(f"converted by {manifest.converter}")
+    return f"{party.role}: {', '.join(facts)}"
 
 
 def _render(template: str, **values: object) -> str:
@@ -128,8 +139,9 @@ def _readme(contest: Contest, found: Reduction, replay: Replay, files: list[Tick
         "upgrade": f"HTP results change from SDK {releases[0]} to {releases[-1]}",
         "closeness": "An HTP result is far from ONNX Runtime's on the CPU",
     }
-    compilers = {short_version(side.build.shipped.info.sdk_build) for side in sides if found.models}
-    has_two_releases = len(set(releases)) > 1 or len(compilers) > 1
+    compilers = {short_version(side.build.shipped.info.sdk_build) for side in sides}
+    needs_two_compilers = bool(found.models) and len(compilers) > 1  # only cuts are built again
+    has_two_releases = len(set(releases)) > 1 or needs_two_compilers
     commands = SdkCommands(contest, sides, has_two_releases)
     return _render(
         "ticket.md",

@@ -16,10 +16,13 @@ _SQNR = (
 
 
 class SdkCommands:
+    """The shell commands that show a ticket's difference with the SDK's tools alone."""
+
     def __init__(self, contest: Contest, sides: list[TicketSide], has_two_releases: bool) -> None:
         self._contest, self._sides, self._has_two_releases = contest, sides, has_two_releases
 
     def _tool(self, name: str, side: TicketSide, target: str = EMULATOR_TARGET) -> str:
+        """The words that start a tool, which name the side's own SDK if the two sides have different ones."""
         if not self._has_two_releases:
             return name
         root = f"${side.role.upper()}_SDK"
@@ -28,6 +31,7 @@ class SdkCommands:
     def _net_run(self, side: TicketSide, binary: str, output: str) -> str:
         program, is_emulated = side.program, self._contest.context.is_emulated
         tool = self._tool("qnn-net-run", side, EMULATOR_TARGET if is_emulated else "$TARGET")
+        # One input list for each graph, with "__" for those that are not to run.
         lists = [side.input_list if graph.name == program.graph.name else "__" for graph in program.info.graphs]
         return (
             f"{tool} --backend libQnnHtp.so --retrieve_context {binary} --input_list {','.join(lists)} "
@@ -35,7 +39,7 @@ class SdkCommands:
         )
 
     def as_they_are(self) -> list[str]:
-        """Run the binaries that showed the difference, and compare the tensor where it starts."""
+        """Commands that run the binaries that showed the difference, and compare the tensor where it starts."""
         commands = [f"mkdir {RERUN}"]
         commands += [self._net_run(side, side.program_file, f"{RERUN}/{side.role}") for side in self._sides]
         files = " ".join(shlex.quote(f"{RERUN}/{side.role}/{_result_file(side)}") for side in self._sides)
@@ -44,7 +48,7 @@ class SdkCommands:
         return [*commands, f"cmp {files}"]
 
     def built_again(self) -> list[str]:
-        """Build the cuts and run them. Another converter may name tensors otherwise, so all are compared."""
+        """Commands that build the cuts and run them. Another converter may rename tensors, so all are compared."""
         folders = [f"{REBUILT}/{side.role}" for side in self._sides]
         commands = [f"mkdir {REBUILT} {' '.join(folders)}"]
         for side, folder in zip(self._sides, folders, strict=True):
@@ -69,6 +73,7 @@ class SdkCommands:
 
 
 def _packages(side: TicketSide, is_for_host: bool) -> str:
+    """The --op_packages option for the host or for the board, or nothing if no package is for that."""
     fitting = [each for each in side.party.extras.op_packages if (each.target is None) == is_for_host]
     written = ",".join(each.argument(each.library.name) for each in fitting)
     return f" --op_packages {shlex.quote(written)}" if written else ""
@@ -78,5 +83,6 @@ def _result_file(side: TicketSide) -> str:
     """Where qnn-net-run writes the tensor at which the difference starts."""
     graph, layer = side.program.graph, side.found.showing.layers[0]
     spec = next(spec for spec in graph.outputs if spec.name == layer)
-    file = f"Result_0/{result_stem(layer)}{'.raw' if spec.dtype == 'float32' else '_native.raw'}"
+    suffix = ".raw" if spec.dtype == "float32" else "_native.raw"
+    file = f"Result_0/{result_stem(layer)}{suffix}"
     return f"{graph.name}/{file}" if len(side.program.info.graphs) > 1 else file

@@ -24,6 +24,8 @@ NATIVE_OUTPUT = "outputs/candidate.raw"
 
 @dataclass(frozen=True)
 class TicketFile:
+    """One file of the folder, with the words that list it in the README."""
+
     name: str
     """Relative to the folder."""
     description: str
@@ -32,7 +34,7 @@ class TicketFile:
 
 @dataclass(frozen=True)
 class TicketSide:
-    """One side, with the build that showed the difference and the names of its files."""
+    """The baseline or the candidate, with the build that showed the difference and the names of its files."""
 
     party: Party
     build: Build
@@ -48,10 +50,12 @@ class TicketSide:
 
     @property
     def twins(self) -> list[str]:
+        """The file names of its twins. The first has no number."""
         return [f"{self.role}.layers{number or ''}.bin" for number in range(len(self.build.twins))]
 
     @property
     def wrapper(self) -> str:
+        """The name of the file that points the SDK's tools at its HTP config."""
         return f"{self.role}.wrapper.json"
 
     @property
@@ -61,6 +65,7 @@ class TicketSide:
 
     @property
     def program_file(self) -> str:
+        """The file name of `program`."""
         for name, twin in zip(self.twins, self.build.twins, strict=True):
             if twin is self.program:
                 return name
@@ -74,33 +79,37 @@ class TicketSide:
 
     @property
     def input_list(self) -> str:
+        """The name of its input list. Only a side that takes the inputs in another order has one of its own."""
         return "input_list.txt" if self.input_order == sorted(self.input_order) else f"{self.role}.input_list.txt"
 
     @property
     def config(self) -> HtpConfig | None:
-        """What builds this graph. It is None if that is not known."""
+        """The HTP config that builds this graph, or None if that is not known."""
         manifest, graph = self.build.manifest, self.build.shipped.graph.name
         if not manifest:
             return None
         if manifest.extras_digest and not (self.party.extras.config.path or self.found.models):
             return None
         own = self.party.extras.for_graph(self.party.build.shipped.graph.name, graph)
-        return replace(own, content=own.varied(manifest.options, self.build.backend.site.device.chip, {graph: graph}))
+        chip = self.build.backend.site.device.chip
+        return replace(own, content=own.varied(manifest.options, chip, {graph: graph}))
 
 
 def sides_of(contest: Contest, found: Reduction) -> list[TicketSide]:
+    """The sides of a ticket, with the candidate last."""
     pairs = zip(contest.parties, found.showing.builds, strict=True)
     return [TicketSide(party, build, found) for party, build in pairs]
 
 
 def model_name(found: Reduction, role: str) -> str:
-    """One file serves all roles whose cuts are the same."""
-    is_same = found.models[role][0].read_bytes() == found.models["candidate"][0].read_bytes()
-    return "model.onnx" if is_same else f"{role}.onnx"
+    """The file name of a role's cut. One file serves all roles whose cuts are the same."""
+    own, _ = found.models[role]
+    candidates, _ = found.models["candidate"]
+    return "model.onnx" if own.read_bytes() == candidates.read_bytes() else f"{role}.onnx"
 
 
 def _raw_inputs(found: Reduction) -> dict[str, Path]:
-    """In the order of the candidate's program."""
+    """The files of the inputs by name, in the order of the candidate's program."""
     program = found.showing.program(found.showing.builds[-1])
     return {spec.name: found.input_set.files[spec.name] for spec in program.graph.inputs}
 
@@ -112,7 +121,7 @@ def _npy(array: Array) -> bytes:
 
 
 def _npz(arrays: Mapping[str, Array]) -> bytes:
-    """np.savez would take a tensor that is called `file` for its own argument."""
+    """The bytes of an .npz file. np.savez would take a tensor that is called `file` for its own argument."""
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
@@ -153,6 +162,7 @@ def _tensor_files(contest: Contest, found: Reduction) -> Iterator[TicketFile]:
 
 
 def data_files(contest: Contest, found: Reduction) -> list[TicketFile]:
+    """The ticket's models, binaries, configs and tensors."""
     files = []
     for role, (path, _) in found.models.items():
         files.append(TicketFile(model_name(found, role), "the nodes that show it, cut out of a larger model", path))

@@ -35,6 +35,7 @@ class Setting:
 
     @property
     def is_exported(self) -> bool:
+        """Whether replay.sh passes it on as an environment variable."""
         return self.name in (*_SDK_VARIABLES, *_ADDRESS_VARIABLES)
 
 
@@ -44,6 +45,7 @@ def uses_own_device(contest: Contest) -> bool:
 
 
 def own_devices_file(contest: Contest) -> str:
+    """The text of a devices.toml that holds only an emulator of the same SoC."""
     chip, compiler = contest.context.device.chip, contest.context.settings.compiler
     soc = f'{{ model = {chip.model}, arch = "v{chip.arch}", vtcm_mb = {chip.vtcm_mb} }}'
     top = f'compiler = "{compiler}"\n' if compiler else ""
@@ -74,7 +76,8 @@ def _board_settings(contest: Contest) -> list[Setting]:
     used = {name for name in (*_SDK_VARIABLES, *_ADDRESS_VARIABLES) if f"${{{name}}}" in text}
     if device.transport == "adb" and not device.serial:
         used.add("ANDROID_SERIAL")
-    if device.transport == "adb" and not (device.server or "").rpartition(":")[0]:
+    server_host, _, _ = (device.server or "").rpartition(":")
+    if device.transport == "adb" and not server_host:
         used.update(_ADB_SERVER)
     if device.labgrid_place:
         used.add("LG_COORDINATOR")
@@ -112,25 +115,31 @@ class Replay:
 
     @property
     def unset(self) -> list[str]:
+        """The environment variables that replay.sh clears."""
         return [*_SDK_VARIABLES, *_ADDRESS_VARIABLES, *_LIBRARY_VARIABLES]
 
     def steps(self) -> list[str]:
-        """Only the last comparison may exit with 1."""
-        steps = [self._build(side) for side in self._sides if self._found.models]
+        """The script's commands: any builds, and then the check. Only the last comparison may exit with 1."""
+        builds = [self._build(side) for side in self._sides] if self._found.models else []
         if self._contest.case.kind == "closeness":
-            return [*steps, self._closeness()]
+            return [*builds, self._closeness()]
         if self._contest.case.kind == "bit accuracy":
-            return [*steps, self._bit_accuracy()]
-        return [*steps, *self._upgrade()]
+            return [*builds, self._bit_accuracy()]
+        return [*builds, *self._upgrade()]
+
+    def _has_setting(self, name: str) -> bool:
+        return any(setting.name == name for setting in self.settings)
 
     def _sdk(self, name: str) -> str:
-        return f' --sdk "$given_{name}"' if any(setting.name == name for setting in self.settings) else ""
+        """The --sdk option that passes a setting on, or nothing if there is no such setting."""
+        return f' --sdk "$given_{name}"' if self._has_setting(name) else ""
 
     def _binary(self, name: str) -> str:
-        """A cut is built again, outside the folder."""
+        """Where the script finds a binary. A cut is built again, outside the folder."""
         return f'"$work/{name}"' if self._found.models else name
 
     def _on_device(self, sdk: str) -> str:
+        """The options of a command that runs something. `sdk` names the setting for its runtime."""
         # The only graph of a binary needs no name, and the two sides may call it differently.
         programs = [side.build.shipped for side in self._sides if len(side.build.shipped.info.graphs) > 1]
         graph = f" --graph={shlex.quote(programs[-1].graph.name)}" if programs else ""
@@ -144,10 +153,9 @@ class Replay:
         for setting, package in zip(_package_settings(side), side.party.extras.op_packages, strict=True):
             argument = package.argument(f"$given_{setting.name}")
             options += f' --op-packages "{argument}"'
-        options += f"{self._sdk(f'{side.role.upper()}_SDK')} {self._device}"
-        return (
-            f'"$qnnval" build {model_name(self._found, side.role)} -o {self._binary(side.binary)} {options} || exit 2'
-        )
+        options += self._sdk(f"{side.role.upper()}_SDK")
+        model, binary = model_name(self._found, side.role), self._binary(side.binary)
+        return f'"$qnnval" build {model} -o {binary} {options} {self._device} || exit 2'
 
     def _closeness(self) -> str:
         options = []
@@ -157,7 +165,7 @@ class Replay:
                 options.append(f"--{name.replace('_', '-')}={limit!r}")
         if not self._sides[0].twins:
             options.append("--outputs-only")
-        if any(setting.name == "ENCODINGS" for setting in self.settings):
+        if self._has_setting("ENCODINGS"):
             options.append('--encodings "$given_ENCODINGS"')
         reference = model_name(self._found, "reference") if self._found.models else '"$given_REFERENCE"'
         binary, on_device = self._binary(self._sides[0].binary), self._on_device("RUNTIME")
@@ -168,7 +176,8 @@ class Replay:
         for side in self._sides:
             binaries.append(self._binary(side.binary))
             layers += [f"--{side.role}-layers {self._binary(twin)}" for twin in side.twins]
-        arguments = " ".join([*binaries, *(layers or ["--outputs-only"])])
+        options = layers or ["--outputs-only"]
+        arguments = " ".join(binaries + options)
         return f'"$qnnval" compare {arguments} {self._on_device("RUNTIME")}'
 
     def _upgrade(self) -> list[str]:
