@@ -350,13 +350,16 @@ class Result(msgspec.Struct, kw_only=True, tag_field="kind"):
 
 
 class Problem(Result, tag="problem"):
-    """An error that ended a check."""
+    """An error that ended a check.
+
+    Attributes:
+        fault: How `binary` failed. That is "crash" for a crash or a hang, "mismatch" for differing from its baseline,
+            "check" for another check, and "assertion" for the test's own. None if no binary is to blame.
+    """
 
     has_no_diff_because = "it found nothing; a diff reports the results that are missing in its place"
 
     fault: Fault | None = None
-    """How `binary` failed, if it did: by a crash or hang, by differing from its baseline, in another check, or in
-    the test's own assertion."""
 
     @property
     def title(self) -> str:
@@ -370,7 +373,17 @@ class Problem(Result, tag="problem"):
 
 
 class Change(Result, kw_only=True, tag="change"):
-    """One check against the same check in an earlier record."""
+    """One check against the same check in an earlier record, or a finding of a diff about the whole run.
+
+    Attributes:
+        divergences: The tensors that have changed.
+        only_before: The tensors that only the old record has.
+        only_after: The tensors that only the new record has or, for the whole run, the tests.
+        slowdown: How much the median has grown, as a fraction of the old one. None unless both runs timed it.
+        lower: The lower confidence bound of `slowdown`, or None if there is none.
+        upper: The upper confidence bound of `slowdown`, or None if there is none.
+        vanished: The tests of the old record that the new one lacks.
+    """
 
     has_no_diff_because = "it is itself a diff"
 
@@ -384,10 +397,12 @@ class Change(Result, kw_only=True, tag="change"):
 
     @property
     def passed_something(self) -> bool:
-        return False  # being as before does not make up for a check that was not judged
+        """False, since being as before does not make up for a check that was not judged."""
+        return False
 
     @property
     def judgements(self) -> list[Judgement]:
+        """Nothing, since a change vouches for no binary and counts against none."""
         return []
 
     @classmethod

@@ -33,23 +33,29 @@ class ReleaseStep(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Upgrade(Result, kw_only=True, tag="upgrade"):
-    """What a new SDK changes in a model's tensors, and whether its runtime or its compiler does that."""
+    """What a new SDK changes in a model's tensors, and whether its runtime or its compiler does that.
+
+    Attributes:
+        from_sdk: The build of the old SDK, or None if that is not known.
+        to_sdk: The build of the new SDK, or None if that is not known.
+        runtime: The old binary, on the old runtime against the new one. None if nothing was compared.
+        compiler: The old binary against the new one, on the new runtime. None if it was not rebuilt.
+        total: Old on old against new on new. None if nothing was compared.
+        parting_step: For a loop that each side also ran freely, the first step whose outputs differ. Otherwise None.
+        releases: With `--through`, each release against the one before it.
+    """
 
     from_sdk: str | None
     to_sdk: str | None
     runtime: Comparison | None = None
-    """The old binary, on the old runtime against the new one."""
     compiler: Comparison | None = None
-    """The old binary against the new one, on the new runtime."""
     total: Comparison | None = None
-    """Old on old against new on new."""
     parting_step: int | None = None
-    """For a loop that each side also ran freely, the first step whose outputs differ."""
     releases: list[ReleaseStep] = []
-    """With --through, each release against the one before it."""
 
     @property
     def baselines(self) -> list[BinaryFacts]:
+        """The old binary in a list, if anything was compared."""
         return self.total.baselines if self.total is not None else []
 
     def _culprits(self) -> dict[str, Comparison]:
@@ -105,6 +111,7 @@ class Upgrade(Result, kw_only=True, tag="upgrade"):
         self.details += waiver
 
     def diff(self, old: Self, records: RecordPair) -> Change:
+        """The tensors of the new SDK's side that have changed since `old`."""
         if old.total is None or self.total is None:
             return Change.not_comparable("one of the runs compared nothing", is_loss=False)
         return records.tensors(old.total, self.total)
