@@ -65,8 +65,13 @@ class Delegation(Hashed, kw_only=True, tag="delegation"):
         self.summary = f"{self.subject}: {found}; asked for {wanted}"
 
     def diff(self, old: Self, records: RecordPair) -> Change:
-        """How the partition has changed since `old`. It only informs, and always passes."""
-        return Change(verdict=Verdict.PASS, summary=f"{old._share} before, {self._share} now")
+        """How the partition has changed since `old`, which only informs, and the outputs if the model was run."""
+        partition = f"{old._share} before, {self._share} now"
+        if not self.hashes:
+            return Change(verdict=Verdict.PASS, summary=partition)
+        change = records.tensors(old, self)
+        change.summary = f"{partition}; {change.summary}"
+        return change
 
     @property
     def _share(self) -> str:

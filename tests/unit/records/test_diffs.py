@@ -8,7 +8,7 @@ import pytest
 from pytest_qnnval.accuracy.closeness import Thresholds
 from pytest_qnnval.errors import UsageError, Verdict
 from pytest_qnnval.records.lookup import Stored, choose_reference, find_record
-from pytest_qnnval.records.results import Change, Closeness, Problem, Relative, Run
+from pytest_qnnval.records.results import Change, Closeness, Delegation, Problem, Relative, Run
 from tests.harness import last_record
 from tests.results import PHONE, SETUP, binary, changed, comparison, latency, write_record
 
@@ -19,6 +19,7 @@ KINDS = {
     "run": lambda **fields: Run(**USUAL, **fields),
     "not slower": lambda **fields: Relative(margin=0.05, **USUAL, **fields),
     "latency": lambda **fields: latency(1, **fields),
+    "delegation": lambda **fields: Delegation(islands=1, delegated=3, nodes=3, **USUAL, **fields),
 }
 
 
