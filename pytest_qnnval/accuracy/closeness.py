@@ -16,6 +16,8 @@ _HARMLESS_DB = 40.0
 
 
 class Distance(msgspec.Struct, frozen=True):
+    """How far a tensor is from the reference's."""
+
     sqnr_db: float
     cosine: float
     steps: float | None
@@ -23,26 +25,31 @@ class Distance(msgspec.Struct, frozen=True):
 
 
 class Thresholds(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The limits on a tensor's distance. One that is None does not apply."""
+
     min_sqnr_db: float | None = None
     min_cosine: float | None = None
     max_steps: float | None = None
 
     def met_by(self, found: Distance) -> bool | None:
-        """None if no threshold applies."""
-        held = [
-            *([found.sqnr_db >= self.min_sqnr_db] if self.min_sqnr_db is not None else []),
-            *([found.cosine >= self.min_cosine] if self.min_cosine is not None else []),
-            *([found.steps <= self.max_steps] if self.max_steps is not None and found.steps is not None else []),
-        ]
+        """Whether a distance is within every threshold that applies to it. None if none does."""
+        held = []
+        if self.min_sqnr_db is not None:
+            held.append(found.sqnr_db >= self.min_sqnr_db)
+        if self.min_cosine is not None:
+            held.append(found.cosine >= self.min_cosine)
+        if self.max_steps is not None and found.steps is not None:
+            held.append(found.steps <= self.max_steps)
         return all(held) if held else None
 
     @property
     def cannot_fail(self) -> bool:
+        """Whether even the worst possible distance meets them."""
         return bool(self.met_by(Distance(-SQNR_LIMIT_DB, -1.0, UNBOUNDED)))
 
 
 def distance(spec: TensorSpec, expected: Array, observed: Array) -> Distance:
-    """Both are flat real values in the layer's layout."""
+    """The distance between two flat arrays of real values, both in the layer's layout."""
     similarity = Similarity()
     similarity.add(expected, observed)
     steps = None
@@ -63,18 +70,22 @@ class RestDistance(msgspec.Struct, frozen=True):
 
     @property
     def can_fail(self) -> bool:
+        """Whether it counts towards the verdict, and not only towards a warning."""
         return self.standing == "judged"
 
     def misses(self, thresholds: Thresholds) -> bool:
+        """Whether it is out of bounds or, if no threshold applies to it, plainly wrong."""
         is_met = thresholds.met_by(self.distance)
         # Steps alone say nothing here, because the huge values set their size.
         return self.distance.sqnr_db < WRONG_DB if is_met is None else not is_met
 
 
 def rest_distances(spec: TensorSpec, expected: Array, observed: Array) -> list[RestDistance]:
-    """For each rest that is not sound."""
+    """The distance of each of a tensor's rests that is not sound."""
+    if not has_huge(expected):
+        return []
     found = []
-    for rest in rests_of(spec, [(expected, observed)]) if has_huge(expected) else ():
+    for rest in rests_of(spec, [(expected, observed)]):
         if rest.standing != "sound":
             similarity = Similarity.of(rest.sums)
             apart = Distance(similarity.sqnr_db, similarity.cosine, None)
@@ -83,8 +94,13 @@ def rest_distances(spec: TensorSpec, expected: Array, observed: Array) -> list[R
 
 
 def worst_of(found: Sequence[Distance]) -> Distance:
+    """The worst of each measure, which need not come from one distance."""
     steps = [each.steps for each in found if each.steps is not None]
-    return Distance(min(each.sqnr_db for each in found), min(each.cosine for each in found), max(steps, default=None))
+    return Distance(
+        sqnr_db=min(each.sqnr_db for each in found),
+        cosine=min(each.cosine for each in found),
+        steps=max(steps, default=None),
+    )
 
 
 def entry_point(ops: Sequence[Op], sqnr_db: Mapping[str, float], first_failing: str, floor_db: float | None) -> str:
@@ -119,9 +135,14 @@ def harmful_excess(
     for op in reversed(ops):
         for name in chain.intersection(op.outputs):
             is_harmful = name in excess and excess[name].harm
-            found = name if is_harmful else found
+            if is_harmful:
+                found = name
             if is_harmful or name == failing or name not in scored:
                 chain.update(op.inputs)
     produced = {name for op in ops for name in op.outputs}
-    ends = (name for name in excess if name not in produced and (name in chain or not ops))
-    return next((name for name in ends if excess[name].harm), found)
+    for name in excess:
+        # An input of the graph comes before any layer. Without recorded ops, any tensor may start the chain.
+        starts_chain = name not in produced and (name in chain or not ops)
+        if starts_chain and excess[name].harm:
+            return name
+    return found

@@ -16,6 +16,8 @@ Pairs = Callable[[], Iterable[tuple[Array, Array]]]
 
 
 class DeadChannels(msgspec.Struct, frozen=True):
+    """A tensor's dead channels: the axis along which they lie, how many they are, and the first one's index."""
+
     axis: int
     count: int
     first: int
@@ -26,31 +28,34 @@ def _by_channel(values: Array, axis: int) -> Array:
 
 
 class ChannelWatch:
-    """Follows one tensor over all inputs. No layout is assumed: the channels may lie along any axis."""
+    """Looks for dead channels in one tensor, over all inputs. No layout is assumed: they may lie along any axis."""
 
     def __init__(self, spec: TensorSpec, input_count: int, is_output: bool) -> None:
         self._spec, self._is_output = spec, is_output
         self._level: dict[int, Array] = {}
-        self._flat = {
-            axis: np.ones(length, bool)
-            for axis, length in enumerate(spec.shape)
-            if length > 1 and input_count * spec.size >= _FEWEST_VALUES * length
-        }
+        """By axis, the first value of each channel."""
+        self._flat: dict[int, Array] = {}
+        """By axis, which channels have held nothing but that value so far."""
+        for axis, length in enumerate(spec.shape):
+            if length > 1 and input_count * spec.size >= _FEWEST_VALUES * length:
+                self._flat[axis] = np.ones(length, bool)
 
     def add(self, observed: Array) -> None:
+        """Take the device's values for one more input."""
         for axis, flat in list(self._flat.items()):
             rows = _by_channel(observed, axis)
-            flat &= (rows == self._level.setdefault(axis, rows[:, :1].copy())).all(axis=1)
+            level = self._level.setdefault(axis, rows[:, :1].copy())
+            flat &= (rows == level).all(axis=1)
             if not flat.any():
                 del self._flat[axis]
 
     def dead(self, pairs: Pairs) -> DeadChannels | None:
-        """Along the axis that has the largest share of them."""
-        found = [
-            DeadChannels(axis, len(channels), int(channels[0]))
-            for axis, flat in self._flat.items()
-            if len(channels := np.flatnonzero(flat)[self._alive(axis, flat, pairs)])
-        ]
+        """The dead channels along the axis that has the largest share of them, if there are any."""
+        found = []
+        for axis, flat in self._flat.items():
+            channels = np.flatnonzero(flat)[self._alive(axis, flat, pairs)]
+            if len(channels):
+                found.append(DeadChannels(axis, count=len(channels), first=int(channels[0])))
         return max(found, key=lambda each: each.count / self._spec.shape[each.axis], default=None)
 
     def _alive(self, axis: int, flat: Array, pairs: Pairs) -> Array:
@@ -60,7 +65,8 @@ class ChannelWatch:
             rows = _by_channel(expected, axis)
             wanted.append(rows[flat])
             errors = np.abs(rows[~flat] - _by_channel(observed, axis)[~flat])
-            noise = max(noise, float(np.sqrt(np.mean(errors**2))) if errors.size else 0.0)
+            if errors.size:
+                noise = max(noise, float(np.sqrt(np.mean(errors**2))))
             peak = max(peak, float(np.abs(rows).max()))
         values = np.concatenate(wanted, axis=1)
         away, spread = np.abs(values - self._level[axis][flat]), np.ptp(values, axis=1)

@@ -20,7 +20,10 @@ _MASK_SIZE = 5e3
 
 
 class Difference(msgspec.Struct, frozen=True):
+    """How two tensors whose bits differ compare: in how many elements, where first, and by how much."""
+
     count: int
+    """How many of the `size` elements differ."""
     size: int
     element: tuple[int, ...]
     """The first element that differs."""
@@ -42,7 +45,8 @@ class Difference(msgspec.Struct, frozen=True):
             return counted(self.largest, self.unit)
         if self.fp16_steps >= UNBOUNDED:
             return "NaN or infinity"
-        return f"{self.fp16_steps:,.{2 if self.fp16_steps < 100 else 0}f} fp16 steps"
+        decimals = 2 if self.fp16_steps < 100 else 0
+        return f"{self.fp16_steps:,.{decimals}f} fp16 steps"
 
 
 class Similarity:
@@ -89,17 +93,25 @@ class Similarity:
 def _on_a_line(spec: TensorSpec, elements: Array) -> Array:
     """Unsigned integers whose distances are steps or ulps. -0.0 lies one ulp below 0.0."""
     bits: Array = elements.view(f"<u{elements.itemsize}")
-    sign = bits.dtype.type(1 << 8 * elements.itemsize - 1)
+    sign = bits.dtype.type(1 << (8 * elements.itemsize - 1))
     if spec.is_float:
         return np.where(bits & sign, ~bits, bits | sign)
     return np.asarray(bits ^ sign) if spec.is_signed else bits
 
 
+def _distances(spec: TensorSpec, expected: Array, observed: Array) -> Array:
+    """How many steps or ulps lie between each two elements."""
+    left, right = _on_a_line(spec, expected), _on_a_line(spec, observed)
+    return np.asarray(np.maximum(left, right) - np.minimum(left, right))
+
+
 def _show(spec: TensorSpec, elements: Array, index: int) -> str:
+    """One element as text, with its bits or its real value."""
     one = elements[index : index + 1]
     real = real_values(spec, one, index)[0]
     if spec.is_float:
-        return f"{real:.9g} ({int(one.view(f'<u{one.itemsize}')[0]):#0{2 + 2 * one.itemsize}x})"
+        bits = int(one.view(f"<u{one.itemsize}")[0])
+        return f"{real:.9g} (0x{bits:0{2 * one.itemsize}x})"
     return f"{one[0]} (= {real:.6g})" if spec.quantization else str(one[0])
 
 
@@ -109,17 +121,28 @@ def _real_pieces(spec: TensorSpec, expected: Array, observed: Array) -> Iterator
         yield real_values(spec, expected[piece], start), real_values(spec, observed[piece], start)
 
 
-def _fp16_steps(spec: TensorSpec, expected: Array, observed: Array, rests: Sequence[Rest]) -> float:
-    """Rounded up to a hundredth. Huge values are left out of the RMS, which they would make as large as themselves."""
-    energy, count, largest = 0.0, 0, 0.0
-    for start in range(0, expected.size, _CHUNK):
-        values = real_values(spec, expected[start : start + _CHUNK])
+def _ordinary_rms(spec: TensorSpec, elements: Array) -> float:
+    """The RMS of a float tensor without its huge values, which would make it as large as themselves."""
+    energy, count = 0.0, 0
+    for start in range(0, elements.size, _CHUNK):
+        values = real_values(spec, elements[start : start + _CHUNK])
         ordinary = values[np.abs(values) < _MASK_SIZE]
-        energy, count = energy + float(np.sum(ordinary**2)), count + ordinary.size
+        energy += float(np.sum(ordinary**2))
+        count += ordinary.size
+    return math.sqrt(energy / max(1, count))
+
+
+def _fp16_steps(spec: TensorSpec, expected: Array, observed: Array, rests: Sequence[Rest]) -> float:
+    """The largest error in steps of fp16, rounded up to a hundredth.
+
+    A step is fp16's spacing at the expected value or, for a smaller one, at the RMS of the tensor or of its rest.
+    """
+    rms = _ordinary_rms(spec, expected)
+    largest = 0.0
     for left, right in _real_pieces(spec, expected, observed):
         differs = (left != right) & ~(np.isnan(left) & np.isnan(right))
         sizes = np.abs(left[differs])
-        floors = np.full(sizes.shape, math.sqrt(energy / max(1, count)))
+        floors = np.full(sizes.shape, rms)
         for rest in rests:
             floors = np.where(sizes < rest.limit, np.minimum(floors, rest.sums.rms), floors)
         floors = np.maximum(floors, float(np.finfo(np.float16).smallest_normal))
@@ -131,14 +154,13 @@ def _fp16_steps(spec: TensorSpec, expected: Array, observed: Array, rests: Seque
 
 
 def measure_difference(spec: TensorSpec, expected_bytes: Any, observed_bytes: Any) -> Difference | None:
-    """None if every element has the same bits."""
+    """Measure how two raw tensors of one spec differ. None if every element has the same bits."""
     expected, observed = unpack(spec, expected_bytes), unpack(spec, observed_bytes)
     count, largest, first = 0, 0, None
     similarity, holds_huge = Similarity(), False
     for start in range(0, expected.size, _CHUNK):
         left, right = expected[start : start + _CHUNK], observed[start : start + _CHUNK]
-        a, b = _on_a_line(spec, left), _on_a_line(spec, right)
-        distances = np.maximum(a, b) - np.minimum(a, b)
+        distances = _distances(spec, left, right)
         count += int(np.count_nonzero(distances))
         largest = max(largest, int(distances.max()))
         if first is None and count:
@@ -152,10 +174,11 @@ def measure_difference(spec: TensorSpec, expected_bytes: Any, observed_bytes: An
     # A waiver has no way to warn, so every rest counts. Only a quantized one may move by a step, as any value may.
     harmless = ("sound", "drowned") if spec.quantization and largest <= 1 else ("sound",)
     parts = [similarity, *(Similarity.of(rest.sums) for rest in rests if rest.standing not in harmless)]
+    element = np.unravel_index(first, spec.shape) if spec.shape else ()
     return Difference(
         count=count,
         size=expected.size,
-        element=tuple(int(index) for index in np.unravel_index(first, spec.shape)) if spec.shape else (),
+        element=tuple(int(index) for index in element),
         expected=_show(spec, expected, first),
         observed=_show(spec, observed, first),
         largest=largest,

@@ -51,7 +51,10 @@ class Rest:
 
 
 def rests_of(spec: TensorSpec, pieces: Iterable[tuple[Array, Array]]) -> list[Rest]:
-    """`pieces` are flat real values, expected and observed. Each level of a mask can set one rest apart."""
+    """The rests of one tensor. Each level of a mask can set one apart.
+
+    `pieces` are its flat real values, expected and observed.
+    """
     bands = Bands()
     for expected, observed in pieces:
         bands.add(expected, observed)
@@ -72,7 +75,7 @@ def _badness(rest: Rest) -> tuple[bool, float]:
 
 
 def _below_gaps(spec: TensorSpec, bands: Bands) -> Iterator[Rest]:
-    """Gaps in magnitude cut a tensor into groups, and each but the highest is a rest."""
+    """The rests below gaps in magnitude. Gaps cut a tensor into groups, and each but the highest is a rest."""
     edges = [0]
     for lower, upper in pairwise(bands.occupied):
         if bands.magnitude(upper) >= max(_HUGE, _GAP * bands.magnitude(lower)):
@@ -81,9 +84,11 @@ def _below_gaps(spec: TensorSpec, bands: Bands) -> Iterator[Rest]:
     for first, end, next_end in zip(edges, edges[1:], edges[2:], strict=False):
         rest, neighbours = bands.between(first, end), bands.between(end, next_end)
         chance = _chance_of_gap(bands, first, end)
-        if chance > _UNLIKELY and not _is_one_level(neighbours) and rest.rms_error <= _leak(spec, neighbours):
+        may_be_one_population = chance > _UNLIKELY and not _is_one_level(neighbours)
+        if may_be_one_population and rest.rms_error <= _leak(spec, neighbours):
             continue
-        standing, leak = _standing(spec, rest, neighbours), _leak(spec, bands.between(end, END))
+        standing = _standing(spec, rest, neighbours)
+        leak = _leak(spec, bands.between(end, END))
         is_certain = chance <= _RULED_OUT and neighbours.rms >= 0.99 * _SURELY_HUGE
         if standing == "doubtful" and is_certain and _is_unexplained(spec, rest, neighbours, leak):
             standing = "judged"
@@ -91,7 +96,7 @@ def _below_gaps(spec: TensorSpec, bands: Bands) -> Iterator[Rest]:
 
 
 def _chance_of_gap(bands: Bands, first: int, end: int) -> float:
-    """That evenly spread values leave the gap above a rest, as a power of ten.
+    """The chance, as a power of ten, that evenly spread values leave the gap above a rest.
 
     Values at or next to zero do not count, since a Relu or its like puts any number there.
     """
@@ -112,21 +117,23 @@ def _below_valleys(spec: TensorSpec, bands: Bands) -> Iterator[Rest]:
             continue
         if not (_is_valley(bands, end) or _is_one_level(huge)):
             continue
-        if (standing := _standing(spec, rest, huge)) != "sound":
+        standing = _standing(spec, rest, huge)
+        if standing != "sound":
             yield Rest(rest, start_of(end), huge.rms, standing)
 
 
 def _is_valley(bands: Bands, edge: int) -> bool:
     """Whether far more values lie below an edge, and far fewer just above it, than an even spread would put there."""
     first = int(band_of(np.array(_FP16_SMALLEST)))
-    below, near = bands.between(first, edge).count, bands.between(first, edge + _VALLEY_BANDS).count
+    below = bands.between(first, edge).count
+    near = bands.between(first, edge + _VALLEY_BANDS).count
     share: float = 2.0 ** (-_VALLEY_BANDS / PER_OCTAVE)
     return below - near * share >= _VALLEY_SIGMAS * math.sqrt(near * share * (1 - share))
 
 
 def _is_one_level(huge: Sums) -> bool:
-    """As a mask or padding is. A negative mask may have been added to scores."""
-    spread = 0.2 if huge.mean < 0 else 0.01
+    """Whether huge values are nearly equal, as those of a mask or padding are."""
+    spread = 0.2 if huge.mean < 0 else 0.01  # a negative mask may have been added to scores
     return huge.count > 1 and huge.deviation <= spread * abs(huge.mean)
 
 
@@ -140,7 +147,8 @@ def _rounding(spec: TensorSpec, values: Sums) -> float:
         return max(spec.quantization.scales) / 2
     if not spec.is_float:
         return 0.0
-    return max(_FP16_SMALLEST, values.rms * (_BFLOAT_ROUNDING if spec.kind == "bfloat" else _FP16_ROUNDING))
+    relative = _BFLOAT_ROUNDING if spec.kind == "bfloat" else _FP16_ROUNDING
+    return max(_FP16_SMALLEST, values.rms * relative)
 
 
 def _leak(spec: TensorSpec, huge: Sums) -> float:
@@ -149,6 +157,7 @@ def _leak(spec: TensorSpec, huge: Sums) -> float:
 
 
 def _standing(spec: TensorSpec, rest: Sums, huge: Sums) -> Standing:
+    """What a rest's error amounts to beside these huge values. Only the caller can raise it to judged."""
     if rest.rms_error > 2 * _rounding(spec, rest):
         is_noisy = huge.rms_error > _rounding(spec, huge) and not _is_mask(huge)
         return "drowned" if is_noisy and rest.rms_error <= _leak(spec, huge) else "doubtful"
@@ -158,6 +167,7 @@ def _standing(spec: TensorSpec, rest: Sums, huge: Sums) -> Standing:
 
 
 def _is_unexplained(spec: TensorSpec, rest: Sums, neighbours: Sums, leak: float) -> bool:
+    """Whether neither tiny values nor coarse steps explain a rest's error, and it is large or beside a mask."""
     if rest.rms < _TINY or (spec.quantization and rest.rms_error <= leak):
         return False
     return _is_mask(neighbours) or rest.is_below(WRONG_DB)

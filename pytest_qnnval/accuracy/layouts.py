@@ -1,6 +1,6 @@
 """How a tensor's axes are ordered in a binary, as far as its shape there and in the reference can tell."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +15,7 @@ _NAMES = {3: ("NCW", "NWC"), 4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
 
 @dataclass(frozen=True)
 class Layout:
-    """The binary's tensor is the reference's, transposed by `order`."""
+    """How a binary orders a tensor's axes: as the reference does, or transposed by `order`."""
 
     order: tuple[int, ...] | None = None
 
@@ -27,15 +27,22 @@ class Layout:
         return f"{ours} in the binary and {theirs} in the reference"
 
     def to_binary(self, values: Array, shape: tuple[int, ...]) -> Array:
-        return (values.transpose(self.order) if self.order else values).reshape(shape)
+        """The reference's values in the binary's layout and `shape`."""
+        if self.order:
+            values = values.transpose(self.order)
+        return values.reshape(shape)
 
     def to_reference(self, values: Array, shape: Shape | None) -> Array:
+        """The binary's values in the reference's layout and `shape`."""
         if self.order:
             return values.transpose(np.argsort(self.order))
-        return values if shape is None or _fits(shape, values.shape) else values.reshape([n or -1 for n in shape])
+        if shape is None or _fits(shape, values.shape):
+            return values
+        return values.reshape([size or -1 for size in shape])
 
 
 def channels_last(rank: int) -> Layout:
+    """The layout of a binary that has moved the reference's second axis to the end."""
     return Layout((0, *range(2, rank), 1))
 
 
@@ -44,15 +51,30 @@ def _fits(theirs: Shape, ours: Sequence[int]) -> bool:
 
 
 def possible_layouts(theirs: Shape | None, ours: tuple[int, ...]) -> list[Layout]:
-    """Those that fit the two shapes and put the elements in different orders, with the unchanged one first."""
-    rank, found = len(ours), dict[tuple[int, ...], Layout]()
-    if theirs is None or _fits(theirs, ours):
-        found[tuple(axis for axis in range(rank) if ours[axis] > 1)] = Layout()
-    if theirs is not None and len(theirs) == rank and rank in _NAMES:
-        for layout in (channels_last(rank), Layout((0, rank - 1, *range(1, rank - 1)))):
+    """The layouts that fit the reference's shape `theirs` and the binary's `ours`, with the unchanged one first.
+
+    Of several that put the elements in the same order, only the first is given.
+    """
+    if theirs is None:
+        return [Layout()]
+    rank = len(ours)
+
+    def element_order(axes: Iterable[int]) -> tuple[int, ...]:
+        return tuple(int(axis) for axis in axes if ours[axis] > 1)
+
+    found: dict[tuple[int, ...], Layout] = {}
+    if _fits(theirs, ours):
+        found[element_order(range(rank))] = Layout()
+    if len(theirs) == rank and rank in _NAMES:
+        channels_first = Layout((0, rank - 1, *range(1, rank - 1)))
+        for layout in (channels_last(rank), channels_first):
             assert layout.order
             if _fits([theirs[axis] for axis in layout.order], ours):
-                found.setdefault(tuple(int(axis) for axis in np.argsort(layout.order) if ours[axis] > 1), layout)
-    if not found and theirs is not None and [n for n in theirs if n != 1] == [n for n in ours if n != 1]:
+                found.setdefault(element_order(np.argsort(layout.order)), layout)
+    if not found and _squeezed(theirs) == _squeezed(ours):
         return [Layout()]  # only axes of one element differ, as when a scalar becomes [1]
     return list(found.values())
+
+
+def _squeezed(shape: Shape) -> list[int | None]:
+    return [size for size in shape if size != 1]

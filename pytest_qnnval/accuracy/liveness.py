@@ -24,8 +24,13 @@ _NOT_FINITE_BITS = {
 
 
 def should_vary(spec: TensorSpec) -> bool:
-    """False for a lone score, or a few counts, flags or class numbers, which a sound model often repeats."""
-    return spec.size >= (2 if spec.is_float or spec.quantization else _FEWEST_INTEGERS)
+    """Whether one value throughout this tensor would be suspect.
+
+    It is not for a lone score, or a few counts, flags or class numbers, which a sound model often repeats.
+    """
+    is_real = spec.is_float or spec.quantization
+    fewest = 2 if is_real else _FEWEST_INTEGERS
+    return spec.size >= fewest
 
 
 def _chunks(spec: TensorSpec, data: Any) -> list[Array]:
@@ -34,15 +39,18 @@ def _chunks(spec: TensorSpec, data: Any) -> list[Array]:
 
 
 def _finite(spec: TensorSpec, elements: Array) -> Array:
-    return np.asarray(np.isfinite(real_values(spec, elements) if spec.kind == "bfloat" else elements))
+    if spec.kind == "bfloat":
+        elements = real_values(spec, elements)
+    return np.asarray(np.isfinite(elements))
 
 
 def has_non_finite(spec: TensorSpec, data: Any) -> bool:
+    """Whether a tensor's bytes hold any NaN or infinity."""
     return spec.is_float and not all(_finite(spec, chunk).all() for chunk in _chunks(spec, data))
 
 
 def flatness(spec: TensorSpec, data: Any) -> Flatness | None:
-    """None for a tensor with at least two values, one of them finite."""
+    """Whether a tensor's bytes are constant, or nowhere finite. None if it has two values, one of them finite."""
     chunks = _chunks(spec, data)
     if chunks and spec.is_float and not any(_finite(spec, chunk).any() for chunk in chunks):
         return "not finite"
@@ -55,21 +63,33 @@ def _usual_fills(dtype: str, offset: int | None, bits: int | None) -> dict[bytes
 
     `offset` and `bits` are its quantization's. Thousands of outputs share a few such encodings.
     """
-    spec = TensorSpec("", dtype, (), None if offset is None else Quantization((1.0,), (offset,), bits=bits))
-    if spec.is_float:
-        sign, width = 1 << spec.bits - 1, spec.bits // 8
-        patterns = (each | signed for each in _NOT_FINITE_BITS.get(spec.dtype, ()) for signed in (0, sign))
-        fills: dict[bytes, Flatness] = {each.to_bytes(width, "little"): "not finite" for each in patterns}
-        one = b"\x80\x3f" if spec.kind == "bfloat" else pack(spec, np.ones(1))
-        return {**fills, bytes(width): "constant", sign.to_bytes(width, "little"): "constant", one: "constant"}
+    quantization = None if offset is None else Quantization((1.0,), (offset,), bits=bits)
+    spec = TensorSpec("", dtype, (), quantization)
+    return _float_fills(spec) if spec.is_float else _integer_fills(spec)
+
+
+def _float_fills(spec: TensorSpec) -> dict[bytes, Flatness]:
+    sign, width = 1 << (spec.bits - 1), spec.bits // 8
+    fills: dict[bytes, Flatness] = {}
+    for pattern in _NOT_FINITE_BITS.get(spec.dtype, ()):
+        fills[pattern.to_bytes(width, "little")] = "not finite"
+        fills[(pattern | sign).to_bytes(width, "little")] = "not finite"
+    zero, negative_zero = bytes(width), sign.to_bytes(width, "little")
+    one = b"\x80\x3f" if spec.kind == "bfloat" else pack(spec, np.ones(1))
+    return fills | {zero: "constant", negative_zero: "constant", one: "constant"}
+
+
+def _integer_fills(spec: TensorSpec) -> dict[bytes, Flatness]:
     low, high = spec.integer_range
-    values = {0, low, high, -spec.quantization.offsets[0] if spec.quantization else 1}
+    zero_point_or_one = -spec.quantization.offsets[0] if spec.quantization else 1
+    values = {0, low, high, zero_point_or_one}
     per_byte = max(1, 8 // spec.bits)
     return {pack(spec, np.full(per_byte, value, spec.storage)): "constant" for value in values if low <= value <= high}
 
 
 @functools.lru_cache(maxsize=1024)
 def _hash_of_fill(fill: bytes, size: int, algorithm: str) -> str:
+    """The hash of `size` bytes that repeat `fill`."""
     hashed, block = hashlib.new(algorithm, usedforsecurity=False), fill * _CHUNK
     for start in range(0, size, len(block)):
         hashed.update(block[: size - start])
@@ -77,7 +97,12 @@ def _hash_of_fill(fill: bytes, size: int, algorithm: str) -> str:
 
 
 def flatness_by_hash(spec: TensorSpec, digest: str, algorithm: str) -> Flatness | None:
-    """For a tensor that stays on the target. It knows only the usual fills."""
-    encoding = (spec.quantization.offsets[0], spec.quantization.bits) if spec.quantization else (None, None)
-    fills, size = _usual_fills(spec.dtype, *encoding).items(), spec.nbytes
-    return next((kind for fill, kind in fills if _hash_of_fill(fill, size, algorithm) == digest), None)
+    """`flatness` from a hash alone, for a tensor that stays on the target. It knows only the usual fills."""
+    offset = bits = None
+    if spec.quantization:
+        offset, bits = spec.quantization.offsets[0], spec.quantization.bits
+    size = spec.nbytes
+    for fill, kind in _usual_fills(spec.dtype, offset, bits).items():
+        if _hash_of_fill(fill, size, algorithm) == digest:
+            return kind
+    return None

@@ -22,7 +22,12 @@ def nearest_ancestors(ops: Sequence[Op], among: Collection[str]) -> dict[str, li
     """For each layer, those of `among` that feed it, directly or only through other layers."""
     found: dict[str, list[str]] = {}
     for op in ops:
-        feeding = (each for name in op.inputs for each in ([name] if name in among else found.get(name, ())))
+        feeding: list[str] = []
+        for name in op.inputs:
+            if name in among:
+                feeding.append(name)
+            else:
+                feeding += found.get(name, ())
         nearest = list(dict.fromkeys(feeding))
         found |= dict.fromkeys(op.outputs, nearest)
     return found
@@ -39,8 +44,12 @@ def copies_of(ops: Sequence[Op], tensor: str) -> set[str]:
 
 def behind_unseen(ops: Sequence[Op], observed: Collection[str]) -> set[str]:
     """The observed layers that are fed by a layer that is not, as at the edge of a partial twin."""
-    unseen = {name for op in ops for name in op.outputs if name not in observed}
-    return {name for op in ops if not unseen.isdisjoint(op.inputs) for name in op.outputs if name in observed}
+    unseen = {name for op in ops for name in op.outputs}.difference(observed)
+    found: set[str] = set()
+    for op in ops:
+        if unseen.intersection(op.inputs):
+            found.update(name for name in op.outputs if name in observed)
+    return found
 
 
 def unseen_before(ops: Sequence[Op], observed: Collection[str], layer: str) -> list[str]:

@@ -50,7 +50,7 @@ def _reach(spec: TensorSpec) -> float:
 
 
 def _beyond_integers(spec: TensorSpec, values: Array) -> Array:
-    """The HTP computes 64-bit integers in 32 bits."""
+    """Which values an integer tensor cannot hold. The HTP computes 64-bit integers in 32 bits."""
     low, high = _INT32 if spec.bits > 32 else spec.integer_range
     return (values < low) | (values > high)
 
@@ -84,30 +84,52 @@ def find_excess(spec: TensorSpec, expected: Array, observed: Array, is_output: b
 
 
 def _beyond_range(spec: TensorSpec, expected: Array, observed: Array, is_output: bool) -> tuple[Array, Excess]:
+    """`find_excess` for the values that are beyond the range of the tensor's type."""
     nothing = np.zeros(expected.shape, bool)
     if not (spec.is_float or spec.quantization):
         cut = _beyond_integers(spec, expected) & (expected != observed)
-        return nothing, Excess(harm="truncation", peak=_peak(expected[cut])) if cut.any() else Excess()
-    wanted = np.abs(expected)
-    if not (wanted > -_MILD_MASK).any():
+        if cut.any():
+            return nothing, Excess(harm="truncation", peak=_peak(expected[cut]))
         return nothing, Excess()
-    held, same_sign = np.abs(observed), np.sign(expected) == np.sign(observed)
-    is_mask = np.isinf(expected) | (expected <= (_MASK_IN_OUTPUT if is_output else _MASK))
+    if not (np.abs(expected) > -_MILD_MASK).any():
+        return nothing, Excess()
     if spec.quantization:
-        reach = _reach(spec)
-        if not is_output:
-            is_mask |= expected <= min(_MILD_MASK, -10 * reach)
-        masked, overflowed = is_mask & same_sign, nothing
-        harm: Harm | None = None
-        if masked.any():
-            harm = "mask in range" if reach > FP16_MAX else "weak mask" if held[masked].min() < _VANISHES else None
-    else:
-        masked = is_mask & same_sign & (held >= _VANISHES)
-        at_limit = np.isinf(observed) | ((held >= _SATURATED[0]) & (held <= _SATURATED[1]))
-        overflowed = ~is_mask & same_sign & (wanted > FP16_MAX) & at_limit
-        is_cut = ~np.isclose(expected, observed, rtol=0.01)
-        harm = "overflow" if (overflowed & is_cut).any() else None
-        overflowed &= is_cut | (wanted < 1.01 * FP16_MAX)  # a reference device saturates too
+        return _beyond_steps(spec, expected, observed, is_output)
+    return _beyond_fp16(expected, observed, is_output)
+
+
+def _is_mask(expected: Array, is_output: bool) -> Array:
+    limit = _MASK_IN_OUTPUT if is_output else _MASK
+    return np.asarray(np.isinf(expected) | (expected <= limit))
+
+
+def _beyond_steps(spec: TensorSpec, expected: Array, observed: Array, is_output: bool) -> tuple[Array, Excess]:
+    """The masks of a quantized tensor. They do harm if they stretch its range, or end up too weak to hide anything."""
+    reach = _reach(spec)
+    is_mask = _is_mask(expected, is_output)
+    if not is_output:
+        is_mask |= expected <= min(_MILD_MASK, -10 * reach)
+    masked = is_mask & (np.sign(expected) == np.sign(observed))
+    harm: Harm | None = None
+    if masked.any():
+        if reach > FP16_MAX:
+            harm = "mask in range"
+        elif np.abs(observed[masked]).min() < _VANISHES:
+            harm = "weak mask"
+    return masked, Excess(left_out=int(masked.sum()), harm=harm, peak=_peak(expected[masked]))
+
+
+def _beyond_fp16(expected: Array, observed: Array, is_output: bool) -> tuple[Array, Excess]:
+    """The masks of a float tensor and, in an inner layer, the values at which fp16 saturates."""
+    wanted, held = np.abs(expected), np.abs(observed)
+    same_sign = np.sign(expected) == np.sign(observed)
+    is_mask = _is_mask(expected, is_output)
+    masked = is_mask & same_sign & (held >= _VANISHES)
+    at_limit = np.isinf(observed) | ((held >= _SATURATED[0]) & (held <= _SATURATED[1]))
+    overflowed = ~is_mask & same_sign & (wanted > FP16_MAX) & at_limit
+    is_cut = ~np.isclose(expected, observed, rtol=0.01)
+    harm: Harm | None = "overflow" if (overflowed & is_cut).any() else None
+    overflowed &= is_cut | (wanted < 1.01 * FP16_MAX)  # a reference device saturates too
     left_out = masked if is_output else masked | overflowed
-    peak = _peak(expected[overflowed if harm == "overflow" else masked])
+    peak = _peak(expected[overflowed]) if harm else _peak(expected[masked])
     return left_out, Excess(left_out=int(left_out.sum()), harm=harm, peak=peak)

@@ -13,13 +13,14 @@ _UNSEEN_STEPS = 4
 
 
 def comparable(scores: Array) -> Array:
-    """In fp16, floats beyond its range tie with each other."""
+    """Scores as float64. Floats are clipped to fp16's range, beyond which they tie with each other."""
     if scores.dtype.kind != "f":
         return scores.astype(np.float64)
     return np.clip(scores.astype(np.float64), -FP16_MAX, FP16_MAX)
 
 
 def best_indices(scores: Array, count: int) -> Array:
+    """The indices of each row's `count` best scores, the best first, and the earlier of equal ones."""
     return np.argsort(-scores, axis=-1, kind="stable")[..., :count]
 
 
