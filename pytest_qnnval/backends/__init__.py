@@ -16,7 +16,7 @@ BACKENDS: list[type[Backend]] = [DelegateBackend, CpuBackend, HtpBackend]
 
 
 def _refuse_lookalikes(model: Model, site: BuildSite) -> None:
-    """Files that no backend can build. One that is missing is for its backend to report."""
+    """Refuse files that no backend can build. One that is missing is for its backend to report."""
     files = []
     for written in model._paths:
         with suppress(UsageError):
@@ -27,6 +27,7 @@ def _refuse_lookalikes(model: Model, site: BuildSite) -> None:
 
 
 def backend_for(subject: Subject, site: BuildSite) -> Backend:
+    """The backend that runs this model or binary on the site's device."""
     if isinstance(subject, Model):
         _refuse_lookalikes(subject, site)
     return next(kind for kind in BACKENDS if kind.claims(subject, site))(site)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from ..artifacts.containers import Contained, other_graphs, pick_graph
-from ..artifacts.declarations import Binary, BuiltBinary, Model, Recipe, only_file
+from ..artifacts.declarations import BuiltBinary, Model, Recipe, only_file
 from ..artifacts.manifest import GraphNotes
 from ..artifacts.op_packages import read_op_packages
 from ..artifacts.programs import Program
@@ -26,7 +26,7 @@ from ..host.handover import Made, Need
 from ..native.abi import CPU_BACKEND
 from ..runners import Launch
 from .htp import HtpBackend
-from .protocol import Backend, Build, BuildSite, Partition, Subject
+from .protocol import Backend, Build, BuildSite, Partition, Subject, as_binary
 
 _LIBRARY = "libQnnCpu.so"
 _HTP_ONLY = {"GRU": "computes wrongly", "MatMulNBits": "refuses"}
@@ -34,12 +34,14 @@ _HTP_ONLY = {"GRU": "computes wrongly", "MatMulNBits": "refuses"}
 
 
 class _Converted(NamedTuple):
+    """What a build host hands over beside a converted model's file."""
+
     conversion: Conversion | None
     name: str | None
 
 
 def _refuse_htp_only_nodes(source: Source) -> None:
-    """A wrong reference would put the blame on a good build."""
+    """Refuse a model with nodes that this backend gets wrong. A wrong reference would blame a good build."""
     if source.conversion is None:
         return
     for name, kind in source.conversion.recorded_for:
@@ -51,6 +53,8 @@ def _refuse_htp_only_nodes(source: Source) -> None:
 
 
 class CpuBackend(Backend):
+    """Runs models on QNN's CPU library. It compiles nothing, so it has no P points."""
+
     name = "cpu"
     title = "the CPU backend"
     libraries = (_LIBRARY, "libQnnModelDlc.so")
@@ -60,6 +64,7 @@ class CpuBackend(Backend):
         return site.device.backend == cls.name
 
     def _source(self, model: Model) -> Source:
+        """The file that this backend runs for a model, converted if that is ONNX."""
         if model.share_weights:
             raise UsageError(f"share_weights is a setting of the HTP compiler, and {model.name} runs on {self.title}.")
         only_file(model, "The CPU backend")
@@ -72,10 +77,11 @@ class CpuBackend(Backend):
                 (source,) = sources_of(model, None, site.settings, site.folders)
             return [source.path], _Converted(source.conversion, source.name)
 
-        what, key = f"build of {model.name} for {self.title}", ("cpu", model.name, model.dims, chip.model)
+        what = f"build of {model.name} for {self.title}"
+        key = ("cpu", model.name, model.dims, chip.model)
         need = partial(site.need_from, files_with_encodings(model, site.folders), what, key)
         (path,), converted = site.provide(need, _Converted, convert)
-        source = Source(path, *converted)
+        source = Source(path, converted.conversion, converted.name)
         _refuse_htp_only_nodes(source)
         return source
 
@@ -84,36 +90,49 @@ class CpuBackend(Backend):
         return BuiltBinary(self._source(recipe.model).path, recipe, self.name)
 
     def load(self, subject: Subject, with_twins: bool = False) -> Build:
-        binary = subject if isinstance(subject, Binary) else Binary(subject)  # type: ignore[arg-type]
+        binary = as_binary(subject)
         if not (isinstance(binary, BuiltBinary) and binary.backend == self.name):
             raise UsageError(
                 f"The CPU backend cannot run the context binary {binary.path}. Use qnn.build(model) on it."
             )
-        recipe, source = binary.recipe, self._source(binary.recipe.model)
+        source = self._source(binary.recipe.model)
+        outlines = self._outlines(binary, source, with_twins)
+        shipped, *twins = (self._program(binary, source, described) for described in outlines)
+        graph = shipped.graph.name
+        return Build(
+            backend=self,
+            binary=binary,
+            shipped=shipped,
+            twins=tuple(replace(twin, exposes_all=True) for twin in twins),
+            recipe=binary.recipe,
+            notes=notes_with_source(outlines[0].graphs.get(graph, GraphNotes()), source.conversion),
+            other_graphs=other_graphs([Contained(None, source.path, shipped.info)], source.path, graph),
+            files=(source.path,),
+        )
+
+    def _outlines(self, binary: BuiltBinary, source: Source, with_twins: bool) -> list[Compiled]:
+        """The description of the model as it is, and then those of its twins."""
         if source.path.suffix == ".so":
             # Only the vendor's tools can open a model library, and its HTP build has the same interface.
             htp = HtpBackend(self.site)
-            compiled = htp.load(htp.build(replace(recipe, graph=binary.graph)), with_twins)
-            outlines = [Compiled(program.info, {}) for program in (compiled.shipped, *compiled.twins)]
-        else:
-            outlines = [
-                self._outline(source, expose) for expose in (False, *[True] * bool(with_twins and recipe.layers))
-            ]
-        shipped, *twins = (self._program(binary, source, described) for described in outlines)
-        notes = notes_with_source(outlines[0].graphs.get(shipped.graph.name, GraphNotes()), source.conversion)
-        left_out = other_graphs([Contained(None, source.path, shipped.info)], source.path, shipped.graph.name)
-        exposing = tuple(replace(twin, exposes_all=True) for twin in twins)
-        return Build(self, binary, shipped, exposing, recipe, None, notes, left_out, (source.path,))
+            compiled = htp.load(htp.build(replace(binary.recipe, graph=binary.graph)), with_twins)
+            return [Compiled(program.info, {}) for program in (compiled.shipped, *compiled.twins)]
+        outlines = [self._outline(source, expose=False)]
+        if with_twins and binary.recipe.layers:
+            outlines.append(self._outline(source, expose=True))
+        return outlines
 
     def _program(self, binary: BuiltBinary, source: Source, described: Compiled) -> Program:
         model = binary.recipe.model
         info = msgspec.structs.replace(described.info, backend=CPU_BACKEND, soc_model=None, arch=None)
+        sha256 = file_digest(source.path)
+        _, _, graph = pick_graph(source.path, [Contained(None, source.path, info)], binary.graph)
         return Program(
-            source.path,
-            file_digest(source.path),
-            info,
-            pick_graph(source.path, [Contained(None, source.path, info)], binary.graph)[2],
-            f"{model.name} on {self.title}",
+            path=source.path,
+            sha256=sha256,
+            info=info,
+            graph=graph,
+            label=f"{model.name} on {self.title}",
             library=_LIBRARY,
             is_context=False,
             op_packages=read_op_packages(model.op_packages, self.site.folders),
@@ -121,10 +140,12 @@ class CpuBackend(Backend):
         )
 
     def _outline(self, source: Source, expose: bool) -> Compiled:
-        what, key = f"outline of {source.name or source.path.name}", ("outline", file_digest(source.path), expose)
-        return self.site.provide(lambda: Need(what, key), Compiled, lambda: ((), self._compose(source, expose)))[1]
+        """Describe a model's graphs, here or from the build host. With `expose`, every layer is an output."""
+        need = Need(f"outline of {source.name or source.path.name}", ("outline", file_digest(source.path), expose))
+        return self.site.provide_value(lambda: need, Compiled, lambda: self._compose(source, expose))
 
     def _compose(self, source: Source, expose: bool) -> Compiled:
+        """Describe a model's graphs by composing them in the CPU library of the device's runtime. It is cached."""
         settings, written = self.site.settings, self.site.device.runtime
         runtime = settings.sdk(written, settings.folder) if written and written != "board" else self.site.sdk
 
@@ -137,8 +158,9 @@ class CpuBackend(Backend):
 
         libraries = sdk_digest(runtime, (_LIBRARY, "libQnnSystem.so"), settings.cache)
         key = key_of(file_digest(source.path), libraries, expose)
-        return settings.cache.entry("outlines", key, Compiled, compose)[1]
+        _, described = settings.cache.entry("outlines", key, Compiled, compose)
+        return described
 
     def partition(self, model: Model, launch: Callable[[Build], Launch]) -> Partition:
-        """The question is what the chip's HTP would take, whichever backend this device runs."""
+        """What the chip's HTP would take of a model, since that is the question whichever backend a device runs."""
         return HtpBackend(self.site).partition(model, launch)

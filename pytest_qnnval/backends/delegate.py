@@ -20,6 +20,8 @@ from .protocol import Backend, Build, BuildSite, LaunchSummary, Partition, Subje
 
 
 class DelegateBackend(Backend):
+    """Runs a .tflite file as it is, with a runner of its own that gives a summary and no samples."""
+
     name = "delegate"
     title = "the TFLite delegate"
     runner = DelegateRunner()
@@ -32,7 +34,9 @@ class DelegateBackend(Backend):
         path = subject.path if isinstance(subject, Model) else subject
         if not (isinstance(path, str | os.PathLike) and Path(path).suffix.lower() == ".tflite"):
             return False
-        return isinstance(subject, Model) or not is_compiled_tflite(locate(path, site.folders, "model"))
+        if isinstance(subject, Model):
+            return True
+        return not is_compiled_tflite(locate(path, site.folders, "model"))
 
     def _file(self, model: Model) -> Path:
         return locate(only_file(model, "The delegate"), self.site.folders, "model")
@@ -47,7 +51,7 @@ class DelegateBackend(Backend):
         options = tuple(delegate_options(model.delegate_options).items())
         path = self._file(model)
         need = Need(f"description of {path.name}", ("tflite", model.name), file_digest(path))
-        _, graph = self.site.provide(lambda: need, GraphInfo, lambda: ((), read_tflite(path, model.name)))
+        graph = self.site.provide_value(lambda: need, GraphInfo, lambda: read_tflite(path, model.name))
         program = replace(tflite_program(path, graph), options=options)
         binary = subject if isinstance(subject, Binary) else Binary(program.path, inputs=model.inputs)
         return Build(self, binary, program, recipe=recipe, files=(program.path,))
@@ -58,4 +62,4 @@ class DelegateBackend(Backend):
 
     def summarise(self, launch: Launch) -> LaunchSummary:
         log = parse_benchmark_log(launch.log)
-        return LaunchSummary(log.median_us, log.first_us, log.load_us, WARM_UP_RUNS)
+        return LaunchSummary(log.median_us, log.first_us, log.load_us, dropped=WARM_UP_RUNS)

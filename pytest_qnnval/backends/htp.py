@@ -6,7 +6,7 @@ from typing import Any
 
 from ..artifacts.containers import Contained, contexts_in, graph_names, name_in, other_graphs, own_graphs, pick_graph
 from ..artifacts.declarations import Binary, BuiltBinary, Model, Recipe
-from ..artifacts.manifest import GraphNotes, manifest_path, read_manifest
+from ..artifacts.manifest import GraphNotes, Manifest, manifest_path, read_manifest
 from ..artifacts.op_packages import OpPackage, read_op_packages
 from ..artifacts.packages import file_hashes
 from ..artifacts.programs import Program
@@ -14,17 +14,24 @@ from ..artifacts.unpacking import cached_layout
 from ..compile.requests import options_for
 from ..errors import UsageError
 from ..host.digests import file_digest
-from ..host.files import locate
+from ..host.files import PathLike, locate
 from ..native.abi import HTP_BACKEND
 from ..runners import Launch
 from .htp_partition import partition_onnx
 from .htp_supply import supplied_build, supplied_info
-from .protocol import Backend, Build, BuildSite, Partition, Subject
+from .protocol import Backend, Build, BuildSite, Partition, Subject, as_binary
 from .twins import require_own_twin
 
 
 def _label(binary: Binary) -> str:
     return binary.recipe.label if isinstance(binary, BuiltBinary) else binary.path.name
+
+
+def _twin_files(binary: Binary, path: Path, manifest: Manifest | None) -> Sequence[PathLike]:
+    """The twins that the user named for the binary at `path`, or else those that its manifest lists beside it."""
+    if binary.layers or not manifest:
+        return binary.layers
+    return [path.with_name(Path(twin.file).name) for twin in manifest.twins]
 
 
 def _program(
@@ -35,6 +42,7 @@ def _program(
     packages: tuple[OpPackage, ...],
     or_only: bool = False,
 ) -> Program:
+    """The program that runs the `wanted` graph of a file. With `or_only`, its only graph serves by any name."""
     file, info, graph = pick_graph(path, contexts, wanted, or_only)
     if info.backend != HTP_BACKEND:
         raise UsageError(f"{path} was built for QNN backend {info.backend}, and only HTP binaries can be run.")
@@ -46,6 +54,8 @@ def _program(
 
 
 class HtpBackend(Backend):
+    """Compiles models with the build SDK, and loads context binaries, bare or in a container."""
+
     name = "htp"
     title = "the HTP"
     compiles = True
@@ -64,16 +74,18 @@ class HtpBackend(Backend):
         return config.varied(options, chip, {name: name for name in graphs})
 
     def _contexts(self, path: Path, label: str) -> list[Contained]:
+        """The context binaries in a file, each with its description."""
         site = self.site
         return contexts_in(path, lambda file, shown: supplied_info(site, file, label, shown), site.settings.cache)
 
     def graph_names(self, subject: Subject) -> tuple[str, ...]:
         """For each graph of a binary, in order, the name by which `graph=` picks it alone."""
-        binary = subject if isinstance(subject, Binary) else Binary(subject)  # type: ignore[arg-type]
-        return graph_names(self._contexts(locate(binary.path, self.site.folders, "binary"), _label(binary)))
+        binary = as_binary(subject)
+        path = locate(binary.path, self.site.folders, "binary")
+        return graph_names(self._contexts(path, _label(binary)))
 
     def load(self, subject: Subject, with_twins: bool = False) -> Build:
-        binary, folders = subject if isinstance(subject, Binary) else Binary(subject), self.site.folders  # type: ignore[arg-type]
+        binary, folders = as_binary(subject), self.site.folders
         recipe = binary.recipe if isinstance(binary, BuiltBinary) else None
         if isinstance(binary, BuiltBinary) and binary.backend != self.name:
             raise UsageError(f"{binary.recipe.model.name} was built for another backend. Build it on this device.")
@@ -94,19 +106,29 @@ class HtpBackend(Backend):
                 "after the build. Build it again, or delete the manifest to have it checked as declared."
             )
         twins, files = [], [path]
-        listed = [path.with_name(Path(twin.file).name) for twin in manifest.twins] if manifest else []
-        for written in (binary.layers or listed) if with_twins else ():
+        twin_files = _twin_files(binary, path, manifest) if with_twins else ()
+        for written in twin_files:
             file = locate(written, folders, f"twin of {path.name},")
             files.append(file)
             twin_label = f"the twin of {label}" if recipe else file.name
             wanted = name_in(contexts, shipped.path, shipped.graph)
             theirs = self._contexts(file, twin_label)
-            twins.append(_program(file, theirs, wanted, twin_label, packages, or_only=True))
-            require_own_twin(shipped, twins[-1], file, manifest)
-        notes = (manifest.graphs if manifest else {}).get(shipped.graph.name, GraphNotes())
-        left_out = other_graphs(contexts, shipped.path, shipped.graph.name)
-        hashes = file_hashes(path, cached_layout(path, self.site.settings.cache))
-        return Build(self, binary, shipped, tuple(twins), recipe, manifest, notes, left_out, tuple(files), hashes)
+            twin = _program(file, theirs, wanted, twin_label, packages, or_only=True)
+            require_own_twin(shipped, twin, file, manifest)
+            twins.append(twin)
+        notes_by_graph = manifest.graphs if manifest else {}
+        return Build(
+            backend=self,
+            binary=binary,
+            shipped=shipped,
+            twins=tuple(twins),
+            recipe=recipe,
+            manifest=manifest,
+            notes=notes_by_graph.get(shipped.graph.name, GraphNotes()),
+            other_graphs=other_graphs(contexts, shipped.path, shipped.graph.name),
+            files=tuple(files),
+            file_hashes=file_hashes(path, cached_layout(path, self.site.settings.cache)),
+        )
 
     def partition(self, model: Model, launch: Callable[[Build], Launch]) -> Partition:
         return partition_onnx(model, self.site)

@@ -20,7 +20,12 @@ from ..runners import Launch, Runner
 
 T = TypeVar("T")
 Subject = Binary | Model | PathLike
-"""What a check is given."""
+"""The model or binary that a check is given."""
+
+
+def as_binary(subject: Subject) -> Binary:
+    """A binary as it is, and a path as the binary there."""
+    return subject if isinstance(subject, Binary) else Binary(subject)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class BuildSite:
     """Where relative paths are looked up."""
     progress: Callable[[str], None]
     other_sdk: Sdk | None = None
+    """The SDK to build with in place of the run's own."""
     supply: Supply | None = None
     """The folder of `--qnn-builds`, if there is one."""
 
@@ -41,18 +47,28 @@ class BuildSite:
         return self.other_sdk or self.settings.build_sdk()
 
     def provide(self, need: Callable[[], Need], kind: type[T], make: Callable[[], Made[T]]) -> Made[T]:
-        """All that takes a compiler, a converter or a vendor's library goes through here, for a host that has none."""
+        """Make some files and a value of type `kind`, or take them from the folder of `--qnn-builds`.
+
+        All that takes a compiler, a converter or a vendor's library goes through here, for a host that has none.
+        """
         return self.supply.provide(need(), kind, make) if self.supply else make()
+
+    def provide_value(self, need: Callable[[], Need], kind: type[T], make: Callable[[], T]) -> T:
+        """`provide`, for a value that comes without files."""
+        _, value = self.provide(need, kind, lambda: ((), make()))
+        return value
 
     def need_from(self, models: Sequence[Path], what: str, key: object, sources: object = None) -> Need:
         """A need that is made from model files. Only the build host can read where those keep their weights."""
 
         def digest_of(path: Path) -> str:
             need = Need(what, ("weights", path.name), file_digest(path))
-            _, external = self.provide(lambda: need, list[str], lambda: ((), external_data(path, self.settings.cache)))
+            external = self.provide_value(lambda: need, list[str], lambda: external_data(path, self.settings.cache))
             return digest_with(path, external)
 
-        return Need(what, (key, [path.name for path in models]), (sources, list(map(digest_of, models))))
+        names = [path.name for path in models]
+        digests = [digest_of(path) for path in models]
+        return Need(what, key=(key, names), sources=(sources, digests))
 
 
 @dataclass(frozen=True)
@@ -72,21 +88,26 @@ class Build:
     files: tuple[Path, ...] = ()
     """The file that was named, which may be a container, and then those of its twins."""
     file_hashes: dict[str, str] = field(default_factory=dict)
-    """Of the named file whole and of each that goes with it, as they were when it was loaded."""
+    """The hashes of the named file whole and of each that goes with it, as they were when it was loaded."""
 
     def rebuilt(self, backend: "Backend", with_twins: bool, **changes: Any) -> "Build":
-        """The same recipe, or one with `changes`, on this or another backend."""
+        """Build and load the same recipe, or one with `changes`, on this or another backend."""
         assert self.recipe
-        recipe = replace(self.recipe, layers=with_twins and self.recipe.layers, graph=self.binary.graph, **changes)
+        layers = self.recipe.layers if with_twins else False
+        recipe = replace(self.recipe, layers=layers, graph=self.binary.graph, **changes)
         return backend.load(backend.build(recipe), with_twins)
 
     def baseline(self, with_twins: bool = False) -> "Build | None":
         """The same build without P, if this one was built here at a P point."""
-        return self.rebuilt(self.backend, with_twins, p=0) if self.recipe and self.recipe.p else None
+        if self.recipe and self.recipe.p:
+            return self.rebuilt(self.backend, with_twins, p=0)
+        return None
 
     @property
     def model_name(self) -> str:
-        return self.manifest.model if self.manifest else self.shipped.model or self.binary.path.stem
+        if self.manifest:
+            return self.manifest.model
+        return self.shipped.model or self.binary.path.stem
 
     @property
     def graph_alias(self) -> str:
@@ -96,14 +117,20 @@ class Build:
 
     @property
     def layer_count(self) -> int | None:
+        """How many layers the graph has. None if its ops were not recorded."""
         return sum(len(op.outputs) for op in self.notes.ops) or None
 
     def layer_order(self) -> list[str]:
-        """Graph order. Without recorded ops it is inferred: intermediates by id, then the shipped outputs."""
+        """The names of the layers, in graph order.
+
+        Without recorded ops the order is inferred: intermediates by id, then the shipped outputs.
+        """
         final = [spec.name for spec in self.shipped.graph.outputs]
         recorded = [name for op in self.notes.ops for name in op.outputs]
-        ids = {spec.name: spec.id for twin in self.twins for spec in twin.graph.outputs if spec.name not in final}
-        return list(dict.fromkeys([*recorded, *sorted(ids, key=ids.__getitem__), *final]))
+        exposed = [spec for twin in self.twins for spec in twin.graph.outputs]
+        ids = {spec.name: spec.id for spec in exposed if spec.name not in final}
+        inferred = sorted(ids, key=ids.__getitem__)
+        return list(dict.fromkeys(recorded + inferred + final))
 
 
 @dataclass(frozen=True)
@@ -157,19 +184,25 @@ class Backend(Protocol):
     def claims(cls, subject: Subject, site: BuildSite) -> bool:
         """Whether this model or binary is its to run on the site's device."""
 
-    def build(self, recipe: Recipe, workers: int | None = None) -> BuiltBinary: ...
+    def build(self, recipe: Recipe, workers: int | None = None) -> BuiltBinary:
+        """Make the file that this backend runs for a recipe."""
 
-    def load(self, subject: Subject, with_twins: bool = False) -> Build: ...
+    def load(self, subject: Subject, with_twins: bool = False) -> Build:
+        """Read and verify a binary, and its twins if they are asked for."""
 
     def graph_names(self, subject: Subject) -> tuple[str, ...]:
         """Names that each pick one graph of a binary, or none where a binary cannot hold several."""
         return ()
 
     def partition(self, model: Model, launch: Callable[[Build], Launch]) -> Partition:
-        """`launch` runs a build once on the device, for a backend that cannot tell otherwise."""
+        """How much of a model the HTP takes.
+
+        `launch` runs a build once on the device, for a backend that cannot tell otherwise.
+        """
         raise UsageError(f"{self.title.capitalize()} does not partition models.")
 
     def summarise(self, launch: Launch) -> LaunchSummary:
+        """Read the timings out of a launch, for a backend whose runner gives no samples."""
         raise UsageError(f"The runner of {self.title} gives no summary of a launch.")
 
     def config_of(self, recipe: Recipe, graphs: Sequence[str]) -> dict[str, Any] | None:
@@ -177,9 +210,11 @@ class Backend(Protocol):
         return None
 
     def with_sdk(self, sdk: Sdk) -> "Backend":
+        """The same backend, building with another SDK."""
         return type(self)(replace(self.site, other_sdk=sdk))
 
     def require_no_p(self, recipe: Recipe) -> None:
+        """Refuse a recipe with a P point, for a backend that has none."""
         if recipe.p:
             raise UsageError(
                 f"P={recipe.p} is a setting of the HTP compiler, and {recipe.model.name} runs on {self.title}."

@@ -9,21 +9,31 @@ from ..wording import some
 
 
 def require_own_twin(shipped: Program, twin: Program, file: Path, manifest: Manifest | None) -> None:
+    """Refuse a twin, read from `file`, that is not the shipped binary's. `manifest` is the shipped binary's."""
     stranger = f"{file} is not a twin of {shipped.label}"
     owner = manifest_of_twin(file, twin.sha256)
-    if (owner and owner.sha256 == shipped.sha256) or (manifest and twin.sha256 in [t.sha256 for t in manifest.twins]):
+    if owner and owner.sha256 == shipped.sha256:
+        return
+    if manifest and any(listed.sha256 == twin.sha256 for listed in manifest.twins):
         return
     if owner or manifest:
         raise UsageError(
             f"{stranger}: the manifests show that it comes from another build. Use the twin built with it."
         )
-    if difference := shipped.stated_difference(twin):
+    difference = shipped.stated_difference(twin) or _interface_difference(shipped, twin)
+    if difference:
         raise UsageError(f"{stranger}: {difference}.")
-    theirs = {spec.name: spec for spec in (*twin.graph.inputs, *twin.graph.outputs)}
+
+
+def _interface_difference(shipped: Program, twin: Program) -> str | None:
+    """Why the twin's inputs and outputs are not the shipped binary's with further outputs. None if they are."""
     if {spec.name for spec in shipped.graph.inputs} != {spec.name for spec in twin.graph.inputs}:
-        raise UsageError(f"{stranger}: its inputs are {some(spec.name for spec in twin.graph.inputs)}.")
+        return f"its inputs are {some(spec.name for spec in twin.graph.inputs)}"
+    theirs = {spec.name: spec for spec in (*twin.graph.inputs, *twin.graph.outputs)}
     for spec in (*shipped.graph.inputs, *shipped.graph.outputs):
-        if problem := spec.disagreement(theirs[spec.name]) if spec.name in theirs else "no counterpart":
-            raise UsageError(f"{stranger}: the tensor {spec.name!r} has {problem}.")
+        problem = spec.disagreement(theirs[spec.name]) if spec.name in theirs else "no counterpart"
+        if problem:
+            return f"the tensor {spec.name!r} has {problem}"
     if len(twin.graph.outputs) <= len(shipped.graph.outputs):
-        raise UsageError(f"{stranger}: it outputs no intermediate tensor.")
+        return "it outputs no intermediate tensor"
+    return None
