@@ -19,6 +19,7 @@ from .references import Reference, as_source_tensor, real_tensor
 
 
 def require_pieces(build: Build) -> None:
+    """Refuse to judge layers alone without a twin that is traced to ONNX, or without ONNX Runtime here."""
     if not (build.twins and build.notes.sources):
         lacks = "no manifest that ties its layers to an ONNX model" if build.twins else "no twin here"
         raise UsageError(
@@ -35,12 +36,18 @@ def require_pieces(build: Build) -> None:
 def each_alone(
     context: Context, whole: OnnxReference, build: Build, twin: Program, outputs: Outputs, mapped: Collection[str]
 ) -> Reference:
-    """`mapped` are the twin's layers that have the shape of their tensor in the reference."""
-    specs, sources = {spec.name: spec for spec in twin.graph.outputs}, build.notes.sources
-    layers = (name for name in build.layer_order() if name in mapped and name in sources)
+    """The reference in which each layer of a twin is computed from what the device gave the layers before it.
+
+    `whole` is the reference that was run whole. `mapped` are the layers that have the shape of their tensor in it.
+    """
+    specs = {spec.name: spec for spec in twin.graph.outputs}
+    sources = build.notes.sources
+    layers = [name for name in build.layer_order() if name in mapped and name in sources]
     places = {name: place for place, name in enumerate(layers)}
     feeding = nearest_ancestors(build.notes.ops, places)
-    (folder := context.folders.scratch / secrets.token_hex(8)).mkdir(parents=True)
+    folder = context.folders.scratch / secrets.token_hex(8)
+    folder.mkdir(parents=True)
+    described = []
     for name, place in places.items():
         like = whole.own_tensor(name)
         for number in range(len(outputs.hashes)):
@@ -50,8 +57,6 @@ def each_alone(
             else:
                 held = as_source_tensor(specs[name], file, like.dtype)
             np.save(folder / f"device-{number}-{place}.npy", sources[name].restore(held, like.shape).copy())
-    described = []
-    for name in places:
         names = [whole.origins[name]] if name in whole.encodings else sources[name].names
         described.append({"names": names, "fed_by": [places[each] for each in feeding[name]]})
     if described:

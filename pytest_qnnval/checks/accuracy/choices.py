@@ -1,6 +1,6 @@
 """Having a reference follow a device where more than one result is right, so that later layers are still judged."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +21,8 @@ from .onnx_source import OnnxReference, ask_worker
 from .open_nodes import OpenNode, computed_from, has_open_ops, is_random, is_ranking, open_nodes
 from .references import Reference, real_tensor
 
+_NO_SLACK = np.zeros(())
+
 
 @dataclass
 class Choices:
@@ -39,15 +41,21 @@ class Choices:
 
 
 class Follower:
-    """Gives a reference the choices of one program after another. Those that a program hides stay its twin's."""
+    """Makes a reference break ties and draw random values as the device did, in one program after another.
+
+    A choice that a program does not expose stays as its twin made it.
+    """
 
     def __init__(self, context: Context, build: Build, reference: Reference, input_sets: Sequence[InputSet]) -> None:
         self._context, self._build, self._reference, self._input_sets = context, build, reference, input_sets
         self._numbers = range(len(input_sets))
         self._nodes: list[OpenNode] = []
         self._given: list[str] = []
+        """The tensors of the reference that are replaced by the device's values."""
         self._twin_scores: dict[OpenNode, list[Array]] = {}
-        if not (isinstance(reference, OnnxReference) and (has_open_ops(build.notes.ops) or not build.notes.ops)):
+        if not isinstance(reference, OnnxReference):
+            return
+        if build.notes.ops and not has_open_ops(build.notes.ops):
             return
         self._request = reference.request
         judged, given = self._request["outputs"], self._request["inputs"]
@@ -55,41 +63,45 @@ class Follower:
         computed = feeding(graph, judged, given).difference(given)
         self._nodes = [node for node in open_nodes(graph) if node.result in computed]
         needed = [name for node in self._nodes for name in (node.result, node.scores) if name]
-        self._wanted = list(dict.fromkeys([*self._request["outputs"], *needed]))
-        if self._wanted != self._request["outputs"]:
+        # Further tensors come last, so that the reference finds its own where they were.
+        self._wanted = list(dict.fromkeys([*judged, *needed]))
+        if self._wanted != judged:
             self._run()
 
     def follow(self, program: Program, outputs: Outputs) -> Choices:
+        """Compute the reference again with the choices that one run made, and say what they mean for its tensors."""
         if not isinstance(self._reference, OnnxReference):
             return Choices(unknown=self._left_open_by_ops())
         found = Choices()
         for node in self._nodes:
-            layers = self._layers_of(program, [name for name, origin in self._origins() if origin in node.copies])
+            layers = self._layers_of(program, self._mapped_to(node.copies))
             held = self._on_device(program, outputs, layers, node.result)
             scores = self._own_scores(program, outputs, node)
+            is_drawn = node.scores is None
             if held is None:
-                if node.scores is None or self._may_tie(node):
-                    later = (name for name, origin in self._origins() if origin in node.later)
-                    found.unknown |= dict.fromkeys(later, Opening(node.label, is_random=node.scores is None))
-            elif node.scores is None:
+                if is_drawn or self._may_tie(node):
+                    found.unknown |= dict.fromkeys(self._mapped_to(node.later), Opening(node.label, is_random=is_drawn))
+            elif is_drawn:
                 found.drawn |= dict.fromkeys(layers, Opening(node.label, is_random=True))
                 self._give(node, held)
             else:
                 self._follow_ranking(node, layers, held, scores, found)
         return found
 
-    def _origins(self) -> list[tuple[str, str]]:
-        return list(self._reference.origins.items())
+    def _mapped_to(self, tensors: Collection[str]) -> list[str]:
+        """The layers that stand for these tensors of the reference."""
+        return [layer for layer, origin in self._reference.origins.items() if origin in tensors]
 
     def _run(self) -> None:
-        """Further tensors come last, so that the reference finds its own where they were."""
+        """Compute the reference again, with the device's values for the tensors that are given."""
         ask_worker(self._context, {**self._request, "outputs": self._wanted, "given": self._given})
 
     def _tensor(self, name: str, number: int) -> Array:
+        """A tensor of the reference for one input, as it was last computed."""
         return np.asarray(np.load(Path(self._request["folder"], f"out-{number}-{self._wanted.index(name)}.npy")))
 
     def _give(self, node: OpenNode, values: Sequence[Array]) -> bool:
-        """Compute the reference again with these results of a node, unless they are the ones that it has."""
+        """Compute the reference again with these results of a node. False if it has them already."""
         own = [self._tensor(node.result, number) for number in self._numbers]
         values = [new.reshape(old.shape).astype(old.dtype) for new, old in zip(values, own, strict=True)]
         if all(map(np.array_equal, values, own)):
@@ -102,19 +114,22 @@ class Follower:
         return True
 
     def _layers_of(self, program: Program, names: Sequence[str]) -> list[str]:
+        """Those of these layers that a program exposes, in graph order."""
         exposed = {spec.name for spec in program.graph.outputs}.intersection(names)
         return [name for name in self._build.layer_order() if name in exposed]
 
     def _on_device(self, program: Program, outputs: Outputs, layers: Sequence[str], tensor: str) -> list[Array] | None:
-        """A tensor of the reference for each input, from the first of these layers whose layout is known."""
-        specs, own = {spec.name: spec for spec in program.graph.outputs}, self._tensor(tensor, 0)
+        """The device's values of a reference's tensor, by input, from the first of these layers with a known layout."""
+        specs = {spec.name: spec for spec in program.graph.outputs}
+        own = self._tensor(tensor, 0)
         for layer in layers:
             spec, expected = specs[layer], self._reference.values(0, layer, True)
             has_shape = expected.shape == spec.shape or expected.size == 1
             if spec.size != own.size or not has_shape or (spec.quantization and own.dtype.kind != "f"):
                 continue
             held = [real_tensor(spec, outputs.files[number, layer]) for number in self._numbers]
-            if source := self._build.notes.sources.get(layer):
+            source = self._build.notes.sources.get(layer)
+            if source:
                 shape = self._tensor(self._reference.origins[layer], 0).shape
                 return [source.restore(each, shape).reshape(own.shape) for each in held]
             if np.array_equal(expected.ravel(), own.ravel()):
@@ -137,15 +152,20 @@ class Follower:
         return scores
 
     def _rows(self, node: OpenNode, scores: Array) -> Array:
+        """Scores with the ranked axis last, and signed so that the largest is the best."""
         return node.sign * node.in_rows(ties.comparable(scores), scores.shape)
 
     def _slack(self, node: OpenNode, number: int, scores: Array, count: int) -> Array:
+        """How far apart two scores may be that the device ranks either way, if it does not expose its own."""
         if scores.dtype.kind != "f":
-            return np.zeros(())
-        seen = self._rows(node, self._twin_scores[node][number]) if node in self._twin_scores else None
+            return _NO_SLACK
+        seen = None
+        if node in self._twin_scores:
+            seen = self._rows(node, self._twin_scores[node][number])
         return ties.unseen_error(self._rows(node, scores), count, node.step, seen)
 
     def _may_tie(self, node: OpenNode) -> bool:
+        """Whether, for any input, other indices than the reference's would be right too."""
         assert node.scores
         for number in self._numbers:
             scores = self._tensor(node.scores, number)
@@ -158,38 +178,57 @@ class Follower:
     def _follow_ranking(
         self, node: OpenNode, layers: list[str], held: list[Array], own_scores: list[Array] | None, found: Choices
     ) -> None:
-        """The reference takes each row of indices that is right, and keeps its own best for the others."""
+        """Give the reference each row of the device's indices that is right. It keeps its own best for the others."""
         assert node.scores
-        taken, is_tied = [], False
+        taken = []
+        is_tied = False
         for number in self._numbers:
             scores = self._tensor(node.scores, number)
-            rows, picked = self._rows(node, scores), node.in_rows(held[number], scores.shape).astype(np.int64)
+            picked = node.in_rows(held[number], scores.shape).astype(np.int64)
+            best = ties.best_indices(self._rows(node, scores), picked.shape[-1])
+            is_best = (picked == best).all(-1)
             if own_scores:
-                ranked = self._rows(node, own_scores[number].astype(scores.dtype))
-                slack = ties.rounding(ranked) if scores.dtype.kind == "f" else np.zeros(())
-                is_right = ties.right_rows(ranked, picked, slack, node.is_sorted)
+                is_right = self._right_by_own_scores(node, own_scores[number].astype(scores.dtype), picked)
+                if not (is_right | is_best).all():
+                    found.wrong.setdefault(layers[0], []).append(number)
             else:
-                slack = self._slack(node, number, scores, picked.shape[-1])
-                is_right = ties.right_rows(rows, picked, slack, node.is_sorted)
-                if node in self._twin_scores:
-                    in_twin = self._rows(node, self._twin_scores[node][number])
-                    is_right |= ties.right_rows(in_twin, picked, np.zeros(()), node.is_sorted)
-            best = ties.best_indices(rows, picked.shape[-1])
-            if own_scores and not (is_right | (picked == best).all(-1)).all():
-                found.wrong.setdefault(layers[0], []).append(number)
-            is_tied |= bool((is_right & (picked != best).any(-1)).any())
-            taken.append(np.moveaxis(np.where(is_right[..., None], picked, best), -1, node.axis))
+                is_right = self._right_by_other_scores(node, number, scores, picked)
+            if (is_right & ~is_best).any():
+                is_tied = True
+            followed = np.where(is_right[..., None], picked, best)
+            taken.append(np.moveaxis(followed, -1, node.axis))
         found.indices.update(layers)
-        if self._give(node, taken) and is_tied:
+        has_changed = self._give(node, taken)
+        if has_changed and is_tied:
             found.tied.append(layers[0])
 
+    def _right_by_own_scores(self, node: OpenNode, scores: Array, picked: Array) -> Array:
+        """For each row, whether the picked indices are right for the very scores that the device ranked."""
+        rows = self._rows(node, scores)
+        slack = ties.rounding(rows) if scores.dtype.kind == "f" else _NO_SLACK
+        return ties.right_rows(rows, picked, slack, node.is_sorted)
+
+    def _right_by_other_scores(self, node: OpenNode, number: int, scores: Array, picked: Array) -> Array:
+        """For each row, whether the picked indices are right for the reference's `scores`, or for a twin's."""
+        slack = self._slack(node, number, scores, picked.shape[-1])
+        is_right = ties.right_rows(self._rows(node, scores), picked, slack, node.is_sorted)
+        if node in self._twin_scores:
+            in_twin = self._rows(node, self._twin_scores[node][number])
+            is_right |= ties.right_rows(in_twin, picked, _NO_SLACK, node.is_sorted)
+        return is_right
+
     def _left_open_by_ops(self) -> dict[str, Opening]:
-        """For a reference that cannot be computed again here: another device, or a result from the build host."""
-        ops, unknown = self._build.notes.ops, dict[str, Opening]()
+        """The layers that follow from a random op or a tie, found from the build's ops.
+
+        This serves a reference that cannot be computed again here: another device, or a result from the build host.
+        """
+        ops = self._build.notes.ops
+        unknown: dict[str, Opening] = {}
         for op in ops:
             if is_random(op.type) or (is_ranking(op.type) and self._has_ties(op)):
                 later = computed_from([(each.inputs, each.outputs) for each in ops], op.outputs[-1])
-                unknown |= dict.fromkeys(later, Opening(f"the {op.type} {op.source or op.name!r}", is_random(op.type)))
+                name = op.source or op.name
+                unknown |= dict.fromkeys(later, Opening(f"the {op.type} {name!r}", is_random(op.type)))
         return unknown
 
     def _has_ties(self, op: Op) -> bool:
@@ -199,7 +238,7 @@ class Follower:
         scores, indices = specs.get(op.inputs[0]), specs.get(op.outputs[-1])
         if not (scores and indices):
             return False
-        kept = (*indices.shape, 0)
+        kept = (*indices.shape, 0)  # the 0 differs from any size, for indices that drop the last axis
         axis = next((axis for axis, size in enumerate(scores.shape) if size != kept[axis]), -1)
         count = indices.size * scores.shape[axis] // scores.size
         step = max(scores.quantization.scales) if scores.quantization else 0.0
@@ -210,7 +249,9 @@ class Follower:
                 values = self._reference.values(number, scores.name, False)
             else:
                 return False
-            rows = np.moveaxis(ties.comparable(-values if op.type.lower() == "argmin" else values), axis, -1)
+            if op.type.lower() == "argmin":
+                values = -values
+            rows = np.moveaxis(ties.comparable(values), axis, -1)
             if ties.has_ties(rows, count, ties.unseen_error(rows, count, step)):
                 return True
         return False

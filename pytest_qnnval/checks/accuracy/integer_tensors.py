@@ -20,11 +20,13 @@ def encoding_tensors(graph: Any) -> dict[str, list[str]]:
     """The names of the scale and, if it has one, the zero point of each tensor for which a node states them."""
     found: dict[str, list[str]] = {}
     for node in graph.node:
-        scales = {node.input[place]: at for place, at in _INPUT_SCALES.get(node.op_type, {}).items()}
+        of_inputs = _INPUT_SCALES.get(node.op_type, {})
+        scale_places = {node.input[place]: scale_place for place, scale_place in of_inputs.items()}
         if node.op_type in _RESULT_SCALE:
-            scales[node.output[0]] = _RESULT_SCALE[node.op_type]
-        for tensor, at in scales.items():
-            found.setdefault(tensor, [name for name in node.input[at : at + 2] if name])
+            scale_places[node.output[0]] = _RESULT_SCALE[node.op_type]
+        for tensor, place in scale_places.items():
+            scale_and_zero_point = node.input[place : place + 2]
+            found.setdefault(tensor, [name for name in scale_and_zero_point if name])
     return found
 
 
@@ -40,7 +42,7 @@ def kept_as_integers(graph: Any) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Encoding:
-    """real = scale * (integer - zero_point)"""
+    """How integers stand for real values: real = scale * (integer - zero_point)."""
 
     scale: float
     zero_point: float = 0
@@ -49,6 +51,7 @@ class Encoding:
         return (integers.astype(np.float64) - self.zero_point) * self.scale
 
     def integers(self, real: Array, dtype: np.dtype[Any]) -> Array:
+        """The nearest integers of this type."""
         steps: Array = np.rint(real / self.scale) + self.zero_point
         return steps.clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
 

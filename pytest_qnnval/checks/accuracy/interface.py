@@ -20,16 +20,19 @@ _SPELLINGS: tuple[Callable[[str], str], ...] = (
 def declared_shape(value: Any) -> Shape | None:
     """The shape of an ONNX input or output, if it states one."""
     kind = value.type.tensor_type
-    return (
-        [axis.dim_value if axis.dim_value > 0 else None for axis in kind.shape.dim] if kind.HasField("shape") else None
-    )
+    if not kind.HasField("shape"):
+        return None
+    return [axis.dim_value if axis.dim_value > 0 else None for axis in kind.shape.dim]
 
 
 def _read_by(node: Any) -> list[str]:
     """The tensors whose values a node uses, with those that its subgraphs take from outside."""
-    inner = (each for attribute in node.attribute for graph in (attribute.g, *attribute.graphs) for each in graph.node)
-    own = () if node.op_type in ("Shape", "Size") else node.input
-    return [*own, *(name for each in inner for name in _read_by(each))]
+    names = [] if node.op_type in ("Shape", "Size") else list(node.input)
+    for attribute in node.attribute:
+        for graph in (attribute.g, *attribute.graphs):
+            for inner in graph.node:
+                names += _read_by(inner)
+    return names
 
 
 def inner_tensors(graph: Any) -> dict[str, Shape | None]:
@@ -40,18 +43,22 @@ def inner_tensors(graph: Any) -> dict[str, Shape | None]:
 
 def feeding(graph: Any, tensors: Collection[str], given: Collection[str] = ()) -> set[str]:
     """These tensors of an ONNX graph, and all whose values go into them, back to those that are `given`."""
-    producers = {name: node for node in graph.node for name in node.output if name not in given}
-    found, pending = set[str](), list(tensors)
+    producers = {name: node for node in graph.node for name in node.output}
+    found: set[str] = set()
+    pending = list(tensors)
     while pending:
-        if (name := pending.pop()) not in found:
-            found.add(name)
-            pending += _read_by(producers[name]) if name in producers else ()
+        name = pending.pop()
+        if name in found:
+            continue
+        found.add(name)
+        if name in producers and name not in given:
+            pending += _read_by(producers[name])
     return found
 
 
 @dataclass
 class Interface:
-    """Matches tensors, and keeps what it had to assume."""
+    """Matches a binary's inputs and outputs to a reference's, and keeps what it had to assume."""
 
     is_traced: bool
     """Whether the converter's trace is known. It keeps the source's layouts, and names are not guessed beside it."""
@@ -59,6 +66,7 @@ class Interface:
     unsettled: list[str] = field(default_factory=list)
     """The tensors whose layout the shapes leave open."""
     _transposed: bool = False
+    """Whether the shapes have shown, for any tensor so far, that its channels were moved last."""
 
     def names(
         self, specs: Sequence[TensorSpec], theirs: Mapping[str, Shape | None], others: Collection[str] = ()
@@ -70,12 +78,20 @@ class Interface:
         found: dict[str, str] = {}
 
         def pair(among: Collection[str], matches: Callable[[TensorSpec, str], bool], how: str | None) -> None:
+            """Pair tensors that match each other and no others. `how` names the evidence, if that is a guess."""
             free = [name for name in among if name not in found.values()]
-            options = {s.name: [name for name in free if matches(s, name)] for s in specs if s.name not in found}
+            options = {}
+            for spec in specs:
+                if spec.name not in found:
+                    options[spec.name] = [name for name in free if matches(spec, name)]
             for ours, names in options.items():
-                if len(names) == 1 and sum(names[0] in others for others in options.values()) == 1:
+                if len(names) != 1:
+                    continue
+                claims = sum(names[0] in each for each in options.values())
+                if claims == 1:
                     found[ours] = names[0]
-                    self.assumed += [f"{ours!r} is the reference's {names[0]!r}, by its {how}"] if how else []
+                    if how:
+                        self.assumed.append(f"{ours!r} is the reference's {names[0]!r}, by its {how}")
 
         for spell in _SPELLINGS:
             is_plain = spell is _SPELLINGS[0] or (self.is_traced and spell is converter_name)
@@ -92,13 +108,16 @@ class Interface:
         Where several fit, channels are taken to be last if the shapes showed that for another tensor.
         """
         options = {spec.name: possible_layouts(shape, spec.shape) for spec, shape in pairs}
-        self._transposed |= any(options[spec.name] == [channels_last(len(spec.shape))] for spec, _ in pairs)
+        if any(options[spec.name] == [channels_last(len(spec.shape))] for spec, _ in pairs):
+            self._transposed = True
         found = {}
         for spec, _ in pairs:
-            if not (fitting := options[spec.name]):
+            fitting = options[spec.name]
+            if not fitting:
                 continue
             moved = channels_last(len(spec.shape))
-            layout = found[spec.name] = moved if self._transposed and moved in fitting else fitting[0]
+            layout = moved if self._transposed and moved in fitting else fitting[0]
+            found[spec.name] = layout
             if len(fitting) > 1 and (self._transposed or not self.is_traced):
                 self.unsettled.append(spec.name)
                 self.assumed.append(f"{spec.name!r} is {layout}, which its shape {list(spec.shape)} does not settle")

@@ -37,7 +37,7 @@ def _as_native(spec: TensorSpec, values: Array, label: str) -> Array:
 def roll_on_onnx(
     context: Context, build: Build, file_of: Callable[[Build], ModelPart], loop: Loop, default_graph: str | None
 ) -> Rollout:
-    """`file_of` gives the ONNX model for each graph."""
+    """Roll a loop out on ONNX Runtime. `file_of` gives the ONNX model for each graph."""
     kept = KeptReference()
 
     def answer(graph: Build, input_set: InputSet) -> dict[str, Array]:
@@ -59,6 +59,7 @@ def roll_on_onnx(
 
 
 def roll_on_other_device(context: Context, build: Build, name: str, loop: Loop, default_graph: str | None) -> Rollout:
+    """Roll a loop out on the device of this name, with the same model built for it."""
     with build_for_reference(context, name, build) as (other, theirs):
         executor = other.executor(theirs)
         with as_yardstick(executor, "reference"):

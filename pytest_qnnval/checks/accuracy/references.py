@@ -14,13 +14,15 @@ from ...artifacts.quantize import real_values
 from ...artifacts.tensors import Array, TensorSpec, to_array, unpack
 from ...backends.protocol import Build
 from ...errors import BuildError, UsageError
-from ...runners.executor import pull_everything
+from ...runners.executor import Key, pull_everything
 from ..blame import as_yardstick
 from ..context import Context
 
 
 @dataclass(frozen=True)
 class Reference:
+    """The tensors that a binary is held to, computed from an ONNX model or on another device."""
+
     label: str
     origins: dict[str, str]
     """For each layer that the reference has, what it is called there."""
@@ -36,9 +38,11 @@ class Reference:
 
 
 def real_tensor(spec: TensorSpec, file: Path) -> Array:
+    """The real values of a raw tensor file, in the tensor's shape."""
     elements = unpack(spec, file.read_bytes())
-    # An integer that the HTP casts to bool keeps its value, and any but 0 is taken as true.
-    return real_values(spec, elements != 0 if spec.kind == "bool" else elements).reshape(spec.shape)
+    if spec.kind == "bool":
+        elements = elements != 0  # an integer that the HTP casts to bool keeps its value, and any but 0 is true
+    return real_values(spec, elements).reshape(spec.shape)
 
 
 def as_source_tensor(spec: TensorSpec, file: Path, dtype: np.dtype[Any]) -> Array:
@@ -68,20 +72,26 @@ def build_for_reference(context: Context, name: str, build: Build) -> Iterator[t
 
 
 def from_device(context: Context, name: str, build: Build, input_sets: Sequence[InputSet]) -> Reference:
+    """Run the same model on the device of this name, and make its tensors the reference."""
     with build_for_reference(context, name, build) as (other, theirs):
         executor = other.executor(theirs)
-        tensors: dict[tuple[int, str, bool], tuple[TensorSpec, Path]] = {}
+        in_shipped: dict[Key, tuple[TensorSpec, Path]] = {}
+        in_twins: dict[Key, tuple[TensorSpec, Path]] = {}
         for program in (theirs.shipped, *theirs.twins):
             specs = {spec.name: spec for spec in program.graph.outputs}
             with as_yardstick(executor, "reference"):
                 outputs = executor.outputs(program, input_sets, pull_everything)
+            tensors = in_shipped if program is theirs.shipped else in_twins
             for (number, layer), file in outputs.files.items():
-                tensors[number, layer, program is theirs.shipped] = (specs[layer], file)
+                tensors[number, layer] = (specs[layer], file)
         executor.require_intact_files()  # now, since the other device is no longer held when the verdict is known
         label = f"{theirs.shipped.label} {other.place}"
 
     def values(number: int, layer: str, is_shipped: bool) -> Array:
-        return real_tensor(*(tensors.get((number, layer, is_shipped)) or tensors[number, layer, not is_shipped]))
+        preferred, fallback = (in_shipped, in_twins) if is_shipped else (in_twins, in_shipped)
+        spec, file = preferred.get((number, layer)) or fallback[number, layer]
+        return real_tensor(spec, file)
 
     ends = {spec.name for spec in (*build.shipped.graph.inputs, *build.shipped.graph.outputs)}
-    return Reference(label, {layer: layer for _, layer, _ in tensors}, values, ends)
+    origins = {layer: layer for _, layer in (*in_shipped, *in_twins)}
+    return Reference(label, origins, values, ends)

@@ -10,10 +10,14 @@ from ...wording import did_you_mean
 
 
 def exclusions(exclude: object) -> tuple[str, ...]:
-    patterns = [exclude] if isinstance(exclude, str) else () if exclude is None else exclude
-    if not (isinstance(patterns, list | tuple) and all(isinstance(pattern, str) for pattern in patterns)):
+    """The user's `exclude=` as name patterns. It may be None, one pattern or several."""
+    if exclude is None:
+        return ()
+    if isinstance(exclude, str):
+        return (exclude,)
+    if not (isinstance(exclude, list | tuple) and all(isinstance(pattern, str) for pattern in exclude)):
         raise UsageError(f"exclude must be name patterns, not {exclude!r}.")
-    return tuple(patterns)
+    return tuple(exclude)
 
 
 def _aliases(build: Build, origins: Mapping[str, str]) -> dict[str, list[str]]:
@@ -27,15 +31,18 @@ def _aliases(build: Build, origins: Mapping[str, str]) -> dict[str, list[str]]:
     return names
 
 
+def _matches(pattern: str, layer: str, names: Collection[str]) -> bool:
+    """Whether a pattern matches one of a layer's names or, spelt as a converter would spell it, the layer's own."""
+    if fnmatchcase(layer, re.sub(r"[^\w*?]", "_", pattern)):
+        return True
+    return any(name == pattern or fnmatchcase(name, pattern) for name in names)
+
+
 def _matching(argument: str, patterns: Sequence[str], aliases: Mapping[str, Collection[str]]) -> set[str]:
+    """The layers that the patterns of this `argument` match. Each pattern must match some."""
     chosen: set[str] = set()
     for pattern in patterns:
-        converted = re.sub(r"[^\w*?]", "_", pattern)
-        matches = {
-            layer
-            for layer, names in aliases.items()
-            if fnmatchcase(layer, converted) or any(name == pattern or fnmatchcase(name, pattern) for name in names)
-        }
+        matches = {layer for layer, names in aliases.items() if _matches(pattern, layer, names)}
         if not matches:
             known = (name for names in aliases.values() for name in names)
             raise UsageError(f"The {argument} pattern {pattern!r} matches no layer. {did_you_mean(pattern, known)}")
@@ -46,14 +53,19 @@ def _matching(argument: str, patterns: Sequence[str], aliases: Mapping[str, Coll
 def left_out(
     build: Build, origins: Mapping[str, str], layers: bool | Sequence[str], exclude: Sequence[str]
 ) -> list[str]:
-    """In graph order. `layers` picks among the inner layers, so only `exclude` can leave out a final output."""
-    aliases, finals = _aliases(build, origins), {spec.name for spec in build.shipped.graph.outputs}
+    """The layers and outputs that are not to be judged, in graph order.
+
+    `layers` picks among the inner layers, so only `exclude` can leave out a final output.
+    """
+    aliases = _aliases(build, origins)
+    finals = {spec.name for spec in build.shipped.graph.outputs}
     exposed = finals | {spec.name for twin in build.twins for spec in twin.graph.outputs}
     unwanted = _matching("exclude", exclude, aliases) & exposed
     if not isinstance(layers, bool):
         if not build.twins:
             raise UsageError(f"layers picks among a twin's layers, and {build.shipped.label} has no twin.")
-        unwanted |= exposed - finals - _matching("layers", layers, {k: v for k, v in aliases.items() if k in exposed})
+        exposed_aliases = {layer: names for layer, names in aliases.items() if layer in exposed}
+        unwanted |= exposed - finals - _matching("layers", layers, exposed_aliases)
     if unwanted == exposed:
         raise UsageError("Every layer and output is left out, so there is nothing to judge. Exclude less.")
     return [layer for layer in aliases if layer in unwanted]

@@ -32,31 +32,41 @@ class _Account(msgspec.Struct):
 
 
 def _compact(values: Array) -> Array:
+    """The values as float32, if that loses nothing."""
     with np.errstate(over="ignore"):
         narrow = values.astype(np.float32)
     return narrow if np.array_equal(narrow, values, equal_nan=True) else values
 
 
 def _need(context: Context, part: ModelPart, build: Build, input_sets: Sequence[InputSet]) -> Need:
-    """The inputs are in the key: a result for other inputs is another result, and not a stale one."""
-    site, shipped, inputs = context.site, build.shipped, digest_of(input_sets)
-    if originals := [each.original.name for one in input_sets for each in one.clipping.values() if each.original]:
+    """What identifies a reference's result in the folder of `--qnn-builds`.
+
+    The inputs are in the key: a result for other inputs is another result, and not a stale one.
+    """
+    site, shipped = context.site, build.shipped
+    inputs = digest_of(input_sets)
+    clippings = [clipping for input_set in input_sets for clipping in input_set.clipping.values()]
+    originals = [clipping.original.name for clipping in clippings if clipping.original]
+    if originals:
         inputs = key_of(inputs, originals)
     what = f"result of the reference {part.name} for {shipped.label}"
     programs = ("reference", [program.sha256 for program in (shipped, *build.twins)], shipped.graph.name)
     # A manifest says which tensor of the reference each layer is, and the same bytes may come with or without one.
-    tracing = (build.notes.sources, build.notes.source_inputs, build.recipe.model.dims if build.recipe else {})
-    need = site.need_from(part.files, what, (programs, tracing, shipped.label, inputs))
-    return replace(need, formerly=site.need_from(part.files, what, programs, inputs))
+    dims = build.recipe.model.dims if build.recipe else {}
+    tracing = (build.notes.sources, build.notes.source_inputs, dims)
+    need = site.need_from(part.files, what, key=(programs, tracing, shipped.label, inputs))
+    return replace(need, formerly=site.need_from(part.files, what, key=programs, sources=inputs))
 
 
 def supplied_reference(context: Context, part: ModelPart, build: Build, input_sets: Sequence[InputSet]) -> Reference:
-    """The build host's result for these very inputs or, if it has left none, this host's own."""
-    if (supply := context.site.supply) is None:
+    """An ONNX reference for these very inputs: the build host's result or, if it has left none, this host's own."""
+    supply = context.site.supply
+    if supply is None:
         return from_part(context, part, build, input_sets)
 
     def make() -> Made[_Account]:
-        found, folder = from_part(context, part, build, input_sets), context.folders.scratch / secrets.token_hex(8)
+        found = from_part(context, part, build, input_sets)
+        folder = context.folders.scratch / secrets.token_hex(8)
         folder.mkdir(parents=True)
         files = [folder / f"{number}.npz" for number in range(len(input_sets))]
         for number, file in enumerate(files):
