@@ -1,10 +1,11 @@
-"""Is a candidate bit-accurate with its baseline?"""
+"""The bit-accuracy check: is a candidate bit-accurate with its baseline?"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from ...artifacts.inputs import InputSet
+from ...artifacts.manifest import Manifest
 from ...backends.protocol import Build
 from ...config.socs import describe_soc_model
 from ...errors import QnnvalError, UsageError, Verdict
@@ -22,6 +23,7 @@ from .twin_edges import may_start_earlier
 
 
 def require_twins(build: Build) -> None:
+    """Refuse a build that has no twin, and so no layers to compare."""
     if not build.twins:
         raise UsageError(
             f"{build.shipped.label} has no twin that outputs its layers, so they cannot be compared. Build one "
@@ -31,7 +33,10 @@ def require_twins(build: Build) -> None:
 
 
 def require_baseline(context: Context, candidate: Build, baseline: Any, with_twins: bool) -> Build | None:
-    """None if the candidate is pinned to P=0, and so is the baseline itself."""
+    """Load the baseline that the user named, or else build the candidate's recipe without P.
+
+    None if the candidate is pinned to P=0, and so is the baseline itself.
+    """
     label, backend = candidate.shipped.label, candidate.backend
     if baseline is not None:
         named = context.load(baseline, with_twins)
@@ -45,7 +50,7 @@ def require_baseline(context: Context, candidate: Build, baseline: Any, with_twi
 
 
 def _pairing_notes(baseline: Build, candidate: Build) -> list[str]:
-    """Refuses builds that are no pair, and says what else sets them apart than P."""
+    """Refuse builds that are no pair, and return a warning if more than P sets them apart."""
     old, new = baseline.shipped, candidate.shipped
     if None not in (old.info.soc_model, new.info.soc_model) and old.info.soc_model != new.info.soc_model:
         raise UsageError(
@@ -53,24 +58,35 @@ def _pairing_notes(baseline: Build, candidate: Build) -> list[str]:
             f"{describe_soc_model(new.info.soc_model)}. Bit accuracy is only promised on one SoC."
         )
     difference = old.stated_difference(new)
-    if not (baseline.manifest and candidate.manifest):
-        if difference and candidate.twins:
-            raise UsageError(f"These binaries differ in more than P: {difference}. For two SDKs, use qnnval upgrade.")
-        return [f"These binaries differ in more than P: {difference}."] if difference else []
-    ours, theirs = baseline.manifest, candidate.manifest
-    if ours.model_sha256 != theirs.model_sha256:
-        return ["These binaries were built from different model files."]
-    recipes = [(m.options, m.sdk_build, m.compiler, m.extras_digest) for m in (ours, theirs)]
-    if recipes[0] == recipes[1] and (old.info.graphs == new.info.graphs) == (old.graph == new.graph):
-        raise UsageError(
-            f"{new.label} is the same build as {old.label} (one model, SDK and set of options, P={ours.options.p}), "
-            "so comparing them would prove nothing."
-        )
+    if baseline.manifest and candidate.manifest:
+        if baseline.manifest.model_sha256 != candidate.manifest.model_sha256:
+            return ["These binaries were built from different model files."]
+        # Still a pair: two graphs picked from like files, or one graph that lies among different others.
+        has_same_graphs = old.info.graphs == new.info.graphs
+        is_same_graph = old.graph == new.graph
+        if _is_built_alike(baseline.manifest, candidate.manifest) and has_same_graphs == is_same_graph:
+            raise UsageError(
+                f"{new.label} is the same build as {old.label} (one model, SDK and set of options, "
+                f"P={baseline.manifest.options.p}), so comparing them would prove nothing."
+            )
+    elif difference and candidate.twins:
+        raise UsageError(f"These binaries differ in more than P: {difference}. For two SDKs, use qnnval upgrade.")
     return [f"These binaries differ in more than P: {difference}."] if difference else []
 
 
+def _is_built_alike(ours: Manifest, theirs: Manifest) -> bool:
+    return (
+        ours.options == theirs.options
+        and ours.sdk_build == theirs.sdk_build
+        and ours.compiler == theirs.compiler
+        and ours.extras_digest == theirs.extras_digest
+    )
+
+
 def wants_layers(written: Any) -> bool:
-    if not isinstance(layers := plain(written), bool):
+    """The user's `layers=`, which must be a bool here."""
+    layers = plain(written)
+    if not isinstance(layers, bool):
         raise UsageError("layers is True or False here. Patterns go to qnn.build, which makes the twin.")
     return layers
 
@@ -78,23 +94,44 @@ def wants_layers(written: Any) -> bool:
 def check_bit_accuracy(
     context: Context, candidate: Any, baseline: Any, inputs: Any, layers: bool, repeats: int
 ) -> Comparison:
+    """Compare a candidate with its baseline byte for byte, in each of its graphs unless one is picked.
+
+    The arguments are those of `assert_bit_accurate` as the user wrote them.
+    """
     layers, repeats = wants_layers(layers), plain(repeats)
     if isinstance(repeats, bool) or not isinstance(repeats, int) or repeats < 1:
         raise UsageError(f"repeats must be 1 or more, not {repeats!r}.")
     inputs = as_replay(inputs, candidate) or inputs
-    if not (graphs := unpicked_graphs(context, candidate)):
-        new = context.load(candidate, layers)
-        return _check_graph(context, require_baseline(context, new, baseline, layers), new, inputs, layers, repeats)
-    if baseline is not None and set(theirs := unpicked_graphs(context, baseline)) != set(graphs):
+    graphs = unpicked_graphs(context, candidate)
+    if graphs:
+        return _check_each_graph(context, graphs, candidate, baseline, inputs=inputs, layers=layers, repeats=repeats)
+    new = context.load(candidate, layers)
+    old = require_baseline(context, new, baseline, layers)
+    return _check_graph(context, old, new, inputs, layers, repeats)
+
+
+def _require_same_graphs(context: Context, graphs: Sequence[str], baseline: Any) -> None:
+    theirs = unpicked_graphs(context, baseline)
+    if set(theirs) != set(graphs):
+        held = some(theirs, 12) or "only one"
         raise UsageError(
-            f"The candidate holds the graphs {some(graphs, 12)}, and the baseline {some(theirs, 12) or 'only one'}. "
+            f"The candidate holds the graphs {some(graphs, 12)}, and the baseline {held}. "
             "Pick a graph in each with graph= or --graph."
         )
+
+
+def _check_each_graph(
+    context: Context, graphs: Sequence[str], candidate: Any, baseline: Any, *, inputs: Any, layers: bool, repeats: int
+) -> Comparison:
+    """Check the graphs of one binary in turn, and join their results."""
+    if baseline is not None:
+        _require_same_graphs(context, graphs, baseline)
     builds = {graph: replace(context.load(with_graph(candidate, graph), layers), other_graphs=()) for graph in graphs}
     results = {}
     unreached = []
     for graph, new in builds.items():
-        old = require_baseline(context, new, None if baseline is None else with_graph(baseline, graph), layers)
+        named = None if baseline is None else with_graph(baseline, graph)
+        old = require_baseline(context, new, named, layers)
         try:
             results[graph] = _check_graph(context, old, new, inputs, layers, repeats)
         except GraphNotReached:
@@ -106,7 +143,8 @@ def check_bit_accuracy(
                 failure = Comparison.of_graphs(results, caption_of(context, new), old.shipped.label)
                 failure.warnings.append(f"The check ended at the graph {graph!r}: {error}")
                 return failure
-            if isinstance(error, UsageError) and not (isinstance(inputs, Replay) and inputs.rollout is None):
+            is_from_the_loop = isinstance(inputs, Replay) and inputs.rollout is None
+            if isinstance(error, UsageError) and not is_from_the_loop:
                 raise UsageError(f"In the graph {graph!r}: {error}") from None
             raise
         if old is None:
@@ -118,6 +156,7 @@ def check_bit_accuracy(
 def _check_graph(
     context: Context, old: Build | None, new: Build, inputs: Any, layers: bool, repeats: int
 ) -> Comparison:
+    """Check one graph of the candidate `new` against the baseline `old`, and save a failure for `qnnval reduce`."""
     if old is None:
         summary = f"{new.model_name} is pinned to P=0, which is the baseline itself"
         return Comparison(verdict=Verdict.NOT_JUDGED, summary=summary, binary=facts_of(new))
@@ -141,18 +180,26 @@ def judge_pair(
     workers: int | None = None,
     only_p_differs: bool = True,
 ) -> Comparison:
+    """Compare the candidate `new` with the baseline `old` on one device, and put the result into words.
+
+    Without `only_p_differs` they are meant to differ in other options too, and are not checked to be a pair.
+    """
     notes = _pairing_notes(old, new) if only_p_differs else []
     executor = context.executor(new)
-    sides = Side(executor, old), Side(executor, new)
-    result, findings, pairs = compare_builds(context, *sides, input_sets, repeats=repeats, workers=workers)
+    result, findings, pairs = compare_builds(
+        context, Side(executor, old), Side(executor, new), input_sets, repeats=repeats, workers=workers
+    )
     result.warnings += notes
     caption = caption_of(context, new)
-    remarks = caption.graphs + (f", {repeats} runs" if repeats > 1 else "")
+    remarks = caption.graphs
+    if repeats > 1:
+        remarks += f", {repeats} runs"
     if new.twins and not (old.manifest and new.manifest):
         remarks += ", twins as declared"
     if not result:
-        result.files = findings.save(result.divergences[0], context.folders.evidence)
-        if (lead := result.divergences[0]).pair == "layers":
+        lead = result.divergences[0]
+        result.files = findings.save(lead, context.folders.evidence)
+        if lead.pair == "layers":
             result.warnings += may_start_earlier(new, lead.layer)
     result.twin_gaps = measure_twin_gaps(pairs, may_run_again=bool(result))
     equal_runs = max((pair.equal_runs for pair in pairs if pair.differing), default=0)

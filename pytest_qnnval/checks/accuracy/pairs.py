@@ -37,12 +37,15 @@ def _baseline_key(placed: Placement, input_sets: Sequence[InputSet]) -> str:
 
 
 def remember_baseline(placed: Placement, input_sets: Sequence[InputSet], hashes: list[Hashes], scratch: Path) -> None:
-    """What a baseline has just given for these inputs, so that `baseline_hashes` need not run it."""
+    """Keep the hashes that a baseline has just given for these inputs, so that `baseline_hashes` need not run it."""
     Cache(scratch).entry(_SHELF, _baseline_key(placed, input_sets), list[Hashes], lambda folder: hashes)
 
 
 def baseline_hashes(placed: Placement, input_sets: Sequence[InputSet], scratch: Path) -> list[Hashes]:
-    """A baseline runs once per device in a run, whichever test or worker gets there first."""
+    """The hashes of a baseline's outputs, for each input.
+
+    A baseline runs once per device in a run, whichever test or worker gets there first.
+    """
     executor, program = placed.executor, placed.program
     key = _baseline_key(placed, input_sets)
 
@@ -55,8 +58,12 @@ def baseline_hashes(placed: Placement, input_sets: Sequence[InputSet], scratch: 
 
 
 def forget_baselines(scratch: Path) -> None:
-    """After a fault of the lab, which may have gone unnoticed for a while, no baseline's hashes are trusted."""
+    """Drop every baseline's hashes, as after a fault of the lab, which may have gone unnoticed for a while."""
     Cache(scratch).forget(_SHELF)
+
+
+def _in_batch(keys: Iterable[Key], batch: Mapping[int, Hashes]) -> list[Key]:
+    return [(number, name) for number, name in keys if number in batch]
 
 
 @dataclass
@@ -68,6 +75,7 @@ class ProgramPair:
     candidate: Placement
     input_sets: Sequence[InputSet]
     order: Mapping[str, int]
+    """Each layer's place in graph order."""
     finals: Sequence[TensorSpec]
     """The candidate's final outputs."""
     expected: list[Hashes] = field(default_factory=list)
@@ -76,6 +84,7 @@ class ProgramPair:
     differing: dict[int, list[str]] = field(default_factory=dict)
     """For each input that has any, the differing tensors in graph order."""
     equal_runs: int = 0
+    """How many runs of the candidate matched the baseline, before any that did not."""
 
     def __post_init__(self) -> None:
         self.specs = {spec.name: spec for spec in self.candidate.program.graph.outputs}
@@ -84,45 +93,55 @@ class ProgramPair:
         self._evidence: list[Key] = []
 
     def only_side_with(self, name: str) -> Literal["baseline", "candidate"] | None:
+        """Which program alone has this output. None if both have it."""
         if name not in self.specs:
             return "baseline"
-        return None if any(spec.name == name for spec in self.baseline.program.graph.outputs) else "candidate"
+        if all(spec.name != name for spec in self.baseline.program.graph.outputs):
+            return "candidate"
+        return None
 
     def run_baseline(self, scratch: Path) -> None:
+        """Get the hashes to expect, from an earlier run of the baseline if there was one."""
         self.expected = baseline_hashes(self.baseline, self.input_sets, scratch)
 
     def run_candidate(self, repeats: int, every_difference: bool, keep_all: bool) -> None:
+        """Run the candidate `repeats` times, or until it differs from the baseline.
+
+        Small final outputs are pulled, and the tensors that differ for the earliest input. `every_difference` pulls
+        those of every input, and `keep_all` every tensor.
+        """
         small = self._small_outputs()
 
         def choose(batch: dict[int, Hashes]) -> Iterable[Key]:
             for number, hashes in batch.items():
-                if names := [name for name in self.comparable if hashes[name] != self.expected[number][name]]:
+                names = [name for name in self.comparable if hashes[name] != self.expected[number][name]]
+                if names:
                     self.differing[number] = names
             self._evidence = self._all_differing() if every_difference else self._earliest_differing()
-            return pull_everything(batch) if keep_all else [key for key in (*self._evidence, *small) if key[0] in batch]
+            if keep_all:
+                return pull_everything(batch)
+            return _in_batch([*self._evidence, *small], batch)
 
         executor = self.candidate.executor
         try:
             while self.equal_runs < repeats and not self.differing:
                 self.observed = executor.outputs(self.candidate.program, self.input_sets, choose)
-                self.equal_runs += not self.differing
+                if not self.differing:
+                    self.equal_runs += 1
         except LaunchError as error:
             raise blame(error, self.baseline.executor, lambda: self.baseline.program, self._repeat, executor) from None
 
     def _repeat(self, baseline: Program) -> None:
-        """The baseline really runs, whatever is cached, and as often as the candidate was started."""
+        """Really run the baseline, whatever is cached, and as often as the candidate was started."""
         for _ in range(self.equal_runs + 1):
             self.baseline.executor.outputs(baseline, self.input_sets)
 
     def _small_outputs(self) -> list[Key]:
         """Final outputs that are cheap to pull, and whose hashes cannot tell whether they are alive, or how near."""
         is_one_input = len({input_set.digest for input_set in self.input_sets}) == 1
-        specs = [
-            spec
-            for spec in self.finals
-            if spec.name in self.specs and spec.nbytes <= _SMALL_OUTPUT_BYTES
-            if spec.is_float or (self.pair == "outputs" and is_one_input and should_vary(spec))
-        ]
+        wants_integers = self.pair == "outputs" and is_one_input
+        small = [spec for spec in self.finals if spec.name in self.specs and spec.nbytes <= _SMALL_OUTPUT_BYTES]
+        specs = [spec for spec in small if spec.is_float or (wants_integers and should_vary(spec))]
         count = _ALL_SMALL_OUTPUTS_BYTES // max(1, sum(spec.nbytes for spec in specs))
         return [(number, spec.name) for number in range(min(count, len(self.input_sets))) for spec in specs]
 
@@ -130,10 +149,18 @@ class ProgramPair:
         return [(number, name) for number, names in self.differing.items() for name in names]
 
     def _earliest_differing(self) -> list[Key]:
-        """A loop's first step that differs, or else the input that diverges earliest in the graph, is enough."""
+        """The differing tensors of one input, up to `EVIDENCE_BYTES`.
+
+        A loop's first step that differs, or else the input that diverges earliest in the graph, is enough.
+        """
         if not self.differing:
             return []
-        number = min(self.differing, key=lambda n: (self.input_sets[n].step or 0, self.order[self.differing[n][0]]))
+
+        def step_and_place(number: int) -> tuple[int, int]:
+            first_layer = self.differing[number][0]
+            return self.input_sets[number].step or 0, self.order[first_layer]
+
+        number = min(self.differing, key=step_and_place)
         chosen: list[Key] = []
         total = 0
         for name in self.differing[number]:
@@ -145,29 +172,33 @@ class ProgramPair:
 
     def pull_again(self, keys: Sequence[Key]) -> None:
         """Run the candidate once more, on one input, for those of its tensors that were left on the device."""
-        if not (lacking := [key for key in keys if key not in self.observed.files]):
+        lacking = [key for key in keys if key not in self.observed.files]
+        if not lacking:
             return
-        number = lacking[0][0]
+        number, _ = lacking[0]
         again = self.candidate.executor.outputs(
             self.candidate.program, [self.input_sets[number]], lambda _: [(0, name) for _, name in lacking]
         )
         self.observed.files.update({(number, name): path for (_, name), path in again.files.items()})
 
     def confirm_mismatch(self) -> None:
-        """The baseline really runs again, on the inputs that differ, before the candidate is blamed."""
+        """Really run the baseline again on the inputs that differ, before the candidate is blamed.
+
+        This also pulls the baseline's side of the evidence.
+        """
         numbers = sorted(self.differing)
         if not numbers:
             return
         executor, program = self.baseline.executor, self.baseline.program
         places = {number: place for place, number in enumerate(numbers)}
         wanted = [(places[number], name) for number, name in self._evidence]
+        input_sets = [self.input_sets[number] for number in numbers]
         with as_yardstick(executor, "baseline"):
-            again = executor.outputs(
-                program, [self.input_sets[n] for n in numbers], lambda batch: [key for key in wanted if key[0] in batch]
-            )
+            again = executor.outputs(program, input_sets, lambda batch: _in_batch(wanted, batch))
         executor.require_intact_files()
         for number, hashes in zip(numbers, again.hashes, strict=True):
-            if unstable := [name for name in hashes if hashes[name] != self.expected[number][name]]:
+            unstable = [name for name in hashes if hashes[name] != self.expected[number][name]]
+            if unstable:
                 raise CheckFailed(
                     f"The baseline disagrees with itself: two runs of {program.label} on "
                     f"{self.input_sets[number].label} differ, first in {min(unstable, key=self.order.__getitem__)!r}. "
