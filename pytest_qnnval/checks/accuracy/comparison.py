@@ -1,8 +1,8 @@
 """Two builds, compared as two pairs: shipped against shipped, and twin against twin."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ...accuracy.locate import spec_differences
 from ...artifacts.inputs import InputSet
@@ -11,7 +11,7 @@ from ...backends.protocol import Build
 from ...errors import CheckFailed, UsageError, Verdict
 from ...host.parallel import in_parallel
 from ...records.results import Comparison, Pair, TwinGap
-from ...runners.executor import Executor
+from ...runners.executor import Executor, Key
 from ...wording import counted
 from ..blame import held_against
 from ..context import Context
@@ -20,7 +20,7 @@ from ..hollow import hollow_reasons, ignores_inputs, warn_of_gaps
 from ..provenance import facts_of, setup_of
 from .findings import Findings
 from .pairs import Placement, ProgramPair
-from .twin_gap import twin_gaps, unequal_outputs
+from .twin_gap import Run, twin_gaps, unequal_outputs
 
 
 @dataclass(frozen=True)
@@ -31,17 +31,33 @@ class Side:
     build: Build
 
 
+class Compared(NamedTuple):
+    """The outcome of `compare_builds`."""
+
+    result: Comparison
+    findings: Findings
+    pairs: list[ProgramPair]
+    """Those of the twins, and last that of the shipped binaries."""
+
+
 def _layer_order(baseline: Build, candidate: Build) -> dict[str, int]:
-    """By whichever build recorded its ops. A layer that only the other has goes after its predecessor there."""
-    first, second = (candidate, baseline) if candidate.notes.ops and not baseline.notes.ops else (baseline, candidate)
-    places = {name: (place, 0) for place, name in enumerate(first.layer_order())}
-    previous = (-1, 0)
-    for name in second.layer_order():
-        previous = places.setdefault(name, (previous[0], previous[1] + 1))
-    return {name: place for place, name in enumerate(sorted(places, key=places.__getitem__))}
+    """The place in graph order of each layer of either build, counted from 0.
+
+    The order is that of whichever build recorded its ops. A layer that only the other has follows its predecessor.
+    """
+    leader, other = baseline, candidate
+    if candidate.notes.ops and not baseline.notes.ops:
+        leader, other = candidate, baseline
+    # A sort key is the place of a layer in the leader, and how many layers later this one comes in the other.
+    sort_keys = {name: (place, 0) for place, name in enumerate(leader.layer_order())}
+    place, offset = -1, 0
+    for name in other.layer_order():
+        place, offset = sort_keys.setdefault(name, (place, offset + 1))
+    return {name: place for place, name in enumerate(sorted(sort_keys, key=sort_keys.__getitem__))}
 
 
 def _twin_pairs(baseline: Build, candidate: Build) -> list[tuple[Program, Program]]:
+    """Pair each twin of the baseline with the candidate's that shares the most layers with it."""
     if len(baseline.twins) != len(candidate.twins):
         raise UsageError(
             f"{baseline.shipped.label} has {counted(len(baseline.twins), 'twin')} and {candidate.shipped.label} has "
@@ -56,6 +72,7 @@ def _twin_pairs(baseline: Build, candidate: Build) -> list[tuple[Program, Progra
 
 
 def require_same_inputs(baseline: Program, candidate: Program) -> None:
+    """Fail the check if the two programs' inputs differ in name, type, shape or encoding."""
     for name, problem in spec_differences(baseline.graph.inputs, candidate.graph.inputs).items():
         raise CheckFailed(f"{candidate.label} takes other inputs than {baseline.label}: the input {name!r} {problem}.")
 
@@ -69,34 +86,24 @@ def compare_builds(
     repeats: int = 1,
     every_difference: bool = False,
     workers: int | None = None,
-) -> tuple[Comparison, Findings, list[ProgramPair]]:
-    """The comparison's verdict is by bytes alone, and its words are left to the caller."""
+) -> Compared:
+    """Run two builds on the same inputs, and compare their tensors byte for byte.
+
+    The verdict is by bytes alone, and the result's words are left to the caller. The candidate runs up to `repeats`
+    times. With `every_difference`, all tensors that differ are pulled, and not only those of the earliest input.
+    """
     old, new = baseline.build, candidate.build
     order = _layer_order(old, new)
-    programs: list[tuple[Pair, Program, Program]] = [("layers", *twins) for twins in _twin_pairs(old, new)]
-    programs.append(("outputs", old.shipped, new.shipped))
-    pairs = []
-    for kind, expected, observed in programs:
-        baseline.executor.check(expected)
-        candidate.executor.check(observed)
-        with held_against(new):
-            require_same_inputs(expected, observed)
-        if expected.identity == observed.identity and baseline.executor is candidate.executor:
-            raise UsageError(
-                f"{observed.label} has the same bytes as {expected.label}, so comparing them would prove nothing. "
-                "Check that these are the intended files and that P took effect."
-            )
-        if not observed.graph.outputs:
-            raise UsageError(f"{observed.label} has no outputs, so there is nothing to compare.")
-        pairs.append(
-            ProgramPair(
-                kind,
-                Placement(baseline.executor, expected),
-                Placement(candidate.executor, observed),
-                input_sets,
-                order,
-                new.shipped.graph.outputs,
-            )
+
+    def paired(kind: Pair, expected: Program, observed: Program) -> ProgramPair:
+        _require_comparable(baseline, candidate, expected, observed)
+        return ProgramPair(
+            pair=kind,
+            baseline=Placement(baseline.executor, expected),
+            candidate=Placement(candidate.executor, observed),
+            input_sets=input_sets,
+            order=order,
+            finals=new.shipped.graph.outputs,
         )
 
     def run(pair: ProgramPair) -> None:
@@ -107,10 +114,15 @@ def compare_builds(
         with held_against(old):
             pair.confirm_mismatch()
 
+    twins = [paired("layers", expected, observed) for expected, observed in _twin_pairs(old, new)]
+    shipped = paired("outputs", old.shipped, new.shipped)
+    pairs = [*twins, shipped]
     context.progress(f"running {new.shipped.label} against {old.shipped.label}, {counted(len(input_sets), 'input')}")
     in_parallel(run, pairs, workers or candidate.executor.parallel_runs)
-    findings = Findings(pairs, old.notes.ops or new.notes.ops)
-    final, compared = pairs[-1].observed, {name for pair in pairs[:-1] for name in pair.comparable}
+
+    ops = old.notes.ops or new.notes.ops
+    findings = Findings(pairs, ops)
+    compared = {name for pair in twins for name in pair.comparable}
     result = Comparison(
         verdict=Verdict.FAIL if findings.divergences else Verdict.PASS,
         summary="",
@@ -119,38 +131,81 @@ def compare_builds(
         setup=setup_of(candidate.executor, input_sets),
         layers_compared=len(compared),
         layers_total=old.layer_count or new.layer_count,
-        order="recorded" if old.notes.ops or new.notes.ops else "inferred",
+        order="recorded" if ops else "inferred",
         divergences=findings.divergences,
-        ignores_inputs=ignores_inputs(input_sets, final),
+        ignores_inputs=ignores_inputs(input_sets, shipped.observed),
     )
     for pair in pairs:
         program = pair.candidate.program
         plain = plain_outputs(context, new, program, candidate.executor, input_sets, pair.observed)
         leave_hashes(context, result, pair.pair, program, pair.observed, order, plain)
-    for reason in hollow_reasons(new.shipped, input_sets, final):
-        result.mark_hollow(reason)
-    shipped = pairs[-1].specs.keys()
-    if new.twins and compared <= shipped and (result.layers_total or math.inf) > len(shipped):
-        result.mark_hollow("No inner layer was compared: the twins have only the final outputs in common.")
+    _mark_if_hollow(result, new, shipped, compared)
     warn_of_gaps(result, new, input_sets)
-    return result, findings, pairs
+    return Compared(result, findings, pairs)
+
+
+def _require_comparable(baseline: Side, candidate: Side, expected: Program, observed: Program) -> None:
+    """Refuse two programs that cannot run here, or whose comparison would prove nothing."""
+    baseline.executor.check(expected)
+    candidate.executor.check(observed)
+    with held_against(candidate.build):
+        require_same_inputs(expected, observed)
+    if expected.identity == observed.identity and baseline.executor is candidate.executor:
+        raise UsageError(
+            f"{observed.label} has the same bytes as {expected.label}, so comparing them would prove nothing. "
+            "Check that these are the intended files and that P took effect."
+        )
+    if not observed.graph.outputs:
+        raise UsageError(f"{observed.label} has no outputs, so there is nothing to compare.")
+
+
+def _mark_if_hollow(result: Comparison, candidate: Build, shipped: ProgramPair, compared: set[str]) -> None:
+    """Note each reason why a pass would show less than it seems to. `compared` are the twins' common layers."""
+    for reason in hollow_reasons(candidate.shipped, shipped.input_sets, shipped.observed):
+        result.mark_hollow(reason)
+    finals = shipped.specs.keys()
+    may_have_inner_layers = not result.layers_total or result.layers_total > len(finals)
+    if candidate.twins and compared <= finals and may_have_inner_layers:
+        result.mark_hollow("No inner layer was compared: the twins have only the final outputs in common.")
 
 
 def measure_twin_gaps(pairs: Sequence[ProgramPair], may_run_again: bool) -> dict[str, TwinGap]:
-    """The candidate's. If the outputs that differ were not at hand, one input is run again for them."""
-    shipped = pairs[-1]
+    """How far the final outputs of the candidate's twins are from those of its shipped binary.
+
+    If the outputs that differ were not pulled, and `may_run_again`, one input is run again for them.
+    """
+    *twins, shipped = pairs
     gaps: dict[str, TwinGap] = {}
-    for twin in pairs[:-1]:
-        runs = (shipped.candidate.program, shipped.observed, twin.candidate.program, twin.observed)
-        unsized = {name for name, gap in twin_gaps(*runs).items() if not gap.equal and gap.sqnr_db is None}
-        keys = [key for name, where in unequal_outputs(*runs).items() if name in unsized for key in where]
-        for pair in (shipped, twin) if keys and may_run_again else ():
-            pair.pull_again([key for key in keys if key[0] == keys[0][0]])
-        gaps |= {name: gap for name, gap in twin_gaps(*runs).items() if name not in gaps or not gap.equal}
+    for twin in twins:
+        keys = _keys_to_size_gaps(_candidate_run(shipped), _candidate_run(twin))
+        if keys and may_run_again:
+            shipped.pull_again(keys)
+            twin.pull_again(keys)
+        for name, gap in twin_gaps(_candidate_run(shipped), _candidate_run(twin)).items():
+            if name not in gaps or not gap.equal:
+                gaps[name] = gap
     return gaps
 
 
+def _candidate_run(pair: ProgramPair) -> Run:
+    return Run(pair.candidate.program, pair.observed)
+
+
+def _keys_to_size_gaps(shipped: Run, twin: Run) -> list[Key]:
+    """The tensors of one input that would give a size to gaps that have none yet."""
+    gaps = twin_gaps(shipped, twin)
+    keys = []
+    for name, unequal in unequal_outputs(shipped, twin).items():
+        if gaps[name].sqnr_db is None:
+            keys += unequal
+    if not keys:
+        return []
+    first_input, _ = keys[0]
+    return [(number, name) for number, name in keys if number == first_input]
+
+
 def discard_pulled(pairs: Sequence[ProgramPair]) -> None:
+    """Delete the host's copies of the pairs' tensors."""
     for pair in pairs:
         for path in (*pair.observed.files.values(), *pair.baseline_files.values()):
             path.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """Scoring each tensor of one run against the reference."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,26 +22,33 @@ _GRAVEST_FIRST = ("judged", "doubtful", "drowned")
 
 @dataclass(frozen=True)
 class Score:
+    """How one tensor compares with the reference's, over all inputs."""
+
     distance: Distance | None
     """The worst over all inputs, or None if every value was left out."""
     excess: Excess
     dead: DeadChannels | None
     by_input: dict[int, Distance]
     rests: list[RestDistance]
-    """Over all inputs. Those that can fail count in the distances too."""
+    """The values beside huge ones, over all inputs. Those that can fail count in the distances too."""
     cumulative: Distance | None = None
     """For a layer that was judged alone, its distance from the reference that was run whole."""
     opening: Opening | None = None
+    """The tie or random draw because of which it is not judged."""
     wrong_indices: tuple[int, ...] = ()
     """The numbers of the inputs for which the device's own scores refute it."""
 
     def meets(self, thresholds: Thresholds) -> bool | None:
-        """None if it is not judged."""
+        """Whether the tensor is within the thresholds. None if it is not judged."""
         if self.wrong_indices:
             return False
         return thresholds.met_by(self.distance) if self.distance else None
 
+    def fails(self, thresholds: Thresholds) -> bool:
+        return self.meets(thresholds) is False
+
     def first_failing_input(self, thresholds: Thresholds) -> int:
+        """The number of the first input for which this tensor fails. There must be one."""
         missing = [number for number, each in self.by_input.items() if thresholds.met_by(each) is False]
         return min([*self.wrong_indices, *missing])
 
@@ -60,21 +68,26 @@ class _Values(NamedTuple):
 
 
 class _OtherShape(Exception):
-    pass
+    """The reference's tensor has another shape than the layer."""
 
 
 def _before_dequantizing(build: Build) -> dict[str, TensorSpec]:
-    """A float tensor that only dequantizes a layer has that layer's steps."""
+    """For each float tensor that only dequantizes an exposed layer, that layer, whose steps it has."""
     specs = {spec.name: spec for twin in build.twins for spec in twin.graph.outputs}
-    dequantizing = (op for op in build.notes.ops if op.type == "Dequantize" and op.inputs and op.inputs[0] in specs)
-    return {op.outputs[0]: specs[op.inputs[0]] for op in dequantizing}
+    found = {}
+    for op in build.notes.ops:
+        if op.type == "Dequantize" and op.inputs and op.inputs[0] in specs:
+            found[op.outputs[0]] = specs[op.inputs[0]]
+    return found
 
 
 def _score(
     spec: TensorSpec, stepped: TensorSpec, reference: Reference, outputs: Outputs, is_shipped: bool, is_output: bool
 ) -> Score:
+    """Score one tensor. `stepped` is the spec whose quantization gives its steps and range."""
+
     def scored_values() -> Iterator[_Values]:
-        """What is left out is zero on both sides, which adds to neither signal nor error."""
+        """Both sides for each input. What is left out is zero on both, which adds to neither signal nor error."""
         for number in range(len(outputs.hashes)):
             expected = reference.values(number, spec.name, is_shipped)
             if not (expected.shape == spec.shape or expected.size == spec.size == 1):
@@ -87,7 +100,9 @@ def _score(
                 expected.reshape(spec.shape), observed.reshape(spec.shape), ~ignored.reshape(spec.shape), excess
             )
 
-    distances, total, watch = {}, Excess(), ChannelWatch(stepped, len(outputs.hashes), is_output)
+    distances: dict[int, Distance] = {}
+    total = Excess()
+    watch = ChannelWatch(stepped, len(outputs.hashes), is_output)
     rests: list[RestDistance] = []
     with np.errstate(invalid="ignore", over="ignore"):
         for number, (expected, observed, is_scored, excess) in enumerate(scored_values()):
@@ -99,24 +114,25 @@ def _score(
                 distances[number] = worst_of([whole, *(rest.distance for rest in apart if rest.can_fail)])
                 rests += apart
         dead = watch.dead(lambda: ((each.expected, each.observed) for each in scored_values()))
-    return Score(worst_of(list(distances.values())) if distances else None, total, dead, distances, rests)
+    worst = worst_of(list(distances.values())) if distances else None
+    return Score(distance=worst, excess=total, dead=dead, by_input=distances, rests=rests)
 
 
 def scores(build: Build, program: Program, reference: Reference, outputs: Outputs) -> dict[str, Score]:
-    """A layer whose shape is not the reference's has none, and so is listed as unmapped."""
-    found, stepped = {}, _before_dequantizing(build)
+    """Score each output of a program that the reference has.
+
+    A layer whose shape is not the reference's gets no score, and so is listed as unmapped.
+    """
+    quantized = _before_dequantizing(build)
     finals = {spec.name for spec in build.shipped.graph.outputs}
-    for spec in (spec for spec in program.graph.outputs if spec.name in reference.origins):
-        steps = stepped.get(spec.name, spec)
-        try:
-            found[spec.name] = _score(
-                spec,
-                steps if steps.shape == spec.shape else spec,
-                reference,
-                outputs,
-                is_shipped=program is build.shipped,
-                is_output=spec.name in finals,
-            )
-        except _OtherShape:
+    is_shipped = program is build.shipped
+    found = {}
+    for spec in program.graph.outputs:
+        if spec.name not in reference.origins:
             continue
+        stepped = quantized.get(spec.name, spec)
+        if stepped.shape != spec.shape:
+            stepped = spec
+        with suppress(_OtherShape):
+            found[spec.name] = _score(spec, stepped, reference, outputs, is_shipped, is_output=spec.name in finals)
     return found

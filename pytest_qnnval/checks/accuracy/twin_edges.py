@@ -8,6 +8,7 @@ from ...backends.protocol import Build
 
 
 def edge_layers(build: Build, twins: Iterable[Program]) -> set[str]:
+    """The layers that these twins expose, and that read a layer which they do not."""
     return behind_unseen(build.notes.ops, {spec.name for twin in twins for spec in twin.graph.outputs})
 
 

@@ -24,38 +24,47 @@ def _lineage(build: Build, failing: str, known: Collection[str]) -> list[str]:
         feeding = {failing: [spec.name for spec in build.shipped.graph.inputs]}
     found = [failing]
     for _ in range(_DEPTH):
-        found = list(dict.fromkeys([*found, *(parent for name in found for parent in feeding.get(name, ()))]))
+        parents = [parent for name in found for parent in feeding.get(name, ())]
+        found = list(dict.fromkeys(found + parents))
     return found[::-1]
 
 
 def find_underflow(
     build: Build,
     program: Program,
+    outputs: Outputs,
     reference: Reference,
     input_sets: Sequence[InputSet],
-    outputs: Outputs,
+    *,
     scored: Collection[str],
     failing: str,
     number: int,
 ) -> Underflow | None:
-    """`failing` is out of bounds for the input with this `number`."""
+    """The tensor at or just before `failing` whose values too small for fp16 explain its error, if there is one.
+
+    `failing` is out of bounds for the input with this `number`. `scored` are the layers that the reference has.
+    """
     layers = {spec.name: spec for spec in program.graph.outputs if spec.name in scored}
     inputs = {spec.name: spec for spec in program.graph.inputs}
+    specs = inputs | layers
     # What is quantized loses its small values to its steps.
     stepped = {name for op in build.notes.ops if op.type == "Dequantize" for name in op.outputs}
     stepped |= input_sets[number].clipping.keys()
 
     def both_sides(name: str) -> tuple[Array, Array]:
+        """The expected and the observed values of a layer, or of an input as the device holds it."""
         if name in layers:
             observed = real_tensor(layers[name], outputs.files[number, name])
             return reference.values(number, name, program is build.shipped).reshape(observed.shape), observed
         given = real_tensor(inputs[name], input_sets[number].files[name])
-        return given, given.astype(np.float16).astype(np.float64) if build.backend.compiles else given
+        if build.backend.compiles:
+            return given, given.astype(np.float16).astype(np.float64)
+        return given, given
 
     with np.errstate(invalid="ignore", over="ignore"):
         errors = np.subtract(*both_sides(failing))
-        for name in _lineage(build, failing, {*layers, *inputs}):
-            if name in stepped or not (layers.get(name) or inputs[name]).is_float:
+        for name in _lineage(build, failing, specs):
+            if name in stepped or not specs[name].is_float:
                 continue
             expected, observed = both_sides(name)
             lost = underflowed(expected, observed)
