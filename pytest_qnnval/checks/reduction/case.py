@@ -59,6 +59,8 @@ class CaseSide(msgspec.Struct, kw_only=True):
 
 
 class Case(msgspec.Struct, kw_only=True):
+    """A failed check as its case.json holds it: the builds, the input that failed, and hashes of all its files."""
+
     kind: Literal["bit accuracy", "upgrade", "closeness"]
     sides: list[CaseSide]
     """The baseline and the candidate, or for closeness the one binary."""
@@ -77,17 +79,20 @@ class Case(msgspec.Struct, kw_only=True):
 
     @property
     def has_hashes(self) -> bool:
-        """Older releases recorded only those of binaries, twins and the source's main file."""
+        """False for a case of an older release, which hashed only binaries, twins and the source's main file."""
         return self.input_sha256 is not None
 
 
 def _folder_name(content: str) -> str:
-    """The record holds this name, and so vouches for the case's file and for every hash in it."""
+    """The name of a case's folder, from its content.
+
+    The record holds this name, and so vouches for the case's file and for every hash in it.
+    """
     return f"case-{key_of(content)[:12]}"
 
 
 def _weight_hashes(context: Context, model: Path) -> dict[str, str] | None:
-    """None on a host that cannot read ONNX files."""
+    """The hashes of a model's external data, by name. None on a host that cannot read ONNX files."""
     try:
         names = external_data(model, context.settings.cache)
         return {name: file_digest(file_beside(model, name, "weights")) for name in names}
@@ -96,6 +101,7 @@ def _weight_hashes(context: Context, model: Path) -> dict[str, str] | None:
 
 
 def _add_extras(context: Context, build: Build, side: CaseSide) -> None:
+    """Record a build's op packages, manifest and HTP config in its side."""
     for package in build.shipped.op_packages:
         sha256 = file_digest(package.library)
         side.op_packages.append(CasePackage(str(package.library), package.provider, package.target, sha256))
@@ -109,26 +115,32 @@ def _add_extras(context: Context, build: Build, side: CaseSide) -> None:
 
 
 def _onnx_source(context: Context, build: Build) -> ModelFile | None:
+    """The model file that a build's graph was made from, by its recipe or its manifest, if that is known."""
     if build.recipe:
         model = build.recipe.model
         parts = model_parts(model, context.site.folders)
         for part in parts:
             if part.path.stem == build.graph_alias or len(parts) == 1:
-                return ModelFile(str(part.path), model.dims, str(part.encodings) if part.encodings else None)
+                encodings = str(part.encodings) if part.encodings else None
+                return ModelFile(str(part.path), model.dims, encodings)
         return None
-    if build.manifest and (source := build.manifest.source) and len(build.manifest.graphs) == 1:
-        folder = build.files[0].parent
-        encodings = source.encodings and os.path.abspath(folder / source.encodings)
+    if build.manifest and build.manifest.source and len(build.manifest.graphs) == 1:
+        source, folder = build.manifest.source, build.files[0].parent
+        encodings = os.path.abspath(folder / source.encodings) if source.encodings else None
         return ModelFile(os.path.abspath(folder / source.path), source.dims, encodings)
     return None
 
 
 def side_of(context: Context, build: Build, sdk: Sdk | None = None) -> CaseSide:
+    """Describe a build for a case. `sdk` is the one that it ran on, in an upgrade."""
     side = CaseSide(binary=facts_of(build), graph=build.binary.graph, sdk=str(sdk.root) if sdk else None)
     with suppress(UsageError):
-        if (source := _onnx_source(context, build)) and source.path.lower().endswith(".onnx"):
-            side.encodings_sha256 = source.encodings and file_digest(Path(source.encodings))
-            side.source_sha256, side.source = file_digest(Path(source.path)), source
+        source = _onnx_source(context, build)
+        if source and source.path.lower().endswith(".onnx"):
+            if source.encodings:
+                side.encodings_sha256 = file_digest(Path(source.encodings))
+            side.source_sha256 = file_digest(Path(source.path))
+            side.source = source
             side.source_weights = _weight_hashes(context, Path(source.path))
     if build.files:
         with suppress(UsageError):  # the check's verdict stands, and reduce says what is unknown
@@ -137,16 +149,21 @@ def side_of(context: Context, build: Build, sdk: Sdk | None = None) -> CaseSide:
 
 
 def first_input(divergences: Sequence[Divergence], input_sets: Sequence[InputSet]) -> InputSet | None:
-    """The one for which the earliest tensor differs. There is none if only types or shapes do."""
+    """The input for which the earliest tensor differs. There is none if only types or shapes do."""
     label = next((divergence.input for divergence in divergences if divergence.input), None)
     return next((input_set for input_set in input_sets if input_set.label == label), None)
 
 
 def save_case(context: Context, case: Case, input_set: InputSet | None) -> str | None:
-    """Gives its place in the run's folder. The check's verdict stands even if it cannot be saved."""
+    """Write a case and its input into the run's folder, and return its place there.
+
+    None if it cannot be saved, which does not change the check's verdict.
+    """
     if input_set is None or not all(side.binary.files for side in case.sides):
         return None
-    case.input, case.inputs, case.project = input_set.label, list(input_set.files), str(context.settings.folder)
+    case.input = input_set.label
+    case.inputs = list(input_set.files)
+    case.project = str(context.settings.folder)
     try:
         case.input_sha256 = [file_digest(file) for file in input_set.files.values()]
         if case.reference:
@@ -165,6 +182,7 @@ def save_case(context: Context, case: Case, input_set: InputSet | None) -> str |
 
 
 def read_case(folder: Path) -> Case:
+    """Read the case in a folder, and refuse one that is gone, damaged or changed."""
     if not (folder / _FILE).exists():
         raise UsageError(
             f"{folder} is gone, with the input that failed. Give a record that is still in its run's folder."

@@ -15,6 +15,7 @@ from ...compile.conversion import WORKER
 from ...compile.open_axes import input_shapes
 from ...errors import UsageError
 from ...host import child
+from ..accuracy.integer_tensors import Encoding
 from ..accuracy.references import as_source_tensor, real_tensor
 from ..context import Context
 
@@ -23,8 +24,11 @@ Tensors = Mapping[str, tuple[TensorSpec, Path]]
 
 
 class CutInput(msgspec.Struct, frozen=True):
+    """One input of a cut."""
+
     name: str
     given: int
+    """Its place among the tensors that the worker was given to cut at."""
     dtype: str
     shape: tuple[int, ...]
     encoding: tuple[float, ...]
@@ -32,6 +36,8 @@ class CutInput(msgspec.Struct, frozen=True):
 
 
 class CutFacts(msgspec.Struct, frozen=True):
+    """What the worker says of the cut that it has written."""
+
     inputs: list[CutInput]
     nodes: list[tuple[str, str]]
     """Type and name."""
@@ -47,18 +53,20 @@ class CutFacts(msgspec.Struct, frozen=True):
 
     @property
     def ops(self) -> list[tuple[str, str]]:
+        """Its nodes, without constants and those that only quantize or dequantize."""
         return [node for node in self.nodes if node[0] not in ("QuantizeLinear", "DequantizeLinear", "Constant")]
 
 
 @dataclass(frozen=True)
 class Cutter:
-    """Cuts by the layers of one build. The model may be that build's, or another with the same tensor names."""
+    """Cuts an ONNX model by the layers of one build: that build's model, or another with the same tensor names."""
 
     context: Context
     build: Build
     source: ModelFile
     tensors: Tensors
     as_floats: bool
+    """Whether a quantized cut begins before its Q nodes, and so takes real values."""
 
     @property
     def traced(self) -> dict[str, SourceTensor]:
@@ -70,7 +78,10 @@ class Cutter:
         return found | {name: notes.sources[name] for name in layers}
 
     def _given(self, last: str, inside: Collection[str]) -> list[str]:
-        """The nearest layers come first, so that a copy which the device rounded stands for its tensor."""
+        """The tensors before `last` that may feed a cut.
+
+        The nearest layers come first, so that a copy which the device rounded stands for its tensor.
+        """
         names = list(self.traced)
         return [name for name in reversed(names[: names.index(last)]) if name not in inside]
 
@@ -92,14 +103,15 @@ class Cutter:
             raise UsageError(f"{model.name} cannot be cut there: {error.with_log()}.") from None
 
     def inputs(self, facts: CutFacts, last: str, inside: Collection[str]) -> dict[str, Array]:
-        given, traced, arrays = self._given(last, inside), self.traced, {}
+        """The device's values for each input of a cut, in the cut's own type and shape."""
+        given, traced = self._given(last, inside), self.traced
+        arrays = {}
         for each in facts.inputs:
-            (spec, file), dtype = self.tensors[given[each.given]], np.dtype(each.dtype)
+            layer, dtype = given[each.given], np.dtype(each.dtype)
+            spec, file = self.tensors[layer]
             if each.encoding:
-                scale, zero_point = (*each.encoding, 0)[:2]
-                steps = np.rint(real_tensor(spec, file) / scale) + zero_point
-                held = np.clip(steps, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+                held = Encoding(*each.encoding).integers(real_tensor(spec, file), dtype)
             else:
                 held = as_source_tensor(spec, file, dtype)
-            arrays[each.name] = np.array(traced[given[each.given]].restore(held, each.shape), order="C")
+            arrays[each.name] = np.array(traced[layer].restore(held, each.shape), order="C")
         return arrays

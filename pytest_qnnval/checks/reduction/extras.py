@@ -17,6 +17,8 @@ EXTENSIONS = "libQnnHtpNetRunExtensions.so"
 
 @dataclass(frozen=True)
 class Extras:
+    """The HTP config and op packages of one build."""
+
     config: HtpConfig = field(default_factory=HtpConfig)
     op_packages: tuple[OpPackage, ...] = ()
 
@@ -36,6 +38,7 @@ def _graph_of(block: Any) -> Any:
 
 
 def config_beside(build: Build) -> Path:
+    """Where the builder leaves a binary's HTP config."""
     return build.files[0].with_name(HTP_CONFIG)
 
 

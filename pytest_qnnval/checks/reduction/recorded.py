@@ -14,6 +14,7 @@ from .case import CaseSide
 
 
 def changed(file: Path, what: str) -> UsageError:
+    """The error for a file that has changed since the run. `what` says what it is."""
     return UsageError(f"{file} has changed since the run, and is {what}. Put it back, or run the check again.")
 
 
@@ -25,12 +26,15 @@ class RecordedFiles:
     caveats: list[str] = field(default_factory=list)
     """These go into the ticket, so they name no file."""
     _verified: dict[Path, tuple[str, str]] = field(default_factory=dict)
+    """The hash of each file, and what it is."""
 
     def note(self, caveat: str) -> None:
+        """Add a caveat for the ticket, once."""
         if caveat not in self.caveats:
             self.caveats.append(caveat)
 
     def note_unknown(self, what: str) -> None:
+        """Add the caveat that the run recorded no hash of something."""
         self.note(f"it is unknown whether {what} has changed since the run, which recorded no hash of it")
 
     def require(self, file: Path, sha256: str | None, what: str) -> None:
@@ -44,12 +48,12 @@ class RecordedFiles:
         self._verified[file] = (file_digest(file), what)
 
     def require_still_the_same(self) -> None:
-        """A reduction takes minutes, in which a model may be exported again."""
+        """Verify every file again. A reduction takes minutes, in which a model may be exported again."""
         for file, (sha256, what) in list(self._verified.items()):
             self.require(file, sha256, what)
 
     def require_model(self, model: Path, sha256: str | None, weights: dict[str, str] | None, what: str) -> None:
-        """An ONNX model, with the files of its external weights."""
+        """Verify an ONNX model, and the files of its external weights."""
         self.require(model, sha256, what)
         for name in external_data(model, self.cache):
             self.require(file_beside(model, name, "weights"), (weights or {}).get(name), f"a part of {what}")
@@ -67,7 +71,8 @@ class RecordedFiles:
             return True
         weights = {name: file_beside(model, name, "weights") for name in external_data(model, self.cache)}
         if part.digest(source.dims, self.cache) == manifest.model_sha256:
-            self.require_model(model, file_digest(model), {name: file_digest(f) for name, f in weights.items()}, what)
+            weight_hashes = {name: file_digest(file) for name, file in weights.items()}
+            self.require_model(model, file_digest(model), weight_hashes, what)
             return True
         self.require_model(model, side.source_sha256, side.source_weights, what)
         if weights and side.source_weights is None:
