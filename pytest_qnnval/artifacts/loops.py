@@ -1,4 +1,4 @@
-"""`Loop`, the user's own loop around a model with state, and what is kept of one run of it."""
+"""`Loop`, the user's own loop around a model with state, and the trace of hashes that one run of it leaves."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
@@ -13,7 +13,7 @@ MAX_STEPS = 5000
 
 
 class StepFunction(Protocol):
-    """What a loop is given. It runs one inference, and gives the outputs by name in their native types."""
+    """The `step` argument of a loop. It runs one inference, and gives the outputs by name in their native types."""
 
     def __call__(self, inputs: Any, graph: str | None = None) -> Mapping[str, Array]: ...
 
@@ -22,26 +22,32 @@ LoopFunction = Callable[[StepFunction], Any]
 
 
 class Loop:
-    """A function that runs a model step by step, and feeds it its own outputs. It serves wherever inputs do.
+    """Your own function that runs a model with state step by step, to be given as the inputs of a check.
 
-    A check calls the function once, on the baseline or the reference, and gives the inputs of each step to everything
-    that it compares.
+    A check runs the function once, on the baseline or the reference (a latency check, on the binary itself), and gives
+    the inputs of each step to everything that it compares. So an early error cannot steer the later steps.
 
     Args:
         function: It takes one argument, `step`. `step(inputs, graph=None)` runs one inference, and gives the outputs by
-            name. What the function returns is the loop's result. It must do the same for the same outputs.
-        max_steps: A loop that asks for more steps than this is taken never to end. The default is 5,000.
+            name. What the function returns is the loop's result. It may be called more than once, and must then do the
+            same for the same outputs, so seed any sampler inside it.
+        max_steps: The most steps that the loop may take. One that asks for more is taken never to end, and the check
+            raises `UsageError`. The default is 5,000.
 
     Raises:
         UsageError: If `function` cannot be called, or `max_steps` is not a positive whole number.
 
     Example:
-        >>> def three_steps(step):
-        ...     state = np.zeros((1, 64), np.float32)
-        ...     for _ in range(3):
-        ...         state = step({"state": state})["next"]
-        ...     return state.argmax()
-        >>> qnn.assert_bit_accurate(qnn.build(model, p=6), inputs=Loop(three_steps))
+        ::
+
+            def three_steps(step):
+                state = np.zeros((1, 64), np.float32)
+                for _ in range(3):
+                    state = step({"state": state})["next"]
+                return state.argmax()
+
+            def test_bit_accurate(qnn):
+                qnn.assert_bit_accurate(qnn.build(model, p=6), inputs=Loop(three_steps))
     """
 
     def __init__(self, function: LoopFunction, *, max_steps: int = MAX_STEPS) -> None:
@@ -55,10 +61,12 @@ class Loop:
         self._max_steps = int(max_steps)
 
     def __repr__(self) -> str:
-        return f"Loop({getattr(self._function, '__name__', type(self._function).__name__)})"
+        name = getattr(self._function, "__name__", type(self._function).__name__)
+        return f"Loop({name})"
 
 
 def as_loop(function: Loop | LoopFunction) -> Loop:
+    """The Loop that an argument is, or one around the function that it is."""
     return function if isinstance(function, Loop) else Loop(function)
 
 
@@ -71,7 +79,7 @@ class StepTrace(msgspec.Struct, frozen=True, array_like=True):
 
 
 class LoopTrace(msgspec.Struct, frozen=True):
-    """One run of a loop, as far as it takes to tell where another run parts from it."""
+    """The hashes of one run of a loop, which are enough to find the step at which another run parts from it."""
 
     steps: tuple[StepTrace, ...]
     result: str | None
@@ -85,7 +93,9 @@ class LoopTrace(msgspec.Struct, frozen=True):
         for number, (mine, theirs) in enumerate(zip(self.steps, other.steps, strict=False)):
             if (mine.graph, mine.inputs) != (theirs.graph, theirs.inputs):
                 return number
-        return None if len(self.steps) == len(other.steps) else min(len(self.steps), len(other.steps))
+        if len(self.steps) != len(other.steps):
+            return min(len(self.steps), len(other.steps))
+        return None
 
     def first_other_output(self, other: "LoopTrace") -> int | None:
         """The first step that gave other outputs for the same inputs."""
