@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -27,11 +27,11 @@ class Grid:
     """One for the tensor, or one for each channel."""
     zero_points: tuple[int, ...]
     axis: int | None = None
-    """That of the channels. Files before version 2 leave it to the op that reads the tensor."""
+    """The axis of the channels. Files before version 2 leave it to the op that reads the tensor."""
 
     @property
     def lowest(self) -> int:
-        return -(1 << self.bits - 1) if self.is_signed else 0
+        return -(1 << (self.bits - 1)) if self.is_signed else 0
 
     @property
     def highest(self) -> int:
@@ -39,37 +39,47 @@ class Grid:
 
     @property
     def type_name(self) -> str:
-        return f"{'int' if self.is_signed else 'uint'}{self.bits}"
+        return f"int{self.bits}" if self.is_signed else f"uint{self.bits}"
 
     def signed(self) -> "Grid":
         """The same real values as those of an unsigned grid, in signed integers."""
-        half = 1 << self.bits - 1
+        half = 1 << (self.bits - 1)
         return replace(self, is_signed=True, zero_points=tuple(point - half for point in self.zero_points))
 
 
 Encodings = dict[str, Grid | None]
-"""By tensor name. None stands for fp16."""
+"""Each tensor's grid, by its name. None stands for fp16."""
 
 
 class _Version(msgspec.Struct):
+    """The one field that files of all versions have."""
+
     version: str
 
 
 class _FileV0(msgspec.Struct):
+    """A file of version 0.6.1, which has its entries by tensor name."""
+
     activation_encodings: dict[str, Any]
     param_encodings: dict[str, Any]
 
 
 class _FileV1(msgspec.Struct):
+    """A file of version 1.0.0, which has lists of named entries."""
+
     activation_encodings: list[dict[str, Any]]
     param_encodings: list[dict[str, Any]]
 
 
 class _FileV2(msgspec.Struct):
+    """A file of version 2, which does not tell parameters from activations."""
+
     encodings: list[dict[str, Any]]
 
 
 class _ChannelV0(msgspec.Struct):
+    """One channel of an entry of version 0.6.1."""
+
     bitwidth: int
     dtype: Literal["int", "float"] = "int"
     is_symmetric: Literal["True", "False"] | bool = False
@@ -78,6 +88,8 @@ class _ChannelV0(msgspec.Struct):
 
 
 class _EntryV1(msgspec.Struct):
+    """One tensor's encoding in version 1.0.0."""
+
     bw: int
     dtype: Literal["INT", "FLOAT"]
     enc_type: Literal["PER_TENSOR", "PER_CHANNEL"]
@@ -88,6 +100,8 @@ class _EntryV1(msgspec.Struct):
 
 
 class _EntryV2(msgspec.Struct):
+    """One tensor's encoding in version 2."""
+
     output_dtype: str
     y_scale: float | list[float]
     y_zero_point: float | list[float] | None = None
@@ -95,6 +109,7 @@ class _EntryV2(msgspec.Struct):
 
 
 def _grid(bits: int, is_signed: bool, scales: list[float], zero_points: list[float], axis: int | None = None) -> Grid:
+    """Check an encoding's numbers and make its grid. Raises `ValueError` with the reason if it cannot be built."""
     if bits not in _BITS:
         raise ValueError(f"it has {bits} bits, and only 4, 8, 16 and 32 can be built")
     if not scales or len(scales) != len(zero_points):
@@ -117,7 +132,10 @@ def _require_fp16(bits: int) -> None:
 
 
 def _from_offsets(bits: int, is_signed: bool, scales: list[float], offsets: list[float]) -> Grid:
-    """Before version 2, an offset is minus the zero point of unsigned integers, even where they are signed."""
+    """The grid of an entry from before version 2.
+
+    There an offset is minus the zero point of unsigned integers, even where they are signed.
+    """
     grid = _grid(bits, False, scales, [-offset for offset in offsets])
     return grid.signed() if is_signed else grid
 
@@ -161,29 +179,43 @@ def _from_v2(written: dict[str, Any], is_parameter: bool) -> Grid | None:
     if written.get("output_dtype") == "float16":
         return None
     entry = msgspec.convert(written, _EntryV2)
-    integer = re.fullmatch(r"(u?)int(\d{1,2})", entry.output_dtype)
+    integer = re.fullmatch(r"(?P<unsigned>u?)int(?P<bits>\d{1,2})", entry.output_dtype)
     if not integer:
         raise ValueError(f"its type is {entry.output_dtype!r}, and only integers and float16 can be built")
     scales = entry.y_scale if isinstance(entry.y_scale, list) else [entry.y_scale]
-    points = entry.y_zero_point if isinstance(entry.y_zero_point, list) else [entry.y_zero_point or 0.0] * len(scales)
-    return _grid(int(integer[2]), not integer[1], scales, points, entry.axis)
+    zero_points = entry.y_zero_point
+    if not isinstance(zero_points, list):
+        zero_points = [zero_points or 0.0] * len(scales)
+    return _grid(int(integer["bits"]), not integer["unsigned"], scales, zero_points, entry.axis)
 
 
 _READERS = {"0.6.1": _from_v0, "1.0.0": _from_v1, "2.0.0": _from_v2, "2.1.0": _from_v2}
 
 
-def _entries(text: str, version: str) -> Iterator[tuple[Any, Any, bool]]:
-    """Each entry's name, the entry, and whether it is listed as a parameter."""
+class _Listed(NamedTuple):
+    """An entry as a file of any version lists it, before it is checked."""
+
+    name: Any
+    entry: Any
+    is_parameter: bool
+
+
+def _entries(text: str, version: str) -> Iterator[_Listed]:
     if version == "0.6.1":
         by_name = msgspec.json.decode(text, type=_FileV0)
-        yield from ((name, entry, False) for name, entry in by_name.activation_encodings.items())
-        yield from ((name, entry, True) for name, entry in by_name.param_encodings.items())
+        for name, entry in by_name.activation_encodings.items():
+            yield _Listed(name, entry, is_parameter=False)
+        for name, entry in by_name.param_encodings.items():
+            yield _Listed(name, entry, is_parameter=True)
     elif version == "1.0.0":
         listed = msgspec.json.decode(text, type=_FileV1)
-        yield from ((entry.get("name"), entry, False) for entry in listed.activation_encodings)
-        yield from ((entry.get("name"), entry, True) for entry in listed.param_encodings)
+        for entry in listed.activation_encodings:
+            yield _Listed(entry.get("name"), entry, is_parameter=False)
+        for entry in listed.param_encodings:
+            yield _Listed(entry.get("name"), entry, is_parameter=True)
     else:
-        yield from ((entry.get("name"), entry, False) for entry in msgspec.json.decode(text, type=_FileV2).encodings)
+        for entry in msgspec.json.decode(text, type=_FileV2).encodings:
+            yield _Listed(entry.get("name"), entry, is_parameter=False)
 
 
 def read_encodings(path: Path) -> Encodings:

@@ -10,8 +10,9 @@ from .tensors import Array, TensorSpec
 
 MUCH = 0.1
 _FEWEST = 3  # one or two values are outliers, however small the tensor is
-_SLACK = 0.01
-_MASK, _VANISHES = -5e3, -20.0
+_SLACK = 0.01  # of the range
+_MASK = -5e3  # a value this low is taken for an additive mask
+_VANISHES = -20.0  # a mask that is clipped to this or less still hides its place from a softmax
 
 Bounds = tuple[Array | float, Array | float]
 """The lowest and the highest real value, for all flat elements or for each."""
@@ -23,7 +24,7 @@ class Clipping:
 
     count: int
     total: int
-    """Zeros are not counted: they would hide that all the rest of a sparse tensor is lost."""
+    """The number of non-zero values. Zeros would hide that all the rest of a sparse tensor is lost."""
     data_range: tuple[float, float]
     kept_range: tuple[float, float]
     original: Path | None = None
@@ -31,7 +32,9 @@ class Clipping:
 
     @property
     def is_much(self) -> bool:
-        return self.count >= MUCH * self.total and (self.count >= _FEWEST or self.count == self.total > 0)
+        """Whether a large share of the values is clipped, and not just an outlier or two."""
+        is_all = self.total > 0 and self.count == self.total
+        return self.count >= MUCH * self.total and (self.count >= _FEWEST or is_all)
 
     def __add__(self, other: "Clipping") -> "Clipping":
         ends = (*self.data_range, *other.data_range)
@@ -39,7 +42,7 @@ class Clipping:
 
 
 def bounds_of(spec: TensorSpec) -> Bounds:
-    """Those of a quantized tensor."""
+    """The lowest and the highest real value that a quantized tensor can hold."""
     assert spec.quantization
     count = 1 if spec.quantization.axis is None else spec.size
     low, high = (real_values(spec, np.full(count, end)) for end in spec.integer_range)
@@ -47,7 +50,10 @@ def bounds_of(spec: TensorSpec) -> Bounds:
 
 
 def is_clipped(flat: Array, bounds: Bounds) -> Array:
-    """A value that barely passes an end is not counted, nor is a mask that still hides what it is meant to."""
+    """For each value, whether it lies beyond the bounds.
+
+    A value that barely passes an end is not counted, nor is a mask that still hides what it is meant to.
+    """
     low, high = bounds
     slack = _SLACK * (high - low)
     is_mask = (flat <= np.minimum(_MASK, 10 * low)) & (low <= _VANISHES)
@@ -55,7 +61,9 @@ def is_clipped(flat: Array, bounds: Bounds) -> Array:
 
 
 def measure_clipping(values: Array, bounds: Bounds) -> Clipping:
-    flat, (low, high) = np.asarray(values, np.float64).ravel(), bounds
+    """Count the values that lie beyond the bounds, and note the range of each."""
+    flat = np.asarray(values, np.float64).ravel()
+    low, high = bounds
     beyond = is_clipped(flat, bounds)
     data_range = float(np.fmin.reduce(flat, initial=np.inf)), float(np.fmax.reduce(flat, initial=-np.inf))
     kept_range = float(np.min(low)), float(np.max(high))

@@ -18,7 +18,7 @@ _CHUNK = 1 << 20
 
 
 class Span(NamedTuple):
-    """Some of a file's bytes."""
+    """A run of bytes in a file."""
 
     file: Path
     offset: int
@@ -50,7 +50,10 @@ class GraphChoice(NamedTuple):
     """The names that ops give which point at no context. Any of the container's may hold those graphs."""
 
     def among(self, held: Sequence[str]) -> tuple[str, ...]:
-        """Those that it asks of a context with the graphs `held`. An only graph serves whatever its name."""
+        """The graphs that the container asks of a context with the graphs `held`, then any that are not there.
+
+        An only graph serves whatever its name.
+        """
         if len(held) < 2 or not self.named:
             return tuple(held)
         asked = [name for name in held if name in self.named or name in self.loose]
@@ -73,8 +76,11 @@ class Layout(NamedTuple):
     """By context, for a container that names its graphs."""
 
     def with_choices(self, named: Iterable[tuple[str, Span]], loose: Iterable[str] = ()) -> "Layout":
-        """`named` has the graph and the context of each op, and `loose` the graphs of ops that give no context."""
-        names: dict[Span, dict[str, None]] = {span: {} for span in self.contexts.values()}
+        """A copy that says which graphs the container asks of each context.
+
+        `named` has the graph and the context of each op, and `loose` the graphs of ops that give no context.
+        """
+        names: dict[Span, dict[str, None]] = {span: {} for span in self.contexts.values()}  # as ordered sets
         for name, span in named:
             names[span][name] = None
         loose = tuple(dict.fromkeys(loose))
@@ -83,7 +89,11 @@ class Layout(NamedTuple):
 
 
 def layout_of(shown: Path, contexts: Iterable[tuple[str, Span]], other_ops: Iterable[str]) -> Layout:
-    """A binary that several ops share is listed once, and binaries that share a name are told apart."""
+    """The layout of a container with these named contexts and other ops, once they are checked to fit their files.
+
+    A binary that several ops share is listed once, and binaries that share a name are told apart. `shown` is what
+    messages call the container.
+    """
     names: dict[Span, str] = {}
     for name, span in contexts:
         names.setdefault(span, name)
@@ -109,7 +119,10 @@ def layout_of(shown: Path, contexts: Iterable[tuple[str, Span]], other_ops: Iter
 
 @contextmanager
 def parsing(path: Path, damaged: str) -> Iterator[mmap.mmap]:
-    """A file's bytes, read only as they are used. `damaged` begins the error for bytes that make no sense."""
+    """Map a file's bytes for a parser, and turn the parser's errors into a `UsageError` that begins with `damaged`.
+
+    The bytes are read only as they are used.
+    """
     try:
         with path.open("rb") as file:
             data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

@@ -21,11 +21,17 @@ def split_stack(spec: TensorSpec, array: Array, where: str) -> list[Array] | Arr
         return [array]
     if array.ndim > 1 and len(array) and _squeezed(array.shape[1:]) == _squeezed(spec.shape):
         return array
-    hint = " The size is right, so check the layout (NCHW or NHWC)." if array.size == spec.size else ""
-    raise UsageError(f"{where} has shape {list(array.shape)}, but input {spec.name!r} is {spec.describe()}.{hint}")
+    message = f"{where} has shape {list(array.shape)}, but input {spec.name!r} is {spec.describe()}."
+    if array.size == spec.size:
+        message += " The size is right, so check the layout (NCHW or NHWC)."
+    raise UsageError(message)
 
 
 def encode_array(spec: TensorSpec, array: Array, where: str) -> bytes:
+    """An array as the bytes of a graph input. Floats are quantized or narrowed, and integers must fit as they are.
+
+    `where` is what errors call the array.
+    """
     problem = f"{where} does not fit input {spec.name!r} ({spec.describe()})"
     if array.dtype.kind not in "fiub":
         raise UsageError(f"{problem}: it holds {array.dtype}, not numbers.")
@@ -56,22 +62,28 @@ def encode_array(spec: TensorSpec, array: Array, where: str) -> bytes:
 
 
 def _require_likely_type(spec: TensorSpec, path: Path) -> None:
-    """Four bytes an element may be float32 or int32, and each is absurd when it is read as the other."""
+    """Refuse a raw file that evidently holds float32 where int32 would be read, or the reverse.
+
+    Four bytes an element may be either, and each is absurd when it is read as the other.
+    """
     floats = np.fromfile(path, "<f4")
-    if not (floats := floats[floats != 0]).size:
+    floats = floats[floats != 0]
+    if not floats.size:
         return
     with np.errstate(invalid="ignore"):
         sizes = np.abs(floats)
         is_ordinary = bool(((sizes > 1e-9) & (sizes < 1e8)).all())
-        is_float = is_ordinary and (floats.size >= _ENOUGH_TO_TELL or bool((floats == np.floor(floats)).all()))
+        holds_floats = is_ordinary and (floats.size >= _ENOUGH_TO_TELL or bool((floats == np.floor(floats)).all()))
+    is_read_as_integers = spec.bits == 32 and not spec.is_float
     takes = f"input {spec.name!r} is {spec.describe()}"
-    if is_float and spec.bits == 32 and not spec.is_float:
+    if holds_floats and is_read_as_integers:
         raise UsageError(
             f"{path} evidently holds float32, as qnn-net-run's files do by default, but {takes}. Its value "
             f"{floats[0]:g} would be read as {floats[:1].view(spec.storage)[0]:,}. "
             f"Save it as {spec.storage}, or as .npy."
         )
-    if (sizes < np.finfo(np.float32).tiny).all() and (spec.is_float or spec.bits != 32):
+    holds_integers = (sizes < np.finfo(np.float32).tiny).all()  # as floats, small integers are subnormal
+    if holds_integers and not is_read_as_integers:
         raise UsageError(
             f"{path} evidently holds int32, but a raw file of its size is read as float32, and {takes}. "
             f"Save it as {spec.storage}, or as .npy."
@@ -79,16 +91,15 @@ def _require_likely_type(spec: TensorSpec, path: Path) -> None:
 
 
 def read_raw(spec: TensorSpec, path: Path) -> bytes | Array:
-    """A headerless file is native bytes if it has that size, else an array of float32."""
-    size = path.stat().st_size
-    if size == 4 * spec.size:
+    """Read a headerless file: as the tensor's native bytes if it has that size, else as an array of float32."""
+    size, float32_size = path.stat().st_size, 4 * spec.size
+    if size == float32_size:
         _require_likely_type(spec, path)
     if size == spec.nbytes:
         return path.read_bytes()
-    if size == 4 * spec.size:
+    if size == float32_size:
         return np.fromfile(path, "<f4")
-    as_float = "" if spec.nbytes == 4 * spec.size else f" or {4 * spec.size:,} as float32"
-    raise UsageError(
-        f"{path} has {size:,} bytes, but input {spec.name!r} {list(spec.shape)} takes "
-        f"{spec.nbytes:,} bytes as {spec.dtype}{as_float}."
-    )
+    fitting = f"{spec.nbytes:,} bytes as {spec.dtype}"
+    if spec.nbytes != float32_size:
+        fitting += f" or {float32_size:,} as float32"
+    raise UsageError(f"{path} has {size:,} bytes, but input {spec.name!r} {list(spec.shape)} takes {fitting}.")

@@ -13,7 +13,10 @@ from .onnx_files import file_beside
 
 MAX_FIELDS = 2_000_000
 _MAX_TEXT = 4096
-_VARINT, _SIZED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
+
+# Protobuf's wire types, and the bytes that those of a fixed size take.
+_VARINT, _SIZED = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
 
 # Field numbers in onnx.proto.
 _MODEL_GRAPH, _GRAPH_NODE, _GRAPH_INITIALIZER = 7, 1, 5
@@ -23,46 +26,60 @@ _ATTRIBUTE_NAME, _ATTRIBUTE_INT, _ATTRIBUTE_BYTES = 1, 3, 4
 
 
 class _Messages:
-    """Protobuf's wire format. A string or message is given as its range in the file, so nothing large is copied."""
+    """A reader of protobuf's wire format. A string or message is given as its range in the file, and not copied."""
 
     def __init__(self, data: mmap.mmap) -> None:
-        self._data, self._read = data, itertools.count()
+        self._data = data
+        self._fields_read = itertools.count()
 
     def _varint(self, at: int, end: int) -> tuple[int, int]:
+        """The number that starts at `at`, and the place after it."""
         value = 0
         for place, byte in enumerate(self._data[at : min(at + 10, end)]):
-            value |= (byte & 0x7F) << 7 * place
+            value |= (byte & 0x7F) << (7 * place)
             if byte < 0x80:
                 return value, at + place + 1
         raise ValueError("it is truncated or damaged")
 
     def fields(self, message: range) -> Iterator[tuple[int, int | range]]:
+        """Yield the number of each field in a message, with its integer or the range of its bytes."""
         at, end = message.start, message.stop
         while at < end:
-            if next(self._read) > MAX_FIELDS:
+            if next(self._fields_read) > MAX_FIELDS:
                 raise ValueError(f"it has more than the {MAX_FIELDS:,} fields allowed")
             tag, at = self._varint(at, end)
             number, wire = divmod(tag, 8)
             if not number or wire not in (_VARINT, _SIZED, *_FIXED_SIZES):
                 raise ValueError("it is damaged, or another kind of file")
-            value, at = (_FIXED_SIZES[wire], at) if wire in _FIXED_SIZES else self._varint(at, end)
             if wire == _VARINT:
+                value, at = self._varint(at, end)
                 yield number, value
                 continue
-            if (at := at + value) > end:
+            if wire == _SIZED:
+                size, at = self._varint(at, end)
+            else:
+                size = _FIXED_SIZES[wire]
+            if at + size > end:
                 raise ValueError("it is truncated or damaged")
-            yield number, range(at - value, at)
+            yield number, range(at, at + size)
+            at += size
 
     def parts(self, message: range, number: int) -> Iterator[range]:
-        return (value for found, value in self.fields(message) if found == number and isinstance(value, range))
+        """Yield the inner messages in the field of this number."""
+        for found, value in self.fields(message):
+            if found == number and isinstance(value, range):
+                yield value
 
     def text(self, value: int | range | None) -> str:
-        part = value[:_MAX_TEXT] if isinstance(value, range) else range(0)
+        """A field's value as text, cut to a length that suits names. It is empty for a field that has none."""
+        if not isinstance(value, range):
+            return ""
+        part = value[:_MAX_TEXT]
         return self._data[part.start : part.stop].decode(errors="replace")
 
 
 class _Node(NamedTuple):
-    """A node. The fields after its type are those of an EPContext node."""
+    """A node of the model's graph. The fields after its type are those of an EPContext node."""
 
     name: str
     """For an EPContext node, also that of its graph. The provider does not go by `partition_name`."""
@@ -77,29 +94,33 @@ class _Node(NamedTuple):
 
 def _node(messages: _Messages, message: range, number: int) -> _Node:
     fields = dict(messages.fields(message))
-    name, kind = messages.text(fields.get(_NODE_NAME)) or str(number), messages.text(fields.get(_NODE_TYPE))
+    name = messages.text(fields.get(_NODE_NAME)) or str(number)
+    kind = messages.text(fields.get(_NODE_TYPE))
     if kind != "EPContext":
         return _Node(name, kind)
     attributes = [dict(messages.fields(part)) for part in messages.parts(message, _NODE_ATTRIBUTE)]
     numbers = {messages.text(each.get(_ATTRIBUTE_NAME)): each.get(_ATTRIBUTE_INT, 0) for each in attributes}
     strings = {messages.text(each.get(_ATTRIBUTE_NAME)): each.get(_ATTRIBUTE_BYTES) for each in attributes}
     content = strings.get("ep_cache_context")
+    is_embedded = bool(numbers.get("embed_mode", 1))
     return _Node(
         name,
         kind,
         provider=messages.text(strings.get("source")) or "QNN",
         is_main=bool(numbers.get("main_context", 1)) and content is not None,
         is_multi_soc=bool(numbers.get("is_multi_soc_ep_context")),
-        context=content if isinstance(content, range) and numbers.get("embed_mode", 1) else messages.text(content),
+        context=content if is_embedded and isinstance(content, range) else messages.text(content),
     )
 
 
 def _nodes(path: Path, shown: Path) -> list[_Node]:
     with parsing(path, f"{shown} is not a readable ONNX model") as data:
         messages = _Messages(data)
-        graphs = messages.parts(range(len(data)), _MODEL_GRAPH)
-        parts = (part for graph in graphs for part in messages.parts(graph, _GRAPH_NODE))
-        return [_node(messages, part, number) for number, part in enumerate(parts)]
+        nodes: list[_Node] = []
+        for graph in messages.parts(range(len(data)), _MODEL_GRAPH):
+            for message in messages.parts(graph, _GRAPH_NODE):
+                nodes.append(_node(messages, message, len(nodes)))
+        return nodes
 
 
 def _weight_locations(path: Path, shown: Path) -> list[str]:
@@ -125,7 +146,7 @@ def _refuse_multi_soc(nodes: list[_Node], shown: Path) -> None:
 
 
 def refuse_multi_soc_model(path: Path) -> None:
-    """Whatever else is wrong with the file is left to whoever reads it next."""
+    """Refuse an EPContext model for several SoCs. Any other fault of the file is left to whoever reads it next."""
     try:
         nodes = _nodes(path, path)
     except UsageError:
@@ -144,37 +165,44 @@ def _nodes_with_context(partitions: list[_Node], shown: Path) -> list[_Node]:
     return pointing
 
 
-def ep_context_layout(path: Path, shown: Path) -> Layout:
-    """`shown` is what messages call the file."""
-    nodes = _nodes(path, shown)
-    _refuse_multi_soc(nodes, shown)
+def _qnn_providers(nodes: list[_Node], shown: Path) -> set[str]:
+    """The names by which the nodes call the QNN provider. It is an error if they have none."""
     if not nodes:
         raise UsageError(f"{shown} is not a usable ONNX model: it has no nodes.")
-    if not (providers := dict.fromkeys(node.provider for node in nodes if node.provider)):
+    providers = dict.fromkeys(node.provider for node in nodes if node.provider)
+    if not providers:
         raise UsageError(f"{shown} has no EPContext node, so it is a model and not a binary. Build it first.")
     ours = {provider for provider in providers if "qnn" in provider.casefold()}
     if not ours:
         raise UsageError(f"{shown} was compiled for {some(providers)}, so it holds no QNN context binary.")
+    return ours
 
-    def span(context: range | str) -> Span:
-        if isinstance(context, range):
-            return Span(path, context.start, len(context))
-        return Span.whole(file_beside(path, context, "context", shown))
 
-    partitions = [node for node in nodes if node.provider in ours]
-    pointing = _nodes_with_context(partitions, shown)
-    contexts = [(node.name, span(node.context)) for node in pointing]
+def _context_span(node: _Node, path: Path, shown: Path) -> Span:
+    if isinstance(node.context, range):
+        return Span(path, node.context.start, len(node.context))
+    return Span.whole(file_beside(path, node.context, "context", shown))
+
+
+def ep_context_layout(path: Path, shown: Path) -> Layout:
+    """The contexts of an EPContext model, its other ops and the files that it names. Messages call it `shown`."""
+    nodes = _nodes(path, shown)
+    _refuse_multi_soc(nodes, shown)
+    ours = _qnn_providers(nodes, shown)
+    partitions, other_ops = [], []
+    for node in nodes:
+        if node.provider in ours:
+            partitions.append(node)
+        elif node.type != "Constant":
+            other_ops.append(f"{node.provider} partition" if node.provider else node.type)
+    contexts = [(node.name, _context_span(node, path, shown)) for node in _nodes_with_context(partitions, shown)]
     loose = [node.name for node in partitions if not node.is_main]
-    others = (
-        f"{node.provider} partition" if node.provider else node.type
-        for node in nodes
-        if node.provider not in ours and node.type != "Constant"
-    )
-    files, missing = [path, *(each.file for _, each in contexts)], []
+    files = [path, *(span.file for _, span in contexts)]
+    missing = []
     for location in _weight_locations(path, shown):
         try:
             files.append(file_beside(path, location, "weights"))
         except UsageError:  # no check runs the ops that need it, so the contexts can be checked all the same
             missing.append(location)
-    layout = layout_of(shown, contexts, others).with_choices(contexts, loose)
+    layout = layout_of(shown, contexts, other_ops).with_choices(contexts, loose)
     return layout._replace(files=tuple(dict.fromkeys(files)), missing=tuple(missing))

@@ -18,7 +18,7 @@ _BLOB_HEADER = struct.Struct("<I8xQ")
 """A magic, and the size of the binary."""
 _CONTEXT_MAGIC = 0x5678ABCD
 _BINARY_OFFSETS = (_BLOB_HEADER.size, 256)
-"""Newer releases pad the header."""
+"""Where the binary may start in its blob. Newer releases pad the header."""
 _UNCOMPILED_START = struct.pack("<I", 0x1234ABCD)
 _DLC_START = b"PK\3\4"
 _MAX_ROOT_OFFSET = 64
@@ -53,6 +53,7 @@ _WRAPPER_DATA = 1
 
 
 def _blob(data: mmap.mmap, program: FlatTable, reference: FlatTable) -> tuple[int, int]:
+    """Where a delegate's data starts in the file, and its size. It is either inline or in a segment."""
     index = reference.number(_REFERENCE_INDEX, "Uint32")
     if not reference.number(_REFERENCE_IS_SEGMENT, "Int8"):
         return program.item(_PROGRAM_INLINE_DATA, index).extent(_INLINE_DATA)
@@ -64,8 +65,12 @@ def _blob(data: mmap.mmap, program: FlatTable, reference: FlatTable) -> tuple[in
 
 
 def _is_flatbuffer(data: mmap.mmap, start: int, length: int) -> bool:
-    """These have no identifier. They begin with the short way to their root table, as no context binary does."""
-    return 4 <= int.from_bytes(data[start : start + 4], "little") < min(length, _MAX_ROOT_OFFSET)
+    """Whether a blob is a FlatBuffer.
+
+    These have no identifier. They begin with the small offset of their root table, as no context binary does.
+    """
+    root_offset = int.from_bytes(data[start : start + 4], "little")
+    return 4 <= root_offset < min(length, _MAX_ROOT_OFFSET)
 
 
 def _unwrapped(data: mmap.mmap, start: int, length: int) -> tuple[int, int]:
@@ -89,7 +94,7 @@ def _unwrapped(data: mmap.mmap, start: int, length: int) -> tuple[int, int]:
 
 
 def _why_a_dlc(data: mmap.mmap, delegate: FlatTable) -> str:
-    """A DLC is either a graph to compile or several SoCs' binaries. The options of the export say which."""
+    """Say why a delegate holds a DLC: as a graph to compile, or as several SoCs' binaries. Its options tell which."""
     for spec in delegate.items(_DELEGATE_SPECS):
         start, size = spec.extent(_SPEC_VALUE)
         if spec.text(_SPEC_KEY) != _QNN_SPEC or not size:
@@ -103,7 +108,9 @@ def _why_a_dlc(data: mmap.mmap, delegate: FlatTable) -> str:
 
 
 def _binary(path: Path, data: mmap.mmap, program: FlatTable, delegate: FlatTable) -> Span:
-    start, size = _unwrapped(data, *_blob(data, program, delegate.table(_DELEGATE_PROCESSED)))
+    """Where a QNN delegate's context binary is. It is an error if the delegate holds something else."""
+    blob_start, blob_size = _blob(data, program, delegate.table(_DELEGATE_PROCESSED))
+    start, size = _unwrapped(data, blob_start, blob_size)
     head = data[start : start + 4]
     if head == _DLC_START:
         raise UsageError(f"{path} {_why_a_dlc(data, delegate)}")
@@ -113,24 +120,27 @@ def _binary(path: Path, data: mmap.mmap, program: FlatTable, delegate: FlatTable
 
 
 def _kernels(plan: FlatTable) -> list[str]:
+    """The name of each op that a method calls outside all delegates."""
     names = [operator.text(_OPERATOR_NAME) for operator in plan.items(_PLAN_OPERATORS)]
-    return [
-        names[instruction.table(_INSTRUCTION_ARGUMENTS).number(_CALL_OPERATOR, "Uint32")]
-        for chain in plan.items(_PLAN_CHAINS)
-        for instruction in chain.items(_CHAIN_INSTRUCTIONS)
-        if instruction.number(_INSTRUCTION_KIND, "Uint8") == _KERNEL_CALL
-    ]
+    kernels = []
+    for chain in plan.items(_PLAN_CHAINS):
+        for instruction in chain.items(_CHAIN_INSTRUCTIONS):
+            if instruction.number(_INSTRUCTION_KIND, "Uint8") == _KERNEL_CALL:
+                call = instruction.table(_INSTRUCTION_ARGUMENTS)
+                kernels.append(names[call.number(_CALL_OPERATOR, "Uint32")])
+    return kernels
 
 
 def executorch_layout(path: Path) -> Layout:
-    """Contexts are named METHOD_N, as ExecuTorch names them when it dumps them."""
+    """The contexts and other ops of a .pte file. Contexts are named METHOD_N, as ExecuTorch names its dumps of them."""
     contexts, kernels, backends = [], [], []
     with parsing(path, f"{path} is a truncated or damaged ExecuTorch program") as data:
         program = FlatTable(data)
         for plan in program.items(_PROGRAM_PLANS):
             kernels += _kernels(plan)
             for number, delegate in enumerate(plan.items(_PLAN_DELEGATES)):
-                if (backend := delegate.text(_DELEGATE_ID)) != _QNN:
+                backend = delegate.text(_DELEGATE_ID)
+                if backend != _QNN:
                     backends.append(backend)
                     continue
                 contexts.append((f"{plan.text(_PLAN_NAME)}_{number}", _binary(path, data, program, delegate)))

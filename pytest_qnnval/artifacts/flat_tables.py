@@ -13,7 +13,7 @@ _MAX_TEXT = 4096
 
 
 class FlatTable:
-    """One table. A field's number is its place in the schema, where a union counts as two."""
+    """One table of a FlatBuffer. A field's number is its place in the schema, where a union counts as two."""
 
     def __init__(self, data: mmap.mmap, pointer: int = 0, opened: Iterator[int] | None = None) -> None:
         """The table that the offset at `pointer` leads to: by default the file's root."""
@@ -31,13 +31,14 @@ class FlatTable:
         return bool(self._offset(field))
 
     def number(self, field: int, kind: str) -> int:
-        """`kind` is a type such as "Uint32". A field that is absent is 0."""
+        """The integer in a field, or 0 if that is absent. `kind` is its type, such as "Uint32"."""
         flags: Any = getattr(number_types, f"{kind}Flags")
         return int(self._table.GetSlot(4 + 2 * field, 0, flags))
 
     def extent(self, field: int, width: int = 1) -> tuple[int, int]:
         """Where a vector's items start, and how many there are."""
-        if not (offset := self._offset(field)):
+        offset = self._offset(field)
+        if not offset:
             return 0, 0
         start, count = self._table.Vector(offset), self._table.VectorLen(offset)
         if start + count * width > len(self._data):
@@ -53,16 +54,20 @@ class FlatTable:
         return self.short_bytes(field).decode(errors="replace")
 
     def table(self, field: int) -> "FlatTable":
-        if not (offset := self._offset(field)):
+        """The table in a field that must be there."""
+        offset = self._offset(field)
+        if not offset:
             raise ValueError("a required entry is missing")
         return FlatTable(self._data, self._table.Pos + offset, self._opened)
 
     def item(self, field: int, index: int) -> "FlatTable":
+        """One of a vector of tables."""
         start, count = self.extent(field, 4)
         if not 0 <= index < count:
             raise ValueError(f"it refers to entry {index:,} of a list of {count:,}")
         return FlatTable(self._data, start + 4 * index, self._opened)
 
     def items(self, field: int) -> Iterator["FlatTable"]:
+        """Each of a vector of tables, opened only when it is reached."""
         start, count = self.extent(field, 4)
         return (FlatTable(self._data, start + 4 * index, self._opened) for index in range(count))

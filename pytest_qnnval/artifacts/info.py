@@ -16,6 +16,8 @@ from .zip_files import is_dlc
 
 
 class GraphInfo(msgspec.Struct, frozen=True):
+    """What a context binary states about one of its graphs: its tensors, its build options and its memory."""
+
     name: str
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
@@ -26,12 +28,14 @@ class GraphInfo(msgspec.Struct, frozen=True):
     io_bytes: int | None = None
     op_data_bytes: int | None = None
     weights_bytes: int | None = None
-    """Those that are the graph's own."""
+    """The size of the weights that are the graph's own."""
     shared_weights_bytes: int | None = None
-    """Those of the whole context. Each graph states them, so they are not to be added up."""
+    """The size of the whole context's shared weights. Each graph states it, so it is not to be added up."""
 
 
 class BinaryInfo(msgspec.Struct, frozen=True):
+    """What a context binary states about itself: its backend, its graphs, and the SDK and SoC of its build."""
+
     backend: int
     graphs: tuple[GraphInfo, ...]
     sdk_build: str | None = None
@@ -46,12 +50,14 @@ class BinaryInfo(msgspec.Struct, frozen=True):
         return any(graph.shared_weights_bytes for graph in self.graphs)
 
     def describe_other_ops(self) -> str:
-        """Such as "3 ops outside QNN: 2 x ADD, TANH"."""
-        kinds = (kind if count == 1 else f"{count:,} x {kind}" for kind, count in self.other_ops)
-        return f"{counted(sum(count for _, count in self.other_ops), 'op')} outside QNN: {some(kinds)}"
+        """The ops outside all contexts in words, such as "3 ops outside QNN: 2 x ADD, TANH"."""
+        total = sum(count for _, count in self.other_ops)
+        kinds = [kind if count == 1 else f"{count:,} x {kind}" for kind, count in self.other_ops]
+        return f"{counted(total, 'op')} outside QNN: {some(kinds)}"
 
 
 def _likely_cause(path: Path) -> str:
+    """A sentence on what a file probably is, if it is no context binary."""
     with path.open("rb") as file:
         head = file.read(262)
     if head[257:] == b"ustar":
@@ -66,9 +72,10 @@ def _likely_cause(path: Path) -> str:
 
 
 def _readers(sdk: Sdk) -> list[Path]:
-    """The wheel is the second reader because an old SDK may not understand a newer binary."""
+    """The system libraries to try: the SDK's, and then the wheel's, since an old SDK may not read a newer binary."""
     sdks = dict.fromkeys(filter(None, [sdk, Sdk.of_wheel()]))
-    return [library for reader in sdks if (library := reader.find_for_host("libQnnSystem.so"))]
+    libraries = [each.find_for_host("libQnnSystem.so") for each in sdks]
+    return [library for library in libraries if library]
 
 
 def _key(path: Path, sdk: Sdk, cache: Cache) -> str:
@@ -76,7 +83,10 @@ def _key(path: Path, sdk: Sdk, cache: Cache) -> str:
 
 
 def read_info(path: Path, sdk: Sdk, cache: Cache, shown: str | None = None) -> BinaryInfo:
-    """`shown` is what messages call a binary that came out of a container."""
+    """What a context binary states, from the cache or else read in a child process.
+
+    `shown` is what messages call a binary that came out of a container.
+    """
 
     def inspect(folder: Path) -> BinaryInfo:
         libraries = _readers(sdk)
@@ -95,9 +105,10 @@ def read_info(path: Path, sdk: Sdk, cache: Cache, shown: str | None = None) -> B
     key = _key(path, sdk, cache)
     if not path.stat().st_size:
         raise UsageError(f"{shown or path} is empty, so it is not a QNN context binary.")
-    return cache.entry("info", key, BinaryInfo, inspect)[1]
+    _, info = cache.entry("info", key, BinaryInfo, inspect)
+    return info
 
 
 def remember_info(path: Path, info: BinaryInfo, sdk: Sdk, cache: Cache) -> None:
-    """Spare a process: the compiler has already read this binary back."""
+    """Cache what the compiler has already read back from a binary, which spares `read_info` a process."""
     cache.entry("info", _key(path, sdk, cache), BinaryInfo, lambda folder: info)

@@ -18,7 +18,7 @@ from ..host.files import as_path, file_error, locate, write_atomically
 from ..wording import counted, did_you_mean, some
 from .clipping import Clipping, bounds_of, is_clipped, measure_clipping
 from .encoding import encode_array, read_raw, split_stack
-from .input_list import read_input_list
+from .input_list import Entry, read_input_list
 from .interface import Ends
 from .loops import Loop, LoopTrace
 from .quantize import real_values
@@ -27,6 +27,7 @@ from .tensors import Array, TensorSpec, converter_name, unpack
 
 RANDOM_INPUTS = 4
 _RAW_SUFFIXES = (".raw", ".bin")
+_SUFFIXES_IN_FOLDER = (".npy", ".npz", ".raw")
 
 
 class _Tensor(NamedTuple):
@@ -42,6 +43,7 @@ class _Tensor(NamedTuple):
 
 
 _Encoded = Iterator[tuple[str, dict[str, _Tensor]]]
+"""For each inference, its label and its tensors by the graph's names."""
 
 
 @dataclass(frozen=True)
@@ -64,23 +66,30 @@ class InputSet:
 
     @property
     def digest(self) -> str:
+        """A key for the content of the tensors."""
         return key_of([path.name for path in self.files.values()])
 
 
 def digest_of(input_sets: Sequence[InputSet]) -> str:
+    """A key for the content and order of several inferences' inputs."""
     return key_of([input_set.digest for input_set in input_sets])
 
 
 def plain_digest_of(input_sets: Sequence[InputSet]) -> str | None:
-    """None if no input has a plain counterpart."""
-    return digest_of([each.plain or each for each in input_sets]) if any(each.plain for each in input_sets) else None
+    """`digest_of` with plain random data in place of fitted data, or None if no input has a plain counterpart."""
+    if not any(input_set.plain for input_set in input_sets):
+        return None
+    return digest_of([input_set.plain or input_set for input_set in input_sets])
 
 
 def natural_order(name: str) -> list[tuple[int, str]]:
-    return [(int(part), part) if part.isdecimal() else (-1, part) for part in re.split(r"(\d{1,18})", name)]
+    """A sort key that compares runs of digits as numbers, so that "in2" comes before "in10"."""
+    parts = re.split(r"(\d{1,18})", name)
+    return [(int(part) if part.isdecimal() else -1, part) for part in parts]
 
 
 def _written(data: bytes, scratch: Path) -> Path:
+    """Write bytes to a file that is named by their SHA-256, and give its path."""
     path = scratch / hashlib.sha256(data).hexdigest()
     if not path.exists():
         write_atomically(path, data)
@@ -88,15 +97,17 @@ def _written(data: bytes, scratch: Path) -> Path:
 
 
 def _quantized(spec: TensorSpec, given: Array, data: bytes) -> _Tensor:
-    """`data` is what the host has made of the flat real values that were `given`."""
+    """A tensor that the host has quantized, with what that clipped. `data` was made of the flat real values `given`."""
     bounds = bounds_of(spec)
     clipping = measure_clipping(given, bounds)
     if not clipping.count:
         return _Tensor(data, clipping)
-    return _Tensor(data, clipping, np.where(is_clipped(given, bounds), given, real_values(spec, unpack(spec, data))))
+    original = np.where(is_clipped(given, bounds), given, real_values(spec, unpack(spec, data)))
+    return _Tensor(data, clipping, original)
 
 
 def _input_set(label: str, tensors: Mapping[str, _Tensor], scratch: Path) -> InputSet:
+    """Write the tensors of one inference into `scratch`."""
     files, clipping, plain = {}, {}, {}
     for name, tensor in tensors.items():
         files[name] = _written(tensor.data, scratch)
@@ -105,28 +116,35 @@ def _input_set(label: str, tensors: Mapping[str, _Tensor], scratch: Path) -> Inp
         if tensor.clipping:
             clipping[name] = tensor.clipping
         if tensor.original is not None:
-            np.save(saved := io.BytesIO(), tensor.original)
+            saved = io.BytesIO()
+            np.save(saved, tensor.original)
             clipping[name] = replace(clipping[name], original=_written(saved.getvalue(), scratch))
     plain_set = InputSet(f"plain {label}", files | plain) if plain else None
     barely_tried = tuple(name for name, tensor in tensors.items() if tensor.is_barely_tried)
-    return InputSet(label, files, clipping, plain_set, barely_tried=barely_tried)
+    return InputSet(label, files, clipping=clipping, plain=plain_set, barely_tried=barely_tried)
 
 
 def prepare_inputs(
     source: Any, ends: Ends, folders: Sequence[Path], scratch: Path, name: str = "inputs"
 ) -> Iterator[InputSet]:
-    """Each input is read and written only when it is asked for. `name` is what errors call the source."""
+    """Turn any form of `Inputs` into raw files in `scratch`, and yield an `InputSet` for each inference.
+
+    Each is read and written only when it is asked for. Relative paths are looked up in `folders`. `name` is what errors
+    call the source.
+    """
     is_empty = True
     for label, tensors in _Reader(ends, folders).read(source, name):
         is_empty = False
         yield _input_set(label, tensors, scratch)
     if is_empty:
-        hint = " An iterator can be read only once: was it used up before?" * isinstance(source, Iterator)
-        raise UsageError(f"{name} is empty, so there is nothing to run.{hint}")
+        message = f"{name} is empty, so there is nothing to run."
+        if isinstance(source, Iterator):
+            message += " An iterator can be read only once: was it used up before?"
+        raise UsageError(message)
 
 
 def _items(source: Iterable[Any], label: str) -> Iterator[Any]:
-    """A file that the user's own loader cannot open is no fault of the lab."""
+    """Yield the items of the user's iterable. A file that its loader cannot open is no fault of the lab."""
     try:
         yield from source
     except OSError as error:
@@ -134,6 +152,7 @@ def _items(source: Iterable[Any], label: str) -> Iterator[Any]:
 
 
 def _load_numpy(path: Path) -> Any:
+    """The array in an .npy file, or the arrays by name in an .npz file. Nothing is unpickled."""
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):
@@ -150,7 +169,19 @@ def _load_numpy(path: Path) -> Any:
         raise UsageError(f"{path} is not a readable NumPy file: {error}.") from None
 
 
+def _input_files_in(folder: Path) -> list[Path]:
+    names = []
+    for entry in folder.iterdir():
+        if entry.suffix.lower() in _SUFFIXES_IN_FOLDER and not entry.name.startswith("."):
+            names.append(entry.name)
+    if not names:
+        raise UsageError(f"The folder {folder} holds no .npy, .npz or .raw file.")
+    return [folder / name for name in sorted(names, key=natural_order)]
+
+
 class _Reader:
+    """Reads each form of inputs, and encodes it as the bytes that one graph takes."""
+
     def __init__(self, ends: Ends, folders: Sequence[Path]) -> None:
         self._specs = {spec.name: spec for spec in ends.specs}
         self._source_names = ends.source_names
@@ -160,6 +191,7 @@ class _Reader:
         self._folders = folders
 
     def read(self, source: Any, label: str) -> _Encoded:
+        """Yield the inferences in a source of any form. `label` is what results and errors call it."""
         if isinstance(source, str) and source == "random":
             yield from self._draw()
         elif isinstance(source, str | os.PathLike):
@@ -182,11 +214,14 @@ class _Reader:
             )
 
     def _draw(self) -> _Encoded:
+        """Yield the inputs behind `"random"`."""
+        # Each kind has a generator of its own, so that the plain data is the same whatever else is drawn.
         for_plain, for_spanning = np.random.default_rng(0), np.random.default_rng(1)
         for number in range(RANDOM_INPUTS):
             tensors = {}
             for name, spec in self._specs.items():
-                plain, use = plain_bytes(spec, for_plain), self._uses.get(name)
+                use = self._uses.get(name)
+                plain = plain_bytes(spec, for_plain)
                 spanning = spanning_bytes(spec, use, for_spanning)
                 if spanning is None:
                     tensors[name] = _Tensor(plain, is_barely_tried=is_barely_tried(spec, use))
@@ -197,15 +232,13 @@ class _Reader:
     def _read_path(self, path: Path) -> _Encoded:
         suffix = path.suffix.lower()
         if path.is_dir():
-            names = [entry.name for entry in path.iterdir() if entry.suffix.lower() in (".npy", ".npz", ".raw")]
-            if not (names := [name for name in names if not name.startswith(".")]):
-                raise UsageError(f"The folder {path} holds no .npy, .npz or .raw file.")
-            for name in sorted(names, key=natural_order):
-                yield from self._read_path(path / name)
+            for file in _input_files_in(path):
+                yield from self._read_path(file)
         elif suffix == ".npz":
             arrays = _load_numpy(path)
-            unnamed = isinstance(arrays, dict) and list(arrays) == ["arr_0"]
-            yield from self.read(arrays["arr_0"] if unnamed else arrays, path.name)
+            if isinstance(arrays, dict) and list(arrays) == ["arr_0"]:  # NumPy's name for an array that was given none
+                arrays = arrays["arr_0"]
+            yield from self.read(arrays, path.name)
         elif suffix == ".npy" or suffix in _RAW_SUFFIXES:
             yield from self._read_in_order([path], path.name)
         else:
@@ -215,26 +248,26 @@ class _Reader:
         folders = [path.parent, Path.cwd()]
         for line in read_input_list(path):
             label = f"{path.name} line {line.number}"
-            is_one_path = len(self._specs) == 1 and any(os.path.isfile(f / as_path(line.text)) for f in folders)
-            entries = [(None, line.text)] if is_one_path else line.entries
-            files = [locate(written, folders, f"file on line {line.number} of {path},") for _, written in entries]
-            if entries[0][0] is None:
+            entries = line.entries
+            if len(self._specs) == 1 and any(os.path.isfile(folder / as_path(line.text)) for folder in folders):
+                entries = [Entry(None, line.text)]  # the whole line is one path, even if it has spaces
+            files = [locate(entry.path, folders, f"file on line {line.number} of {path},") for entry in entries]
+            names = [entry.name for entry in entries]
+            if names[0] is None:
                 yield from self._read_in_order(files, label)
             else:
-                yield from self._read_named(
-                    [(name, file) for (name, _), file in zip(entries, files, strict=True)], label
-                )
+                yield from self._read_named(list(zip(names, files, strict=True)), label)
 
     def _read_in_order(self, values: list[Any], label: str) -> _Encoded:
-        """Unnamed tensors go by the source model's order where that is known, with or without its unused inputs."""
+        """Read unnamed tensors, in the source model's order where that is known, with or without its unused inputs."""
         everything = list(self._source_names or self._specs)
         used = [name for name in everything if self._by_source_name.get(name, name) is not None]
-        names = next((names for names in (everything, used) if len(names) == len(values)), None)
-        if names is None:
-            raise UsageError(
-                f"{label} gives {counted(len(values), 'tensor')}, but the graph takes {len(used)}: {some(used)}."
-            )
-        return self._read_named(list(zip(names, values, strict=True)), label)
+        for names in (everything, used):
+            if len(names) == len(values):
+                return self._read_named(list(zip(names, values, strict=True)), label)
+        raise UsageError(
+            f"{label} gives {counted(len(values), 'tensor')}, but the graph takes {len(used)}: {some(used)}."
+        )
 
     def _own_name(self, written: Any, label: str) -> str | None:
         """The graph's name for an input, or None for one that the model declares and does not use."""
@@ -248,7 +281,8 @@ class _Reader:
         name = str(written) if written in self._specs else converter_name(str(written))
         if name in self._specs:
             return name
-        if name in {converter_name(source) for source, own in self._by_source_name.items() if own is None}:
+        dropped = [source for source, own in self._by_source_name.items() if own is None]
+        if name in map(converter_name, dropped):
             return None
         hint = did_you_mean(str(written), self._source_names or self._specs)
         raise UsageError(f"{label} names the tensor {written!r}, which is not an input of the graph. {hint}")
@@ -257,9 +291,12 @@ class _Reader:
         if not isinstance(value, str | os.PathLike):
             return not np.size(value)
         path = locate(value, self._folders, "input")
-        return not (np.size(_load_numpy(path)) if path.suffix.lower() == ".npy" else path.stat().st_size)
+        if path.suffix.lower() == ".npy":
+            return not np.size(_load_numpy(path))
+        return not path.stat().st_size
 
-    def _read_named(self, given: list[tuple[Any, Any]], label: str) -> _Encoded:
+    def _by_own_names(self, given: list[tuple[Any, Any]], label: str) -> dict[str, Any]:
+        """The given values by the graph's names. Each input of the graph must be given exactly once."""
         values: dict[str, Any] = {}
         for written, value in given:
             if written in self._empty and not self._is_empty(value):
@@ -267,24 +304,32 @@ class _Reader:
                     f"{label} gives values for the input {written!r}, which is empty in this build. Leave them out, "
                     "or build the model with their shape."
                 )
-            if (name := self._own_name(written, label)) is None:
+            name = self._own_name(written, label)
+            if name is None:
                 continue
             if name in values:
                 raise UsageError(f"{label} gives the input {name!r} twice.")
             values[name] = value
-        called = {name: source for source, name in self._by_source_name.items()}
-        if missing := [called.get(name, name) for name in self._specs if name not in values]:
+        source_name = {name: source for source, name in self._by_source_name.items()}
+        missing = [source_name.get(name, name) for name in self._specs if name not in values]
+        if missing:
             raise UsageError(f"{label} gives no data for the input {some(missing)}.")
+        return values
+
+    def _read_named(self, given: list[tuple[Any, Any]], label: str) -> _Encoded:
+        """Read pairs of a tensor's name and its array or file. The arrays may stack several inferences."""
+        values = self._by_own_names(given, label)
         stacks = {name: self._stack(spec, values[name], label) for name, spec in self._specs.items()}
-        depths = {len(stack) for stack in stacks.values()} or {1}
+        depths = {len(stack) for stack in stacks.values()}
         if len(depths) > 1:
             raise UsageError(f"{label} stacks different numbers of inputs for different tensors: {sorted(depths)}.")
-        depth = depths.pop()
+        depth = depths.pop() if depths else 1
         for number in range(depth):
             numbered = f"{label}[{number}]" if depth > 1 else label
             yield numbered, {name: self._encode(name, stack[number], numbered) for name, stack in stacks.items()}
 
     def _stack(self, spec: TensorSpec, value: Any, label: str) -> Sequence[Any] | Array:
+        """One tensor's data as a sequence with an item for each inference: an array, or the path of a raw file."""
         if isinstance(value, str | os.PathLike):
             path = locate(value, self._folders, "input")
             if not path.is_file():
@@ -298,6 +343,7 @@ class _Reader:
             raise UsageError(f"{label}: the data for input {spec.name!r} is not an array ({error}).") from None
 
     def _encode(self, name: str, value: Any, label: str) -> _Tensor:
+        """One tensor's bytes, with what is clipped when the host or the head of the graph quantizes it."""
         spec, use = self._specs[name], self._uses.get(name)
         if isinstance(value, Path):
             label, value = str(value), read_raw(spec, value)

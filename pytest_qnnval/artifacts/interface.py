@@ -28,7 +28,9 @@ class Ends:
         Names that the converter would spell alike are told apart only by its trace, and without that are left out.
         """
         ours = {spec.name for spec in self.specs}
-        traced = {source: name for name in ours & self.traced.keys() for source in self.traced[name].names}
+        traced: dict[str, str] = {}
+        for name in ours & self.traced.keys():
+            traced |= dict.fromkeys(self.traced[name].names, name)
         spellings = Counter(map(converter_name, self.source_names))
         found: dict[str, str | None] = {}
         for source in self.source_names:
@@ -37,11 +39,14 @@ class Ends:
                 found[source] = spelt
             elif source in traced:
                 found[source] = traced[source]
-        is_all_found = ours <= set(found.values())
-        return {source: found.get(source) for source in self.source_names if source in found or is_all_found}
+        if not ours <= set(found.values()):
+            return found
+        # Each of the graph's tensors is accounted for, so the source's others were dropped.
+        return {source: found.get(source) for source in self.source_names}
 
     @property
     def dropped(self) -> list[str]:
+        """The source's names of the tensors that the converter dropped."""
         return [source for source, name in self.by_source_name().items() if name is None]
 
 
@@ -56,8 +61,9 @@ class NamedArrays(dict[str, Array]):
         if key in self._aliases:
             return self._aliases[key]
         # A binary from elsewhere does not say what its source called things, so the usual respelling is tried.
-        is_unknown = isinstance(key, str) and not self._aliases and not super().__contains__(key)
-        return converter_name(key) if is_unknown else key
+        if isinstance(key, str) and not self._aliases and not super().__contains__(key):
+            return converter_name(key)
+        return key
 
     def __getitem__(self, key: str) -> Array:
         if key in self._aliases and self._aliases[key] is None:

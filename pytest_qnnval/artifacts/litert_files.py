@@ -1,6 +1,7 @@
 """LiteRT's compiled .tflite files, in which each partition is a custom op that points at a context binary."""
 
 import importlib.util
+from collections.abc import Iterator
 from pathlib import Path
 
 from flatbuffers import flexbuffers  # type: ignore[import-untyped]
@@ -31,22 +32,40 @@ def is_compiled_tflite(path: Path) -> bool:
     if not (path.is_file() and path.stat().st_size):
         return False
     with parsing(path, _damaged(path)) as data:
-        return data[4:8] == IDENTIFIER and any(
-            code.text(_CODE_CUSTOM) == _DISPATCH for code in FlatTable(data).items(_MODEL_CODES)
-        )
+        if data[4:8] != IDENTIFIER:
+            return False
+        return any(code.text(_CODE_CUSTOM) == _DISPATCH for code in FlatTable(data).items(_MODEL_CODES))
 
 
-def _builtin_name(number: int) -> str:
+def _op_code(code: FlatTable) -> str | int:
+    """The name of a custom op, or the number of a built-in one."""
+    custom = code.text(_CODE_CUSTOM)
+    if custom:
+        return custom
+    return max(code.number(_CODE_OLD_BUILTIN, "Int8"), code.number(_CODE_BUILTIN, "Int32"))
+
+
+def _op_name(code: str | int) -> str:
+    """What to call an op. The names of built-in ones are known only if the tflite package is installed."""
+    if isinstance(code, str):
+        return code
     names = importlib.import_module("tflite").BUILTIN_OPCODE2NAME if importlib.util.find_spec("tflite") else {}
-    return str(names.get(number, f"builtin op {number}"))
+    return str(names.get(code, f"builtin op {code}"))
+
+
+def _ops(model: FlatTable) -> Iterator[FlatTable]:
+    for subgraph in model.items(_MODEL_SUBGRAPHS):
+        yield from subgraph.items(_SUBGRAPH_OPS)
 
 
 def _require_qualcomm(path: Path, model: FlatTable) -> None:
+    """Refuse a model whose stamp names another vendor."""
     for entry in model.items(_MODEL_METADATA):
         if entry.text(_METADATA_NAME) != _STAMP:
             continue
         stamp = model.item(_MODEL_BUFFERS, entry.number(_METADATA_BUFFER, "Uint32")).text(_BUFFER_DATA)
-        vendor, soc = (stamp[start:].partition("\0")[0] for start in (0, _STAMP_FIELD_SIZE))
+        vendor = stamp.partition("\0")[0]
+        soc = stamp[_STAMP_FIELD_SIZE:].partition("\0")[0]
         if vendor and vendor.casefold() != "qualcomm":
             raise UsageError(
                 f"{path} was compiled by LiteRT for {vendor} {soc}, so it holds no QNN context binary. "
@@ -55,18 +74,17 @@ def _require_qualcomm(path: Path, model: FlatTable) -> None:
 
 
 def litert_layout(path: Path) -> Layout:
+    """The contexts and other ops of a compiled .tflite file. Contexts are named after their partitions."""
     contexts: list[tuple[str, Span]] = []
     graphs: list[tuple[str, Span]] = []
     others: list[str | int] = []
     with parsing(path, _damaged(path)) as data:
         model = FlatTable(data)
-        codes = [
-            code.text(_CODE_CUSTOM) or max(code.number(_CODE_OLD_BUILTIN, "Int8"), code.number(_CODE_BUILTIN, "Int32"))
-            for code in model.items(_MODEL_CODES)
-        ]
+        codes = [_op_code(entry) for entry in model.items(_MODEL_CODES)]
         _require_qualcomm(path, model)
-        for op in (op for subgraph in model.items(_MODEL_SUBGRAPHS) for op in subgraph.items(_SUBGRAPH_OPS)):
-            if (code := codes[op.number(_OP_CODE, "Uint32")]) != _DISPATCH:
+        for op in _ops(model):
+            code = codes[op.number(_OP_CODE, "Uint32")]
+            if code != _DISPATCH:
                 others.append(code)
                 continue
             options = flexbuffers.GetRoot(op.short_bytes(_OP_CUSTOM_OPTIONS)).AsMap
@@ -80,5 +98,5 @@ def litert_layout(path: Path) -> Layout:
             f"{path} holds no compiled context, so it is a model and not a binary. The delegate compiles TFLite "
             "models on the device: give it as a Model, or as a plain path with no graph or twins."
         )
-    names = {code: code if isinstance(code, str) else _builtin_name(code) for code in set(others)}
-    return layout_of(path, contexts, map(names.__getitem__, others)).with_choices(graphs)
+    names = {code: _op_name(code) for code in set(others)}
+    return layout_of(path, contexts, [names[code] for code in others]).with_choices(graphs)

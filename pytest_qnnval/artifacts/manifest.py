@@ -26,6 +26,12 @@ class Traffic(msgspec.Struct, frozen=True):
     inter_htp_spill: int = 0
     output_spill: int = 0
 
+    @property
+    def total_bytes(self) -> int:
+        fills = self.input_fill + self.intermediate_fill + self.inter_htp_fill
+        spills = self.intermediate_spill + self.inter_htp_spill + self.output_spill
+        return fills + spills
+
 
 class Estimate(msgspec.Struct, frozen=True, omit_defaults=True):
     """The compiler's own prediction. The lower and upper figures are not error bounds."""
@@ -40,10 +46,15 @@ class Estimate(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def ddr_mb(self) -> float | None:
-        return sum(sum(msgspec.structs.astuple(core)[1:]) for core in self.traffic) / 1e6 if self.traffic else None
+        """The DDR traffic of all cores for one inference, in millions of bytes. None if there is no estimate of it."""
+        if not self.traffic:
+            return None
+        return sum(core.total_bytes for core in self.traffic) / 1e6
 
 
 class Op(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One op of a graph, with the names of the tensors that it reads and writes."""
+
     name: str
     type: str
     inputs: tuple[str, ...]
@@ -54,7 +65,10 @@ class Op(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class SourceTensor(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A layer is `onnx.transpose(perm)`, where `onnx` is the first of `names` that a reference model has."""
+    """The ONNX tensor that a layer holds, and how the layer is laid out from it.
+
+    The layer is `onnx.transpose(perm)`, where `onnx` is the first of `names` that a reference model has.
+    """
 
     names: tuple[str, ...]
     perm: tuple[int, ...] | None = None
@@ -64,7 +78,8 @@ class SourceTensor(msgspec.Struct, frozen=True, omit_defaults=True):
     def arrange(self, array: Array, layer_shape: tuple[int, ...]) -> Array:
         """The ONNX tensor's values as the layer holds them. If they do not fit, the shape is not `layer_shape`."""
         if self.perm and len(self.perm) != array.ndim:
-            return array.reshape((*array.shape, *(1,) * (len(layer_shape) + 1)))  # more axes than the layer has
+            extra_axes = (1,) * (len(layer_shape) + 1)  # more than the layer has, so that the shapes cannot agree
+            return array.reshape(array.shape + extra_axes)
         ordered = array.transpose(self.perm) if self.perm else array
         fits = ordered.size == math.prod(layer_shape) and (self.reshaped or ordered.size == 1)
         return ordered.reshape(layer_shape) if fits else ordered
@@ -90,6 +105,8 @@ class InputUse(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class GraphNotes(msgspec.Struct, frozen=True):
+    """What a manifest says of one graph: its ops, the compiler's estimate, and how it maps to its ONNX model."""
+
     ops: tuple[Op, ...] = ()
     estimate: Estimate | None = None
     sources: dict[str, SourceTensor] = {}
@@ -105,6 +122,8 @@ class GraphNotes(msgspec.Struct, frozen=True):
 
 
 class BuildOptions(msgspec.Struct, frozen=True):
+    """The options that a binary is compiled with. None leaves one to the HTP config or the compiler."""
+
     soc_model: int
     o: int
     p: int
@@ -119,11 +138,16 @@ class BuildOptions(msgspec.Struct, frozen=True):
 
     @property
     def manifest_format(self) -> int:
-        """A release that knows only format 1 would rebuild such a binary, and export its config, without sharing."""
+        """The manifest format to write: 2 if weights are shared, and otherwise 1.
+
+        A release that knows only format 1 would rebuild such a binary, and export its config, without sharing.
+        """
         return 2 if self.shares_weights else 1
 
 
 class Twin(msgspec.Struct, frozen=True):
+    """The file name and hash of a binary's twin, which lies beside it."""
+
     file: str
     sha256: str
 
@@ -137,6 +161,8 @@ class ModelFile(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """The content of NAME.bin.json: what a binary was built from and with, and what it cannot state itself."""
+
     qnnval_manifest: int = 1
     model: str
     model_sha256: str
@@ -145,7 +171,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     sdk_build: str
     options: BuildOptions
     extras_digest: str | None = None
-    """Stands for the user's own HTP config and op packages."""
+    """A hash of the user's own HTP config and op packages."""
     is_mcp: bool = False
     sha256: str
     twins: tuple[Twin, ...]
@@ -156,30 +182,40 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """The names of the models' files, by those of their graphs, if the compiler could not call them so."""
 
     def alias_of(self, graph: str) -> str:
-        return graph if self.aliases is msgspec.UNSET else self.aliases.get(graph, graph)
+        """The user's name for a graph: that of its model's file, or else the binary's own."""
+        if self.aliases is msgspec.UNSET:
+            return graph
+        return self.aliases.get(graph, graph)
 
     def graph_called(self, name: str | None) -> str | None:
-        """The binary's own name for a graph that is picked by either."""
-        return next((graph for graph in self.graphs if self.alias_of(graph) == name), name)
+        """The binary's own name for a graph that is picked by that name or by its alias."""
+        for graph in self.graphs:
+            if self.alias_of(graph) == name:
+                return graph
+        return name
 
     def encode(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self), indent=1)
 
 
 class _Version(msgspec.Struct):
+    """The field that marks a JSON file as a manifest, and gives its format."""
+
     qnnval_manifest: int | None = None
 
 
 def manifest_path(binary: Path) -> Path:
+    """Where a binary's manifest lies: NAME.bin.json for NAME.bin."""
     return binary.with_name(f"{binary.name}.json")
 
 
 def twin_path(binary: Path) -> Path:
+    """Where a binary's twin lies: NAME.layers.bin for NAME.bin."""
     return binary.with_name(f"{binary.stem}.layers{binary.suffix}")
 
 
 def read_manifest(binary: Path) -> Manifest | None:
-    """The manifest beside a binary. A JSON file of that name from another tool is not one."""
+    """The manifest beside a binary, or None. A JSON file of that name from another tool is not one."""
     path = manifest_path(binary)
     if not path.is_file():
         return None
@@ -198,4 +234,6 @@ def read_manifest(binary: Path) -> Manifest | None:
 def manifest_of_twin(twin: Path, sha256: str) -> Manifest | None:
     """The manifest of the binary beside a twin, if it lists that twin."""
     manifest = read_manifest(twin.with_name(twin.name.replace(".layers.", ".")))
-    return manifest if manifest and any(listed.sha256 == sha256 for listed in manifest.twins) else None
+    if manifest and any(listed.sha256 == sha256 for listed in manifest.twins):
+        return manifest
+    return None

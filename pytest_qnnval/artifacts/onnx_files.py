@@ -25,12 +25,13 @@ def _schema() -> Any:
     spec = importlib.util.spec_from_file_location("onnx.onnx_ml_pb2", file)
     if "onnx" in sys.modules or not (file.exists() and spec and spec.loader):
         return importlib.import_module("onnx")
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
     return module
 
 
 def load_onnx(path: Path) -> Any:
-    """Without its external data."""
+    """Read an ONNX file as a `ModelProto`, without its external data."""
     model = _schema().ModelProto()
     try:
         model.ParseFromString(path.read_bytes())
@@ -44,8 +45,12 @@ def load_onnx(path: Path) -> Any:
 
 
 def file_beside(model: Path, location: str, what: str, shown: Path | None = None) -> Path:
-    """A file that a model names. `shown` is what messages call a model that was unpacked."""
-    relative, shown = Path(location.replace("\\", "/")), shown or model
+    """The file that a model names as `location`, which must exist within the model's folder.
+
+    `what` says what it holds. `shown` is what messages call a model that was unpacked.
+    """
+    shown = shown or model
+    relative = Path(location.replace("\\", "/"))
     if relative.is_absolute() or ".." in relative.parts:
         raise UsageError(f"{shown} points at {location!r}, which is outside its folder.")
     if not os.path.isfile(model.parent / relative):
@@ -63,17 +68,23 @@ def _tensors(model: Any) -> Iterator[Any]:
             continue
         for field, value in message.ListFields():
             if field.message_type:
-                pending += [value] if hasattr(value, "ListFields") else value
+                is_repeated = not hasattr(value, "ListFields")
+                pending += value if is_repeated else [value]
 
 
 def external_data(path: Path, cache: Cache) -> list[str]:
-    """The files in which a model keeps weights, as it names them."""
+    """The files in which a model keeps weights, as it names them. Only an ONNX model has any."""
+    if path.suffix.lower() != ".onnx":
+        return []
 
-    def locations(folder: Path) -> list[str]:
-        entries = (entry for tensor in _tensors(load_onnx(path)) for entry in tensor.external_data)
-        return sorted({entry.value for entry in entries if entry.key == "location"})
+    def read(folder: Path) -> list[str]:
+        found: set[str] = set()
+        for tensor in _tensors(load_onnx(path)):
+            found.update(entry.value for entry in tensor.external_data if entry.key == "location")
+        return sorted(found)
 
-    return cache.entry("external", file_digest(path), list[str], locations)[1] if path.suffix.lower() == ".onnx" else []
+    _, locations = cache.entry("external", file_digest(path), list[str], read)
+    return locations
 
 
 def model_digest(path: Path, cache: Cache) -> str:
@@ -82,7 +93,8 @@ def model_digest(path: Path, cache: Cache) -> str:
 
 
 def digest_with(path: Path, external: list[str]) -> str:
+    """The hash of a model's file together with these files of external data."""
     digest = file_digest(path)
-    return (
-        key_of(digest, [file_digest(file_beside(path, name, "weights")) for name in external]) if external else digest
-    )
+    if not external:
+        return digest
+    return key_of(digest, [file_digest(file_beside(path, name, "weights")) for name in external])

@@ -30,7 +30,7 @@ class Piece:
     contexts: dict[str | None, str] = field(default_factory=dict)
     """The SHA-256 of each context binary, by what the container calls it. A bare one has no name."""
     hashes: dict[str, str] = field(default_factory=dict)
-    """That of the whole file and then of each that it names, by file name."""
+    """The SHA-256 of the whole file and then of each that it names, by file name."""
     other_ops: int = 0
     missing: tuple[str, ...] = ()
     """The files that it names and that are not there."""
@@ -56,60 +56,78 @@ class Package:
 
 
 def read_package(path: Path, is_known: Callable[[str], bool]) -> Package:
-    """`is_known` tells whether a hash is that of a binary which has been run, whatever its file is called."""
-    package = Package()
+    """Hash every file in a file, folder or zip archive, and find the context binaries in those that hold a model.
+
+    `is_known` tells whether a hash is that of a binary which has been run, whatever its file is called.
+    """
+    reader = _PackageReader(is_known)
     try:
-        _add(package, path, "", path, is_known, _MAX_NESTING)
+        reader.add(path, name="", shown=path, depth=_MAX_NESTING)
     except OSError as error:
         raise file_error(f"Cannot read {path}", error) from None
+    package = reader.package
     if not package.pieces:
         package.pieces.append(Piece("", problem=f"{path} holds no model file."))
     return package
 
 
-def _add(package: Package, path: Path, name: str, shown: Path, is_known: Callable[[str], bool], depth: int) -> None:
-    try:
-        if path.is_dir():
-            _add_folder(package, path, name, shown, is_known, depth)
-        elif path.is_file() and zip_files.is_archive(path) and not is_known(file_digest(path)):
-            if not depth:
-                raise UsageError(f"{shown} lies within more than {_MAX_NESTING} archives.")
-            with tempfile.TemporaryDirectory(prefix="qnnval-") as scratch:
-                zip_files.unzip_any(path, Path(scratch), MAX_FILES)
-                _add_folder(package, Path(scratch), name, shown, is_known, depth - 1)
-        else:
-            package.pieces.append(_piece(path, name, shown, is_known)[0])
-    except UsageError as error:
-        package.pieces.append(Piece(name, problem=str(error)))
+class _PackageReader:
+    """Fills a `Package` by walking through folders and archives.
 
+    In its methods, `name` is a file's path in the package, `shown` is what messages call the file, and `depth` is how
+    many more archives may be opened within each other.
+    """
 
-def _add_folder(
-    package: Package, folder: Path, name: str, shown: Path, is_known: Callable[[str], bool], depth: int
-) -> None:
-    files = list(islice(_files_in(folder), MAX_FILES + 1))
-    if len(files) > MAX_FILES:
-        raise UsageError(f"{shown} holds more than the {MAX_FILES:,} files allowed. Give its model files instead.")
-    claimed: set[Path] = set()
-    # ONNX models come first, because they name other files as their own.
-    for file in sorted(files, key=lambda each: (each.suffix.lower() != ".onnx", each)):
-        relative = file.relative_to(folder)
-        inner = (name / relative).as_posix()
-        if file in claimed:
-            continue
-        if not file.is_file():
-            package.pieces.append(Piece(inner, problem=f"{shown / relative} is a link that leads to no file."))
-        elif zip_files.is_archive(file):
-            _add(package, file, inner, shown / relative, is_known, depth)
-        elif _may_be_model(file, is_known):
-            piece, parts = _piece(file, inner, shown / relative, is_known)
-            package.pieces.append(piece)
-            claimed.update(parts)
-        else:
-            package.other_files[inner] = file_digest(file)
+    def __init__(self, is_known: Callable[[str], bool]) -> None:
+        self.package = Package()
+        self._is_known = is_known
+
+    def add(self, path: Path, name: str, shown: Path, depth: int) -> None:
+        """Add a folder, an archive or a model file. What cannot be read becomes a piece with a `problem`."""
+        try:
+            if path.is_dir():
+                self._add_folder(path, name, shown, depth)
+            elif path.is_file() and zip_files.is_archive(path) and not self._is_known(file_digest(path)):
+                self._add_archive(path, name, shown, depth)
+            else:
+                piece, _ = _piece(path, name, shown, self._is_known)
+                self.package.pieces.append(piece)
+        except UsageError as error:
+            self.package.pieces.append(Piece(name, problem=str(error)))
+
+    def _add_archive(self, archive: Path, name: str, shown: Path, depth: int) -> None:
+        if not depth:
+            raise UsageError(f"{shown} lies within more than {_MAX_NESTING} archives.")
+        with tempfile.TemporaryDirectory(prefix="qnnval-") as scratch:
+            zip_files.unzip_any(archive, Path(scratch), MAX_FILES)
+            self._add_folder(Path(scratch), name, shown, depth - 1)
+
+    def _add_folder(self, folder: Path, name: str, shown: Path, depth: int) -> None:
+        files = list(islice(_files_in(folder), MAX_FILES + 1))
+        if len(files) > MAX_FILES:
+            raise UsageError(f"{shown} holds more than the {MAX_FILES:,} files allowed. Give its model files instead.")
+        claimed: set[Path] = set()
+        # ONNX models come first, because they name other files as their own.
+        for file in sorted(files, key=lambda each: (each.suffix.lower() != ".onnx", each)):
+            if file in claimed:
+                continue
+            relative = file.relative_to(folder)
+            inner = (name / relative).as_posix()
+            if not file.is_file():
+                problem = f"{shown / relative} is a link that leads to no file."
+                self.package.pieces.append(Piece(inner, problem=problem))
+            elif zip_files.is_archive(file):
+                self.add(file, inner, shown / relative, depth)
+            elif _may_be_model(file, self._is_known):
+                piece, parts = _piece(file, inner, shown / relative, self._is_known)
+                self.package.pieces.append(piece)
+                claimed.update(parts)
+            else:
+                self.package.other_files[inner] = file_digest(file)
 
 
 def _files_in(folder: Path, above: frozenset[Path] = frozenset()) -> Iterable[Path]:
-    """Links are followed, as they are when a folder is packed."""
+    """Yield the files in a folder at any depth. Links are followed, as they are when a folder is packed."""
     if folder.resolve() in above:
         return
     for path in sorted(folder.iterdir()):
@@ -126,11 +144,11 @@ def _may_be_model(file: Path, is_known: Callable[[str], bool]) -> bool:
 
 
 def _piece(file: Path, name: str, shown: Path, is_known: Callable[[str], bool]) -> tuple[Piece, tuple[Path, ...]]:
-    """A model file, and the other files that it names."""
+    """Read a model file. Gives its piece, and the other files that it names."""
     if not file.is_file():
         raise UsageError(f"{shown} is a special file, not a context binary.")
     digest = file_digest(file)
-    piece = Piece(name, {None: digest}, {file.name: digest})
+    piece = Piece(name, contexts={None: digest}, hashes={file.name: digest})
     with suppress(UsageError):
         piece.manifest = read_manifest(file)
     with suppress(UsageError):

@@ -1,4 +1,4 @@
-"""What a runner runs."""
+"""`Program`: one graph of one file, as a backend hands it to a runner."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,12 +25,11 @@ class Program:
     op_packages: tuple[OpPackage, ...] = ()
     model: str | None = None
     exposes_all: bool = False
-    """For a model that is composed as it is run, which is when its layers are exposed."""
-
+    """Whether the runner is to output every layer. A model that is composed as it is run has no twin for that."""
     options: tuple[tuple[str, str], ...] = ()
     """Settings for its runner, such as the delegate's."""
     own_graphs: tuple[str, ...] = ()
-    """Those that its container runs, if the context also holds the graphs of other models."""
+    """The graphs that its container runs, if the context also holds the graphs of other models."""
 
     @property
     def identity(self) -> str:
@@ -39,6 +38,7 @@ class Program:
         return key_of(self.sha256, self.graph, self.library, self.options, packages)
 
     def stated(self) -> dict[str, object]:
+        """The build settings that the binary states, by the names that messages use. None is one that it does not."""
         return {
             "SDK build": self.info.sdk_build,
             "soc_model": self.info.soc_model,
@@ -49,7 +49,7 @@ class Program:
         }
 
     def stated_difference(self, other: "Program") -> str | None:
-        """The first setting that both state, and state differently."""
+        """The first setting that both programs state, and state differently, in words."""
         theirs = other.stated()
         for key, mine in self.stated().items():
             if None not in (mine, theirs[key]) and mine != theirs[key]:

@@ -1,4 +1,4 @@
-"""Between real numbers and a tensor's stored elements."""
+"""Converting between real numbers and a tensor's stored elements."""
 
 import math
 
@@ -10,15 +10,21 @@ from .tensors import Array, TensorSpec
 def _parameters(spec: TensorSpec, start: int, count: int) -> tuple[Array, Array]:
     """Scale and offset for each of `count` flat elements from `start`, or one pair for all."""
     assert spec.quantization
-    scales, offsets = np.array(spec.quantization.scales, np.float32), np.array(spec.quantization.offsets, np.int64)
-    if (axis := spec.quantization.axis) is None:
+    scales = np.array(spec.quantization.scales, np.float32)
+    offsets = np.array(spec.quantization.offsets, np.int64)
+    axis = spec.quantization.axis
+    if axis is None:
         return scales, offsets
-    channels = np.arange(start, start + count) // math.prod(spec.shape[axis:][1:]) % spec.shape[axis]
+    stride = math.prod(spec.shape[axis:][1:])  # two slices, so that an axis of -1 works too
+    channels = np.arange(start, start + count) // stride % spec.shape[axis]
     return scales[channels], offsets[channels]
 
 
 def quantize(spec: TensorSpec, values: Array) -> Array:
-    """As the SDK's tools do it, to the bit: from float32, over the encoded range, with halves rounded up."""
+    """The flat stored elements for real values.
+
+    They match the SDK's tools to the bit: from float32, over the encoded range, with halves rounded up.
+    """
     with np.errstate(over="ignore"):
         flat = values.astype(np.float32).ravel().astype(np.float64)
     scales, offsets = _parameters(spec, 0, flat.size)
@@ -31,6 +37,7 @@ def quantize(spec: TensorSpec, values: Array) -> Array:
 
 
 def to_bfloat16(values: Array) -> Array:
+    """The flat bit patterns of the nearest bfloat16 values, with ties to even."""
     single = values.astype(np.float32).ravel()
     bits = single.view(np.uint32).astype(np.uint64)
     nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
@@ -38,7 +45,7 @@ def to_bfloat16(values: Array) -> Array:
 
 
 def real_values(spec: TensorSpec, elements: Array, start: int = 0) -> Array:
-    """What flat stored elements stand for, as float64."""
+    """What flat stored elements stand for, as float64. `start` is the place of the first in its tensor."""
     if spec.kind == "bfloat":
         elements = (elements.astype(np.uint32) << 16).view(np.float32)
     with np.errstate(invalid="ignore"):  # signalling NaNs
@@ -51,4 +58,5 @@ def real_values(spec: TensorSpec, elements: Array, start: int = 0) -> Array:
 
 def in_steps(spec: TensorSpec, errors: Array) -> Array:
     """Flat real-valued errors of a quantized tensor, in its quantization steps."""
-    return np.asarray(errors / _parameters(spec, 0, errors.size)[0])
+    scales, _ = _parameters(spec, 0, errors.size)
+    return np.asarray(errors / scales)

@@ -25,6 +25,7 @@ def plain_bytes(spec: TensorSpec, generator: np.random.Generator) -> bytes:
 
 
 def _words(name: str) -> list[str]:
+    """The words of a name in snake_case or camelCase, in lower case."""
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)]
 
 
@@ -33,15 +34,20 @@ def _is_named_as_index(name: str) -> bool:
 
 
 def _integer_span(spec: TensorSpec, use: InputUse | None) -> tuple[int, int] | None:
-    if spec.kind not in ("int", "uint") or spec.size == 1 or _is_named_as_index(spec.name) or (use and use.is_index):
+    """The lowest and highest value to draw for an integer tensor, or None if it keeps its plain data."""
+    if spec.kind not in ("int", "uint") or spec.size == 1:
+        return None
+    if _is_named_as_index(spec.name) or (use and use.is_index):
         return None
     low, high = spec.integer_range
     if use and use.quantized_to:
-        return max(low, math.ceil(use.quantized_to[0] - 1e-3)), min(high, math.floor(use.quantized_to[1] + 1e-3))
+        lowest_kept, highest_kept = use.quantized_to
+        return max(low, math.ceil(lowest_kept - 1e-3)), min(high, math.floor(highest_kept + 1e-3))
     if spec.bits <= 16:
         return low, high
-    # The range of a wider type would overflow fp16.
-    return _PIXELS if use and use.is_cast_to_float else None
+    if use and use.is_cast_to_float:
+        return _PIXELS  # the range of a wider type would overflow fp16
+    return None
 
 
 def is_barely_tried(spec: TensorSpec, use: InputUse | None) -> bool:
@@ -58,6 +64,7 @@ def spanning_bytes(spec: TensorSpec, use: InputUse | None, generator: np.random.
         limit = float(np.finfo(spec.storage if spec.kind == "float" else np.float32).max)
         low, high = np.clip(use.quantized_to, -limit, limit)
         return encode_array(spec, generator.uniform(low, high, spec.shape), "Random data")
-    if span := _integer_span(spec, use):
+    span = _integer_span(spec, use)
+    if span:
         return pack(spec, generator.integers(*span, spec.shape, endpoint=True))
     return None

@@ -10,7 +10,7 @@ _PARTS = {"weights": "weights", "io": "I/O", "op_data": "op data", "spill_fill":
 
 
 class Sizes(msgspec.Struct, frozen=True, omit_defaults=True):
-    """In bytes, over all graphs. None is a size that the binary does not state."""
+    """A binary's file size and the parts of its memory, in bytes over all graphs. None is a size that is not stated."""
 
     file: int | None = None
     weights: int | None = None
@@ -30,6 +30,7 @@ class Sizes(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def memory_mb(self) -> float | None:
+        """The whole memory, or None if any part of it is not stated."""
         return None if self.unknown else self.stated_mb
 
     @property
@@ -47,6 +48,7 @@ def _megabytes(size: int | None) -> str:
 
 
 def _sum(sizes: Iterable[int | None]) -> int | None:
+    """The sum of sizes, or None if any is unknown."""
     total = 0
     for size in sizes:
         if size is None:
@@ -56,8 +58,9 @@ def _sum(sizes: Iterable[int | None]) -> int | None:
 
 
 def sizes_of(info: BinaryInfo, file_bytes: int | None) -> Sizes:
-    """Loading a context loads all of its graphs. Each of them states the shared weights, which count once."""
+    """The sizes of one context binary, over all of its graphs, since loading it loads them all."""
     graphs = info.graphs
+    # Each graph states the shared weights, which count once.
     shared = max((graph.shared_weights_bytes or 0 for graph in graphs), default=0)
     return Sizes(
         file=file_bytes,
@@ -69,6 +72,6 @@ def sizes_of(info: BinaryInfo, file_bytes: int | None) -> Sizes:
 
 
 def total_of(contexts: Sequence[Sizes], file_bytes: int) -> Sizes:
-    """For a container, whose contexts are all loaded together."""
+    """The sizes of a container, whose contexts are all loaded together."""
     parts = {part: _sum(getattr(sizes, part) for sizes in contexts) for part in _PARTS}
     return Sizes(file=file_bytes, **parts)

@@ -1,4 +1,4 @@
-"""A TFLite model's inputs and outputs, which the benchmark tool needs told and does not tell."""
+"""Reading a TFLite model's inputs and outputs. The benchmark tool has to be told them, and does not report them."""
 
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,8 @@ _NO_QNN_BACKEND = 0
 
 
 def _spec(tensor: Any, type_names: dict[int, str]) -> TensorSpec:
-    name, dtype = tensor.Name().decode(), type_names[tensor.Type()].lower().replace("bool", "bool8")
+    name = tensor.Name().decode()
+    dtype = type_names[tensor.Type()].lower().replace("bool", "bool8")
     if dtype.rstrip("0123456789") not in ("int", "uint", "float", "bfloat", "bool"):
         raise UsageError(f"The tensor {name!r} has the type {dtype}, which is not supported.")
     shape = tuple(tensor.Shape(axis) for axis in range(tensor.ShapeLength()))
@@ -21,15 +22,12 @@ def _spec(tensor: Any, type_names: dict[int, str]) -> TensorSpec:
     if not (stated and stated.ScaleLength() == 1 and "int" in dtype):
         return TensorSpec(name, dtype, shape)
     offset = -stated.ZeroPoint(0) if stated.ZeroPointLength() else 0
-    return TensorSpec(
-        name,
-        dtype.replace("uint", "ufixed").replace("int", "sfixed"),
-        shape,
-        Quantization((stated.Scale(0),), (offset,)),
-    )
+    fixed_point = dtype.replace("uint", "ufixed").replace("int", "sfixed")
+    return TensorSpec(name, fixed_point, shape, Quantization(scales=(stated.Scale(0),), offsets=(offset,)))
 
 
 def read_tflite(path: Path, name: str) -> GraphInfo:
+    """The inputs and outputs of a TFLite model's main subgraph, as a graph called `name`."""
     try:
         import tflite
     except ImportError:
@@ -50,12 +48,13 @@ def read_tflite(path: Path, name: str) -> GraphInfo:
 
 
 def tflite_program(path: Path, graph: GraphInfo) -> Program:
+    """The program that runs a TFLite model through the delegate."""
     return Program(
-        path,
-        file_digest(path),
-        BinaryInfo(_NO_QNN_BACKEND, (graph,)),
-        graph,
-        graph.name,
+        path=path,
+        sha256=file_digest(path),
+        info=BinaryInfo(_NO_QNN_BACKEND, (graph,)),
+        graph=graph,
+        label=graph.name,
         library=None,
         is_context=False,
         model=graph.name,

@@ -17,20 +17,27 @@ _CLOCK_TICK_SECONDS = 2  # on the coarsest file systems, a second change within 
 
 
 def sdk_digest(sdk: Sdk, names: Iterable[str], cache: Cache) -> str:
-    """Stands for those of the named files that the SDK has for this host, and the C++ runtime that they load."""
-    return tools_digest([*filter(None, map(sdk.find_for_host, names)), *sdk.companions()], cache)
+    """A hash of those of the named files that the SDK has for this host, and of the C++ runtime that they load."""
+    present = list(filter(None, map(sdk.find_for_host, names)))
+    return tools_digest([*present, *sdk.companions()], cache)
 
 
 def tools_digest(paths: Iterable[Path], cache: Cache) -> str:
-    """Goes by names and contents, so a copy elsewhere has the same. A large file is read once for all processes."""
+    """A hash of files' names and contents, so that a copy elsewhere has the same.
+
+    A large file is read once for all processes.
+    """
     files = list(paths)
-    if len(large := [path for path in files if file_identity(path).size >= _WORTH_A_THREAD_BYTES]) > 1:
+    large = [path for path in files if file_identity(path).size >= _WORTH_A_THREAD_BYTES]
+    if len(large) > 1:
+        # Hash these side by side first. The results are remembered, so the last line finds them.
         with ThreadPoolExecutor(len(large)) as pool:
             list(pool.map(lambda path: _digest(path, cache), large))
     return key_of([(path.name, _digest(path, cache)) for path in files])
 
 
 def _digest(path: Path, cache: Cache) -> str:
+    """A file's hash. That of a large file comes from the cache, unless the file has only just changed."""
     identity = file_identity(path)
     is_settled = abs(time.time() - identity.changed_ns / 1e9) > _CLOCK_TICK_SECONDS
     if identity.size >= _WORTH_REMEMBERING_BYTES and is_settled:

@@ -14,12 +14,15 @@ from .ep_context_files import ep_context_layout, refuse_multi_soc_model
 
 
 def onnx_files_in(folder: Path) -> list[Path]:
-    """Those in a folder or up to two below it, less the hidden companions that macOS adds to an archive."""
-    found = (file for depth in range(3) for file in folder.glob("*/" * depth + "[!.]*.[oO][nN][nN][xX]"))
+    """The ONNX files in a folder or up to two below it, less the hidden companions that macOS adds to an archive."""
+    found: list[Path] = []
+    for below in ("", "*/", "*/*/"):
+        found += folder.glob(f"{below}[!.]*.[oO][nN][nN][xX]")
     return sorted(file for file in found if file.is_file())
 
 
 def _folder_layout(folder: Path, shown: Path) -> Layout:
+    """The layout of the one EPContext model in a folder. `shown` is that folder, or the archive that it came from."""
     names = [file.relative_to(folder) for file in onnx_files_in(folder)]
     if not names:
         kind = "a folder" if folder == shown else "a zip archive"
@@ -39,12 +42,13 @@ def _head(path: Path) -> bytes:
 
 
 def has_container_signature(path: Path) -> bool:
+    """Whether a file begins as a TFLite or ExecuTorch file does."""
     identifier = _head(path)[4:]
     return identifier == litert_files.IDENTIFIER or executorch_files.IDENTIFIER.fullmatch(identifier) is not None
 
 
 def layout_of_file(path: Path, shown: Path) -> Layout:
-    """Of a file that is no archive. The content tells its kind, except for ONNX, which has no signature."""
+    """The layout of a file that is no archive. The content tells its kind, except for ONNX, which has no signature."""
     head = _head(path)
     if head[4:] == litert_files.IDENTIFIER:
         return litert_files.litert_layout(path)
@@ -55,16 +59,6 @@ def layout_of_file(path: Path, shown: Path) -> Layout:
     if path.suffix.lower() == ".onnx" and head:
         return ep_context_layout(path, shown)
     return Layout({None: Span.whole(path)})
-
-
-def _layout(path: Path, unzipped: Callable[[], Path]) -> Layout:
-    if path.is_dir():
-        return _folder_layout(path, path)
-    if path.exists() and not path.is_file():
-        raise UsageError(f"{path} is a special file, not a context binary.")
-    if zip_files.is_archive(path):
-        return _folder_layout(unzipped(), path)
-    return layout_of_file(path, path)
 
 
 def _cached_files(cache: Cache, key: str, write: Callable[[Path], list[str]]) -> Path:
@@ -78,12 +72,20 @@ def _cached_files(cache: Cache, key: str, write: Callable[[Path], list[str]]) ->
         files = {entry / "files" / name: digest for name, digest in digests.items()}
         return all(file.exists() and file_digest(file) == digest for file, digest in files.items())
 
-    return cache.entry("contexts", key, dict[str, str], produce, is_intact)[0] / "files"
+    folder, _ = cache.entry("contexts", key, dict[str, str], produce, is_intact)
+    return folder / "files"
 
 
 def cached_layout(path: Path, cache: Cache) -> Layout:
     """The layout of a file or folder. That of an archive points into the cache."""
-    return _layout(path, lambda: _cached_files(cache, file_digest(path), lambda folder: zip_files.unzip(path, folder)))
+    if path.is_dir():
+        return _folder_layout(path, path)
+    if path.exists() and not path.is_file():
+        raise UsageError(f"{path} is a special file, not a context binary.")
+    if zip_files.is_archive(path):
+        unzipped = _cached_files(cache, file_digest(path), lambda folder: zip_files.unzip(path, folder))
+        return _folder_layout(unzipped, path)
+    return layout_of_file(path, path)
 
 
 def file_of(span: Span, cache: Cache) -> Path:
@@ -100,7 +102,7 @@ def file_of(span: Span, cache: Cache) -> Path:
 
 
 def refuse_as_model(path: Path, cache: Cache) -> None:
-    """Name a file that was given as a model, if it is of a kind that can be mistaken for one."""
+    """Refuse a file that was given as a model and only looks like one, with an error that says what it is."""
     suffix = path.suffix.lower()
     if suffix == ".dlc":
         zip_files.refuse_snpe_dlc(path)

@@ -17,6 +17,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, OverflowError, 
 
 
 def is_dlc(path: Path) -> bool:
+    """Whether a file is a DLC by its content, whatever its suffix."""
     try:
         with zipfile.ZipFile(path) as archive:
             return any(name.startswith(_DLC_METADATA) for name in archive.namelist())
@@ -35,7 +36,7 @@ def is_archive(path: Path) -> bool:
 
 
 def refuse_snpe_dlc(path: Path) -> None:
-    """SNPE 1.x wrote another format under the same suffix."""
+    """Refuse a DLC from SNPE 1.x, which wrote another format under the same suffix."""
     try:
         with zipfile.ZipFile(path) as archive, archive.open(_DLC_METADATA) as metadata:
             found = re.search(rb"^converter-version=(1\.[\d.]{1,20})", metadata.read(1 << 16), re.MULTILINE)
@@ -48,17 +49,24 @@ def refuse_snpe_dlc(path: Path) -> None:
         )
 
 
-def _members(path: Path, archive: zipfile.ZipFile, most: int) -> dict[PurePosixPath, zipfile.ZipInfo]:
-    entries = archive.infolist()
+def _require_within_limits(path: Path, entries: list[zipfile.ZipInfo], most: int) -> None:
     if len(entries) > most:
         raise UsageError(f"{path} holds {len(entries):,} files, more than the {most:,} allowed.")
-    size, limit = sum(entry.file_size for entry in entries), max(MAX_RATIO * path.stat().st_size, ANY_RATIO_MB << 20)
+    size = sum(entry.file_size for entry in entries)
+    limit = max(MAX_RATIO * path.stat().st_size, ANY_RATIO_MB << 20)
     if size > limit:
         raise UsageError(
             f"{path} would unpack to {size >> 20:,} MB, more than the {limit >> 20:,} MB allowed for its size. "
             "If it is the right file, unzip it and give the folder."
         )
+
+
+def _members(path: Path, archive: zipfile.ZipFile, most: int) -> dict[PurePosixPath, zipfile.ZipInfo]:
+    """An archive's files by name, once each is known to be safe to unpack. Raises `ValueError` for damage."""
+    entries = archive.infolist()
+    _require_within_limits(path, entries, most)
     members: dict[PurePosixPath, zipfile.ZipInfo] = {}
+    folders: set[PurePosixPath] = set()
     for entry in entries:
         name = PurePosixPath(entry.filename.replace("\\", "/"))
         if name.is_absolute() or ".." in name.parts:
@@ -72,10 +80,13 @@ def _members(path: Path, archive: zipfile.ZipFile, most: int) -> dict[PurePosixP
             raise UsageError(f"{path} is compressed by another method than deflate. Unzip it and give the folder.")
         if not 0 < len(str(name).encode()) < 256 or not name.parts or entry.header_offset < 0:
             raise ValueError(f"the entry {entry.filename[:80]!r} is not usable")
-        if members.setdefault(name, entry) is not entry:
+        if name in members:
             raise ValueError(f"it holds {entry.filename!r} twice")
-    if clash := members.keys() & {parent for name in members for parent in name.parents}:
-        raise ValueError(f"{str(min(clash))!r} is both a file and a folder")
+        members[name] = entry
+        folders.update(name.parents)
+    clashes = members.keys() & folders
+    if clashes:
+        raise ValueError(f"{str(min(clashes))!r} is both a file and a folder")
     return members
 
 
@@ -85,7 +96,7 @@ def unzip(path: Path, folder: Path) -> list[str]:
 
 
 def unzip_any(path: Path, folder: Path, most: int, needs_onnx: bool = False) -> list[str]:
-    """Unpack an archive of at most `most` files."""
+    """Unpack an archive of at most `most` files into a folder, and give their names."""
     try:
         with zipfile.ZipFile(path) as archive:
             members = _members(path, archive, most)
