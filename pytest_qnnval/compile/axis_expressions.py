@@ -21,20 +21,26 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {"floor": math.floor, "ceiling": mat
 
 
 def _parse(text: str) -> ast.expr | None:
+    if len(text) > _LONGEST:
+        return None
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text.strip(), mode="eval").body if len(text) <= _LONGEST else None
+            return ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, ValueError):
         return None
 
 
 def variables(text: str) -> list[str]:
+    """The axis names that an expression uses. A plain name uses itself, and text that does not parse uses none."""
     tree = _parse(text)
-    names = (node.id for node in ast.walk(tree) if isinstance(node, ast.Name)) if tree else ()
+    if tree is None:
+        return []
+    names = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name)]
     return [name for name in names if name.lower() not in _FUNCTIONS]
 
 
 def _value(node: ast.expr | None, sizes: Mapping[str, int]) -> Fraction:
+    """The exact value of an expression. Raises `LookupError` for a name or a construct that is not known."""
     match node:
         case ast.Constant(value=int(number)):
             return Fraction(number)
@@ -50,7 +56,7 @@ def _value(node: ast.expr | None, sizes: Mapping[str, int]) -> Fraction:
 
 
 def evaluate(text: str, sizes: Mapping[str, int]) -> int | None:
-    """None unless the name works out to a whole number above 0."""
+    """The size that an axis's name works out to with these sizes, or None unless that is a whole number above 0."""
     try:
         value = _value(_parse(text), sizes)
     except (LookupError, TypeError, ZeroDivisionError):

@@ -25,6 +25,8 @@ GENERATOR = "qnn-context-binary-generator"
 
 @dataclass(frozen=True)
 class Source:
+    """One file of a model as a compiler takes it, with its conversion if it was an ONNX file."""
+
     path: Path
     """A DLC, a recording or a model library."""
     conversion: Conversion | None = None
@@ -32,7 +34,7 @@ class Source:
     """What to call the graph of a converted model, whose own name is a hash."""
 
     def why_no_dlc(self) -> str | None:
-        """For a recording, which the SDK's tools cannot read."""
+        """Why this source is a recording, which the SDK's tools cannot read. None if it is not one."""
         if not (self.conversion and self.path.suffix == recording.SUFFIX):
             return None
         ops = some(f"{kind} ({name})" for name, kind in self.conversion.recorded_for) or "some ops"
@@ -41,23 +43,37 @@ class Source:
 
 @dataclass(frozen=True)
 class Request:
+    """All that a compiler needs to make one context binary."""
+
     sources: tuple[Source, ...]
     soc: Soc
     options: BuildOptions
     config: HtpConfig
     op_packages: tuple[OpPackage, ...]
     timeout: float
+    """In seconds."""
     expose: bool | tuple[str, ...] = False
+    """The layers to output besides the model's own outputs: all, none, or those of these names."""
 
     def why_no_dlc(self) -> str | None:
-        return next(filter(None, map(Source.why_no_dlc, self.sources)), None)
+        """The reason of the first source that is a recording, or None if there is no such source."""
+        for source in self.sources:
+            reason = source.why_no_dlc()
+            if reason:
+                return reason
+        return None
 
     def conversion_of(self, graph: str) -> Conversion | None:
-        named = (source for source in self.sources if len(self.sources) == 1 or source.name == graph)
-        return next((source.conversion for source in named), None)
+        """The conversion of the source that gave a graph. An only source gave them all."""
+        for source in self.sources:
+            if len(self.sources) == 1 or source.name == graph:
+                return source.conversion
+        return None
 
 
 class Compiled(msgspec.Struct, frozen=True):
+    """What a compiler reports of a binary: what that states about itself, and each graph's ops and estimate."""
+
     info: BinaryInfo
     graphs: dict[str, GraphNotes]
     aliases: dict[str, str] = {}
@@ -65,16 +81,19 @@ class Compiled(msgspec.Struct, frozen=True):
 
 
 class Compiler(Protocol):
+    """Makes context binaries. It is either the built-in compiler or the SDK's generator."""
+
     name: str
 
     def digest(self, cache: Cache) -> str:
-        """Stands for the SDK's files that do the work."""
+        """A hash of the SDK's files that do the work."""
 
     def compile(self, request: Request, output: Path) -> Compiled:
-        """Raises `ChildError` if the vendor's code fails, crashes or runs out of time."""
+        """Write a binary to `output`. Raises `ChildError` if the vendor's code fails, crashes or runs out of time."""
 
 
 def compose_message(sdk: Sdk, backend: str, sources: tuple[Source, ...]) -> dict[str, object]:
+    """The part of a request to the native worker that says which libraries to load and which graphs to compose."""
     return {
         "backend": str(sdk.require_for_host(backend)),
         "system": str(sdk.require_for_host("libQnnSystem.so")),
@@ -86,6 +105,25 @@ def outline(sdk: Sdk, backend: str, sources: tuple[Source, ...], expose: bool, t
     """The graphs and ops of DLCs, without compiling them."""
     message = {**compose_message(sdk, backend, sources), "action": "outline", "expose": expose}
     return msgspec.convert(child.call(message, timeout), Compiled)
+
+
+def _generator_settings(request: Request) -> list[str]:
+    """What a request asks for that only the generator can do, in words."""
+    config = request.config
+    settings = []
+    if config.is_mcp:
+        settings.append("the MCP backend")
+    if request.op_packages:
+        settings.append("op packages")
+    for source in request.sources:
+        if source.path.suffix == ".so":
+            settings.append(f"the model library {source.path.name}")
+    for key in config.beyond_built_in(request.options.shares_weights):
+        settings.append(f"{key} in {config.path}")
+    for key in ("vtcm_mb", "hvx_threads"):
+        if getattr(request.options, key) is None and len(config.graph_values(key, None)) > 1:
+            settings.append(f"a {key} that differs between graphs")
+    return settings
 
 
 class BuiltinCompiler:
@@ -100,31 +138,7 @@ class BuiltinCompiler:
         return sdk_digest(self._sdk, HTP_LIBRARIES, cache)
 
     def compile(self, request: Request, output: Path) -> Compiled:
-        config = request.config
-        beyond = [
-            *(["the MCP backend"] if config.is_mcp else []),
-            *(["op packages"] if request.op_packages else []),
-            *(f"the model library {source.path.name}" for source in request.sources if source.path.suffix == ".so"),
-            *(f"{key} in {config.path}" for key in config.beyond_built_in(request.options.shares_weights)),
-            *(
-                f"a {key} that differs between graphs"
-                for key in ("vtcm_mb", "hvx_threads")
-                if getattr(request.options, key) is None and len(config.graph_values(key, None)) > 1
-            ),
-        ]
-        why_no_dlc = request.why_no_dlc()
-        if beyond and why_no_dlc:
-            raise UsageError(
-                f"The built-in compiler cannot honour {some(beyond)}. {GENERATOR} needs a DLC, and {why_no_dlc}. "
-                "Do without those settings, or convert the model with the SDK's own converter and build its DLC."
-            )
-        if beyond:
-            way_out = (
-                f'Remove compiler = "builtin" to build with {GENERATOR}'
-                if self._sdk.find_for_host(GENERATOR)
-                else f"That takes an SDK with {GENERATOR}, which {self._sdk.root} does not have"
-            )
-            raise UsageError(f"The built-in compiler cannot honour {some(beyond)}. {way_out}.")
+        self._refuse_generator_settings(request)
         message = {
             **compose_message(self._sdk, "libQnnHtp.so", request.sources),
             "action": "build",
@@ -133,5 +147,20 @@ class BuiltinCompiler:
             "output": str(output),
         }
         compiled = msgspec.convert(child.call(message, request.timeout, writes_in=[output.parent]), Compiled)
-        config.require_covers(list(compiled.graphs))
+        request.config.require_covers(list(compiled.graphs))
         return compiled
+
+    def _refuse_generator_settings(self, request: Request) -> None:
+        settings = _generator_settings(request)
+        if not settings:
+            return
+        problem = f"The built-in compiler cannot honour {some(settings)}."
+        why_no_dlc = request.why_no_dlc()
+        if why_no_dlc:
+            raise UsageError(
+                f"{problem} {GENERATOR} needs a DLC, and {why_no_dlc}. "
+                "Do without those settings, or convert the model with the SDK's own converter and build its DLC."
+            )
+        if self._sdk.find_for_host(GENERATOR):
+            raise UsageError(f'{problem} Remove compiler = "builtin" to build with {GENERATOR}.')
+        raise UsageError(f"{problem} That takes an SDK with {GENERATOR}, which {self._sdk.root} does not have.")

@@ -1,4 +1,4 @@
-"""ONNX to a DLC or a recording, through the QNN provider of ONNX Runtime."""
+"""Converting ONNX to a DLC or a recording, through the QNN provider of ONNX Runtime."""
 
 import functools
 import importlib.metadata
@@ -35,6 +35,8 @@ class Fitting(msgspec.Struct, frozen=True):
 
 
 class Conversion(msgspec.Struct, frozen=True):
+    """What the converter made of an ONNX model: which nodes the HTP takes, why not the others, and its trace."""
+
     converter: str
     islands: list[list[tuple[str, str]]]
     """Name and type of the nodes in each partition that the HTP takes."""
@@ -53,20 +55,25 @@ class Conversion(msgspec.Struct, frozen=True):
     recorded_for: list[tuple[str, str]] = []
     """The nodes that a DLC would lose, for whose sake the islands are recordings."""
     clipped_weights: dict[str, float] = {}
-    """Those of `ModelPart`, if encodings were applied to the model before it was converted."""
+    """`ModelPart.clipped_weights`, if encodings were applied to the model before it was converted."""
 
     def refusals(self) -> list[str]:
+        """Lines that say why the HTP refused the nodes `on_cpu`, and what to do about it."""
         lines = refusal_lines(self.on_cpu, self.reasons)[:10]
         if any(kind.startswith("QLinear") or kind == "QGemm" for _, kind in self.on_cpu):
             lines.append("The HTP takes few ops in operator form. Quantize the float model with QuantFormat.QDQ")
-        return lines if self.loads else [*lines, "ONNX Runtime cannot leave this op on the CPU, so it loads no part"]
+        if not self.loads:
+            lines.append("ONNX Runtime cannot leave this op on the CPU, so it loads no part")
+        return lines
 
     def cpu_ops(self) -> str:
+        """The first few nodes `on_cpu`, for a message."""
         return some((f"{kind} ({name})" for name, kind in self.on_cpu), 10)
 
 
 @functools.cache
 def converter_versions() -> tuple[str, ...]:
+    """The installed versions of onnxruntime-qnn and of onnxruntime."""
     try:
         return tuple(map(importlib.metadata.version, ("onnxruntime-qnn", "onnxruntime")))
     except importlib.metadata.PackageNotFoundError:
@@ -74,14 +81,19 @@ def converter_versions() -> tuple[str, ...]:
 
 
 def converter_digest(cache: Cache) -> str:
-    """Stands for ONNX Runtime, its QNN provider and the SDK that comes with that."""
-    versions, wheel, runtime = converter_versions(), Sdk.of_wheel(), importlib.util.find_spec("onnxruntime")
-    core = sorted(Path(runtime.origin).parent.glob("capi/*onnxruntime_pybind*")) if runtime and runtime.origin else []
-    return key_of(versions, tools_digest(core, cache), wheel and sdk_digest(wheel, _LIBRARIES, cache))
+    """A hash of ONNX Runtime, its QNN provider and the SDK that comes with that."""
+    versions = converter_versions()
+    wheel = Sdk.of_wheel()
+    runtime = importlib.util.find_spec("onnxruntime")
+    core = []
+    if runtime and runtime.origin:
+        core = sorted(Path(runtime.origin).parent.glob("capi/*onnxruntime_pybind*"))
+    return key_of(versions, tools_digest(core, cache), sdk_digest(wheel, _LIBRARIES, cache) if wheel else None)
 
 
 def convert(path: Path, fitting: Fitting, cache: Cache, timeout: float) -> tuple[Path, Conversion]:
-    """DLC bytes differ from run to run although what they compile to does not, so the key is the ONNX file's."""
+    """Convert an ONNX model in a child process, unless that is cached. Gives the folder of its DLCs, and its report."""
+    digest = model_digest(path, cache)
 
     def produce(folder: Path) -> Conversion:
         request = {"action": "convert", "model": str(path), "folder": str(folder), **msgspec.structs.asdict(fitting)}
@@ -92,22 +104,26 @@ def convert(path: Path, fitting: Fitting, cache: Cache, timeout: float) -> tuple
         require_room(folder)  # the converter need not notice that its DLC was cut short
         if model_digest(path, cache) != digest:
             raise UsageError(f"{path} changed while it was being converted.")
-        files = {file.name: file_digest(file) for file in folder.iterdir() if file.suffix in (".dlc", recording.SUFFIX)}
-        return msgspec.convert({**reply, "dlcs": files}, Conversion)
+        dlcs = {file.name: file_digest(file) for file in folder.iterdir() if file.suffix in (".dlc", recording.SUFFIX)}
+        return msgspec.convert({**reply, "dlcs": dlcs}, Conversion)
 
     def is_intact(folder: Path, conversion: Conversion) -> bool:
-        return all((folder / f).exists() and file_digest(folder / f) == kept for f, kept in conversion.dlcs.items())
+        kept = {folder / name: sha256 for name, sha256 in conversion.dlcs.items()}
+        return all(file.exists() and file_digest(file) == sha256 for file, sha256 in kept.items())
 
-    digest = model_digest(path, cache)
-    return cache.entry("dlcs", key_of(converter_digest(cache), digest, fitting), Conversion, produce, is_intact)
+    # DLC bytes differ from run to run although what they compile to does not, so the key is the ONNX file's.
+    key = key_of(converter_digest(cache), digest, fitting)
+    return cache.entry("dlcs", key, Conversion, produce, is_intact)
 
 
 def fitted_digest(path: Path, dims: Mapping[str, int], cache: Cache) -> str:
     """A model's hash. With other sizes for its open axes it is another model."""
-    return key_of(model_digest(path, cache), sorted(dims.items())) if dims else model_digest(path, cache)
+    digest = model_digest(path, cache)
+    return key_of(digest, sorted(dims.items())) if dims else digest
 
 
 def whole_dlc(path: Path, fitting: Fitting, cache: Cache, timeout: float) -> tuple[Path, Conversion]:
+    """Convert a model that the HTP must take in one piece. Gives its DLC or recording, and the converter's report."""
     folder, conversion = convert(path, fitting, cache, timeout)
     if not conversion.knows_soc:  # the build SDK may be newer, and has the last word
         folder, conversion = convert(path, msgspec.structs.replace(fitting, soc_model=None), cache, timeout)
@@ -120,10 +136,10 @@ def whole_dlc(path: Path, fitting: Fitting, cache: Cache, timeout: float) -> tup
         left = "it refuses these ops"
         if len(conversion.islands) > 1:
             left = f"it splits into {len(conversion.islands):,} partitions, and these ops would stay on the CPU"
-        raise UsageError(
-            f"The HTP cannot take {path.name} whole: {left}: {conversion.cpu_ops() or 'none'}. "
-            "Replace them, or split the model." + "".join(f"\n  {line}" for line in conversion.refusals())
-        )
+        ops = conversion.cpu_ops() or "none"
+        headline = f"The HTP cannot take {path.name} whole: {left}: {ops}. Replace them, or split the model."
+        raise UsageError("\n  ".join([headline, *conversion.refusals()]))
     if len(conversion.dlcs) != 1:
         raise UsageError(f"{path} cannot be converted: the converter wrote {len(conversion.dlcs)} DLC files for it.")
-    return folder / next(iter(conversion.dlcs)), conversion
+    (name,) = conversion.dlcs
+    return folder / name, conversion

@@ -4,22 +4,31 @@ import re
 
 from ..artifacts.manifest import Estimate, Traffic
 
-_BOUNDS = ("", r" \(lower estimate\)", r" \(upper estimate\)")
-
 
 def _number(label: str, text: str) -> int | None:
     match = re.search(rf"{label} ?: ?(\d{{1,18}})\b", text, re.IGNORECASE)
     return int(match[1]) if match else None
 
 
+def _traffic(text: str) -> Traffic:
+    """One core's figures. The viewer labels each as `Traffic` names it, with spaces."""
+    sizes = {}
+    for field in Traffic.__struct_fields__:
+        if field != "core":
+            sizes[field] = _number(field.replace("_", " "), text) or 0
+    return Traffic(core=_number("HTP ID", text) or 0, **sizes)
+
+
 def parse_estimates(text: str) -> list[Estimate]:
-    """One for each graph that has any, in order."""
+    """The estimate of each graph that has any, in order."""
     estimates = []
     for block in re.split(r"Performance Estimates ?:", " ".join(text.split()))[1:]:
-        cores = []
-        for core in re.split(r"(?=HTP ID ?:)", block)[1:]:
-            figures = (_number(name.replace("_", " "), core) or 0 for name in Traffic.__struct_fields__[1:])
-            cores.append(Traffic(_number("HTP ID", core) or 0, *figures))
-        cycles, lower, upper = (_number(rf"Simulated \(Accelerator exec cycles{bound}\)", block) for bound in _BOUNDS)
-        estimates.append(Estimate(cycles, lower, upper, traffic=tuple(cores)))
+        cores = re.split(r"(?=HTP ID ?:)", block)[1:]
+        estimate = Estimate(
+            cycles=_number(r"Simulated \(Accelerator exec cycles\)", block),
+            cycles_lower=_number(r"Simulated \(Accelerator exec cycles \(lower estimate\)\)", block),
+            cycles_upper=_number(r"Simulated \(Accelerator exec cycles \(upper estimate\)\)", block),
+            traffic=tuple(map(_traffic, cores)),
+        )
+        estimates.append(estimate)
     return estimates

@@ -14,7 +14,10 @@ from ..host.files import replacing
 
 
 def export(binary: Binary, output: Path, source: ModelFile) -> list[Path]:
-    """Every file is written before any is replaced, so a full disk leaves an earlier build whole."""
+    """Copy a built binary, its twin and its manifest to `output` and beside it, and give the paths.
+
+    Every file is written before any is replaced, so a full disk leaves an earlier build whole.
+    """
     manifest = read_manifest(binary.path)
     assert manifest
     if not output.name:
@@ -25,5 +28,6 @@ def export(binary: Binary, output: Path, source: ModelFile) -> list[Path]:
         described = stack.enter_context(replacing(manifest_path(output)))  # entered first, so replaced last
         described.write_bytes(msgspec.structs.replace(manifest, twins=twins, source=source).encode())
         for destination, file in copies.items():
-            shutil.copyfile(file, stack.enter_context(replacing(Path(os.path.realpath(destination)))))
+            replacement = stack.enter_context(replacing(Path(os.path.realpath(destination))))
+            shutil.copyfile(file, replacement)
     return [*copies, manifest_path(output)]

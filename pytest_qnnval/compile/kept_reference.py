@@ -30,7 +30,7 @@ class KeptReference:
         return self._graphs[key]
 
     def call(self, request: dict[str, Any], timeout: float) -> dict[str, Any]:
-        """Answer a request for a reference, as `child.call` does."""
+        """Answer a request for a reference, as `child.call` does, but from the kept worker while that lives."""
         with suppress(OSError, ValueError):
             return self._ask(request, timeout)
         # The kept worker ends when something is wrong. An ordinary one says what, and whether the host is at fault.
@@ -38,6 +38,7 @@ class KeptReference:
         return child.call(request, timeout, WORKER)
 
     def _ask(self, request: dict[str, Any], timeout: float) -> dict[str, Any]:
+        """Send the kept worker a line and read its reply, starting it if need be. Raises `ValueError` if it has ended."""
         if self._worker is None:
             command = [sys.executable, "-P", "-m", _MODULE]
             self._worker = subprocess.Popen(
@@ -60,6 +61,7 @@ class KeptReference:
         return reply
 
     def close(self) -> None:
+        """End the worker, if there is one. A later call starts another."""
         worker, self._worker = self._worker, None
         if worker:
             with suppress(OSError), worker:

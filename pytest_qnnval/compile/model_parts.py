@@ -20,6 +20,8 @@ from .conversion import WORKER, fitted_digest
 
 
 class _Applied(msgspec.Struct):
+    """What the cache stores beside a QDQ model: what its encodings left out or clipped, and its files' hashes."""
+
     left_float: list[str]
     clipped_weights: dict[str, float]
     hashes: dict[str, str]
@@ -41,17 +43,23 @@ class ModelPart:
         return " with ".join(file.name for file in self.files)
 
     def digest(self, dims: Mapping[str, int], cache: Cache) -> str:
-        """With other encodings it is another model."""
+        """The hash of the model with its `dims`. With other encodings it is another model."""
         digest = fitted_digest(self.path, dims, cache)
         return key_of(digest, file_digest(self.encodings)) if self.encodings else digest
 
     def as_built(self, settings: Settings) -> Path:
         """The file to convert, run or cut: the model itself, or its QDQ form in the cache."""
-        return self._applied(settings)[0] / self.path.name if self.encodings else self.path
+        if not self.encodings:
+            return self.path
+        folder, _ = self._applied(settings)
+        return folder / self.path.name
 
     def float_notice(self, settings: Settings) -> str | None:
         """A sentence that names the tensors which the encodings leave out."""
-        names = self._applied(settings)[1].left_float if self.encodings else []
+        if not self.encodings:
+            return None
+        _, applied = self._applied(settings)
+        names = applied.left_float
         if not names:
             return None
         return (
@@ -61,10 +69,15 @@ class ModelPart:
 
     def clipped_weights(self, settings: Settings) -> dict[str, float]:
         """The weights of which the encodings clip much, each with that share of its values."""
-        return self._applied(settings)[1].clipped_weights if self.encodings else {}
+        if not self.encodings:
+            return {}
+        _, applied = self._applied(settings)
+        return applied.clipped_weights
 
     def _applied(self, settings: Settings) -> tuple[Path, _Applied]:
+        """Apply the encodings in a child process, unless that is cached. Gives the QDQ model's folder and report."""
         cache = settings.cache
+        digest = self.digest({}, cache)
 
         def produce(folder: Path) -> _Applied:
             request = {
@@ -88,7 +101,6 @@ class ModelPart:
             kept = {folder / name: sha256 for name, sha256 in applied.hashes.items()}
             return all(file.is_file() and file_digest(file) == sha256 for file, sha256 in kept.items())
 
-        digest = self.digest({}, cache)
         return cache.entry("qdq", key_of(digest, self.path.name), _Applied, produce, is_intact)
 
 
@@ -99,7 +111,7 @@ def _beside(path: Path) -> Path | None:
 
 
 def model_part(model: Model, number: int, path: Path, folders: Sequence[Path]) -> ModelPart:
-    """The model's file of this number, which was found at `path`."""
+    """Pair the model's file of this number, which was found at `path`, with its encodings."""
     written = model._encodings[number] if model._encodings else None
     if written is False:
         return ModelPart(path)

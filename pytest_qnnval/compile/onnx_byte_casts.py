@@ -14,16 +14,14 @@ def cast_bytes_through_int32(graph: Any) -> None:
     constants = {tensor.name for tensor in graph.initializer}
     as_bytes = {value.name for value in graph.input if value.type.tensor_type.elem_type == TensorProto.UINT8}
     as_bytes -= constants
+    floats = (TensorProto.FLOAT, TensorProto.FLOAT16)
     places = []
     for place, node in enumerate(graph.node):
         if not node.input or node.input[0] not in as_bytes:
             continue
         if node.op_type in _MOVERS:
             as_bytes.update(node.output)
-        elif node.op_type == "Cast" and helper.get_node_attr_value(node, "to") in (
-            TensorProto.FLOAT,
-            TensorProto.FLOAT16,
-        ):
+        elif node.op_type == "Cast" and helper.get_node_attr_value(node, "to") in floats:
             places.append(place)
     for place in reversed(places):
         node = graph.node[place]

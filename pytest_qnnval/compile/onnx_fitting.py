@@ -8,7 +8,10 @@ _WEIGHTS_APART = 4  # before this IR version every weight had to be an input, an
 
 
 def settle_inputs(model: Any) -> None:
-    """The provider would ask for weights that are listed as inputs on every run, and cannot take an empty input."""
+    """Make constants of the empty inputs, and of the weights that are listed as inputs.
+
+    The provider would ask for such weights on every run, and cannot take an empty input.
+    """
     graph = model.graph
     empty = empty_inputs(graph)
     for value in open_inputs(graph):

@@ -9,6 +9,7 @@ import onnxruntime
 
 @functools.cache
 def has_cpu_kernel(domain: str, op_type: str, opset: int) -> bool:
+    """Whether ONNX Runtime's CPU provider has an op in this opset."""
     return any(first <= opset <= last for first, last in _cpu_kernels().get((domain, op_type), ()))
 
 
@@ -23,7 +24,10 @@ def _cpu_kernels() -> dict[tuple[str, str], list[tuple[int, int]]]:
 
 
 def open_session(model: Any, path: Path, options: Any, log_level: int = 3, salt: int = 0, **arguments: Any) -> Any:
-    """The QNN provider names its graph by a hash of the model's folder, so `salt` spells that in another way."""
+    """Open a session for a model in memory, whose external data lies beside `path`.
+
+    The QNN provider names its graph by a hash of the model's folder, so `salt` spells that in another way.
+    """
     options.log_severity_level = log_level
     options.intra_op_num_threads = 1
     folder = str(path.parent) + "/." * salt

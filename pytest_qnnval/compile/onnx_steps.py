@@ -8,6 +8,7 @@ from .onnx_reference import LoadedReference
 
 
 def main() -> None:
+    """Answer each line of standard input with a line on standard output."""
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # what a library prints is no reply
     loaded: dict[str, LoadedReference] = {}

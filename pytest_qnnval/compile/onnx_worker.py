@@ -25,6 +25,7 @@ _ACTIONS = {
 
 
 def _answer(request: dict[str, Any]) -> dict[str, Any]:
+    """Do a request's action. Any error becomes a `NativeError` of one line."""
     try:
         return _ACTIONS[request["action"]](request)
     except Exception as error:  # ONNX Runtime's errors share no base class

@@ -3,7 +3,7 @@
 import json
 import math
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +37,15 @@ class InputAxis(msgspec.Struct, frozen=True):
 
     @property
     def names(self) -> list[str]:
-        return [] if self.size else [self.place, *filter(None, [self.name]), *variables(self.name)]
+        """The keys of `dims` that bear on this axis: its place, its name, and the names in that if it is arithmetic."""
+        if self.size:
+            return []
+        if not self.name:
+            return [self.place]
+        return [self.place, self.name, *variables(self.name)]
 
     def size_with(self, dims: Mapping[str, int]) -> int | None:
+        """The size that the axis has or that `dims` gives it, or None if it stays open."""
         if self.size:
             return self.size
         for name in (self.place, self.name):
@@ -54,6 +60,7 @@ Shapes = dict[str, list[int]]
 
 
 def axes_of(value: Any) -> list[InputAxis]:
+    """The axes of one of an ONNX graph's inputs."""
     axes = []
     for number, axis in enumerate(value.type.tensor_type.shape.dim):
         has_size = axis.HasField("dim_value") and axis.dim_value >= 0
@@ -62,6 +69,8 @@ def axes_of(value: Any) -> list[InputAxis]:
 
 
 def read_axes(path: Path, cache: Cache) -> Axes:
+    """The axes of each input of an ONNX file, from the cache if it has been read before."""
+
     def read(folder: Path) -> Axes:
         axes: Axes = {}
         for value in open_inputs(load_onnx(path).graph):
@@ -73,45 +82,70 @@ def read_axes(path: Path, cache: Cache) -> Axes:
             axes[value.name] = axes_of(value)
         return axes
 
-    return cache.entry("axes", file_digest(path), Axes, read)[1]
+    _, axes = cache.entry("axes", file_digest(path), Axes, read)
+    return axes
 
 
-def _open(axes: Sequence[Axes]) -> list[InputAxis]:
-    return [axis for inputs in axes for shape in inputs.values() for axis in shape if not axis.size]
+def _open_axes(models: Iterable[Axes]) -> list[InputAxis]:
+    opened = []
+    for inputs in models:
+        for shape in inputs.values():
+            opened += [axis for axis in shape if not axis.size]
+    return opened
 
 
 def _require_used(dims: Mapping[str, int], opened: Sequence[InputAxis], files: str) -> None:
-    known = {name for axis in opened for name in axis.names}
-    if unused := next((name for name in dims if name not in known), None):
-        hint = did_you_mean(unused, [axis.label for axis in opened]) if opened else "All are fixed, so leave dims out."
-        raise UsageError(f"dims names {unused!r}, which is not an open axis of an input of {files}. {hint}")
-
-
-def _require_complete(dims: Mapping[str, int], opened: Sequence[InputAxis], files: str) -> None:
-    unsized = [axis for axis in opened if axis.size_with(dims) is None]
-    if not unsized:
+    """Refuse a name in `dims` that no open axis goes by."""
+    known: set[str] = set()
+    for axis in opened:
+        known.update(axis.names)
+    unused = [name for name in dims if name not in known]
+    if not unused:
         return
-    alone = {*dims, *(axis.label for axis in opened)}
+    hint = "All are fixed, so leave dims out."
+    if opened:
+        hint = did_you_mean(unused[0], [axis.label for axis in opened])
+    raise UsageError(f"dims names {unused[0]!r}, which is not an open axis of an input of {files}. {hint}")
+
+
+def _names_to_ask_for(
+    dims: Mapping[str, int], opened: Sequence[InputAxis], unsized: Sequence[InputAxis]
+) -> dict[str, list[str]]:
+    """The names that `dims` lacks, each with the places of its axes. One that will follow from others is left out."""
+    settable = {*dims, *(axis.label for axis in opened)}
     places: dict[str, list[str]] = {}
     for axis in unsized:
         parts = set(variables(axis.name))
-        follows_others = parts <= alone and parts - set(dims) and axis.name not in parts
-        if not follows_others:
+        is_arithmetic = axis.name not in parts
+        awaits_a_part = not parts.issubset(dims)
+        if not (is_arithmetic and awaits_a_part and parts <= settable):
             places.setdefault(axis.label, []).append(axis.place)
-    listed = some((name if at == [name] else f"{name} ({some(at, 3)})" for name, at in places.items()), 20)
-    sizes = {**{name: str(size) for name, size in dims.items()}, **dict.fromkeys(places, "N")}
+    return places
+
+
+def _require_complete(dims: Mapping[str, int], opened: Sequence[InputAxis], files: str) -> None:
+    """Refuse `dims` that leave an axis open, with an error that shows the argument to write."""
+    unsized = [axis for axis in opened if axis.size_with(dims) is None]
+    if not unsized:
+        return
+    wanted = _names_to_ask_for(dims, opened, unsized)
+    listed = [name if places == [name] else f"{name} ({some(places, 3)})" for name, places in wanted.items()]
+    sizes = {name: str(size) for name, size in dims.items()} | dict.fromkeys(wanted, "N")
     python = ", ".join(f"{json.dumps(name, ensure_ascii=False)}: {size}" for name, size in sizes.items())
     shell = shlex.quote(",".join(f"{name}={size}" for name, size in sizes.items()))
+    first_input = unsized[0].place.rpartition("[")[0]
     raise UsageError(
-        f"The input {unsized[0].place.rpartition('[')[0]!r} has a dynamic shape, and the HTP needs fixed ones. "
-        f"Open in {files}: {listed}. With a size for each N, write Model(..., dims={{{python}}}) or --dims {shell}"
+        f"The input {first_input!r} has a dynamic shape, and the HTP needs fixed ones. "
+        f"Open in {files}: {some(listed, 20)}. "
+        f"With a size for each N, write Model(..., dims={{{python}}}) or --dims {shell}"
     )
 
 
 def input_shapes(paths: Sequence[Path], dims: Mapping[str, int], cache: Cache) -> dict[Path, Shapes]:
     """The shapes that `dims` gives to the inputs with open axes, for each ONNX file. A name may serve only some."""
     axes = {path: read_axes(path, cache) for path in paths if path.suffix.lower() == ".onnx"}
-    opened, files = _open(list(axes.values())), some(path.name for path in axes)
+    opened = _open_axes(axes.values())
+    files = some(path.name for path in axes)
     _require_used(dims, opened, files)
     _require_complete(dims, opened, files)
     shapes: dict[Path, Shapes] = {path: {} for path in axes}
@@ -128,21 +162,30 @@ def input_shapes(paths: Sequence[Path], dims: Mapping[str, int], cache: Cache) -
     return shapes
 
 
-def fix_axes(model: Any, shapes: Shapes) -> None:
-    """Set the inputs' shapes, and leave all others to be inferred from them."""
-    graph = model.graph
+def _set_input_shapes(graph: Any, shapes: Shapes) -> dict[str, int]:
+    """Set the inputs' shapes. Gives the size of each axis name that has got the same one everywhere."""
     named: dict[str, set[int]] = {}
     for value in graph.input:
         for axis, size in zip(value.type.tensor_type.shape.dim, shapes.get(value.name, ()), strict=False):
             if axis.dim_param not in _PLACEHOLDERS:
                 named.setdefault(axis.dim_param, set()).add(size)
             axis.dim_value = size
-    sizes = {name: min(found) for name, found in named.items() if len(found) == 1}
+    return {name: found.pop() for name, found in named.items() if len(found) == 1}
+
+
+def fix_axes(model: Any, shapes: Shapes) -> None:
+    """Set the inputs' shapes, and leave all others to be inferred from them."""
+    graph = model.graph
+    sizes = _set_input_shapes(graph, shapes)
     # Exporters reuse a name for another size, such as a pooled height, so it counts only where nothing infers one.
-    custom = {name for node in graph.node if node.domain not in ("", "ai.onnx") for name in node.output}
+    from_custom_ops: set[str] = set()
+    for node in graph.node:
+        if node.domain not in ("", "ai.onnx"):
+            from_custom_ops.update(node.output)
     for value in (*graph.output, *graph.value_info):
+        is_custom = value.name in from_custom_ops
         for axis in value.type.tensor_type.shape.dim:
-            if value.name in shapes or value.name in custom:
+            if value.name in shapes or is_custom:
                 axis.dim_value = sizes.get(axis.dim_param) or evaluate(axis.dim_param, sizes) or axis.dim_value
-            if axis.dim_value <= 0 and (value.name in custom or axis.dim_value or axis.dim_param):
+            if axis.dim_value <= 0 and (is_custom or axis.dim_value or axis.dim_param):
                 axis.ClearField("value")

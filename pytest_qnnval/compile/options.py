@@ -10,6 +10,7 @@ _FIRST_ARCH_THAT_SHARES = 73  # by the vendor's manual; the compiler also builds
 
 
 def check_options(options: BuildOptions, soc: Soc) -> None:
+    """Refuse options that are out of range, or that do not go together or with this SoC."""
     if not is_integer(options.o) or options.o not in (1, 2, 3):
         raise UsageError(f"O must be 1, 2 or 3, not {options.o!r}.")
     if options.p and options.o != 3:
@@ -29,13 +30,19 @@ def check_options(options: BuildOptions, soc: Soc) -> None:
 
 
 def confirm_arch(soc: Soc, info: BinaryInfo) -> None:
-    """The compiler goes by `soc_model` alone, so it can contradict a SoC that devices.toml describes."""
+    """Refuse a SoC that devices.toml describes with another arch than the compiler built for.
+
+    The compiler goes by `soc_model` alone.
+    """
     if soc_by_model(soc.model) is None and info.arch not in (None, soc.arch):
         raise UsageError(f"The device's soc has arch v{soc.arch}, but the compiler builds {soc.name} for v{info.arch}.")
 
 
 def confirm_sharing(options: BuildOptions, info: BinaryInfo, what: str) -> None:
-    """A compiler that cannot share weights builds without. An older binary does not state what it shares."""
+    """Refuse a binary that was to share weights, and states that it shares none.
+
+    A compiler that cannot share weights builds without. An older binary does not state what it shares.
+    """
     if not options.shares_weights:
         return
     if len(info.graphs) == 1:
@@ -48,19 +55,26 @@ def confirm_sharing(options: BuildOptions, info: BinaryInfo, what: str) -> None:
 
 
 def reduced_options(options: BuildOptions, info: BinaryInfo) -> list[str]:
-    """The compiler lowers `hvx_threads` to what the SoC has, and does not say so."""
-    asked, stated = options.hvx_threads, {graph.hvx_threads for graph in info.graphs}
-    return [f"hvx_threads is {asked}, but the binary states {n}" for n in stated if asked and n and n != asked]
+    """Notices that the compiler lowered `hvx_threads` to what the SoC has, which it does not say itself."""
+    asked = options.hvx_threads
+    if not asked:
+        return []
+    stated = {graph.hvx_threads for graph in info.graphs}
+    return [f"hvx_threads is {asked}, but the binary states {count}" for count in stated if count and count != asked]
 
 
 def confirm_options(options: BuildOptions, info: BinaryInfo, what: str) -> None:
-    """Options can be dropped in silence, so the finished binary has to show them wherever its format can."""
-    if info.arch is None and info.soc_model is None and all(g.vtcm_mb is None for g in info.graphs):
+    """Raise `BuildError` unless the finished binary states the SoC, O and VTCM that were asked for.
+
+    Options can be dropped in silence. A binary whose format cannot show them is let through.
+    """
+    if info.arch is None and info.soc_model is None and all(graph.vtcm_mb is None for graph in info.graphs):
         return
     for graph in info.graphs:
         read_back = {"soc_model": info.soc_model, "o": graph.o, "vtcm_mb": graph.vtcm_mb}
         for key, stated in read_back.items():
-            if (asked := getattr(options, key)) is not None and stated != asked:
+            asked = getattr(options, key)
+            if asked is not None and stated != asked:
                 raise BuildError(
                     f"The compiler ignored an option of {what}: {key} should be {asked}, but graph {graph.name!r} "
                     f"of the finished binary states {stated or 'none'}."

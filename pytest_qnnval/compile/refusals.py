@@ -21,7 +21,8 @@ _LONGEST = 300
 def _in_plain_words(error: str) -> str:
     text = re.sub(r"^\[\d+\] ", "", " ".join(error.split())).replace("QNN_DATATYPE_", "")
     for pattern, words in _PLAIN_WORDS:
-        if match := re.search(pattern, text):
+        match = re.search(pattern, text)
+        if match:
             return match.expand(words)
     return text.rstrip(".")
 
@@ -32,9 +33,10 @@ def reasons_in(log: str) -> dict[str, str]:
     errors: list[str] = []
     node = None
     for entry in _ENTRY.split(log):
-        if started := _NEXT_NODE.search(entry):
+        started, refused = _NEXT_NODE.search(entry), _REFUSED.search(entry)
+        if started:
             node, errors = started[1], []
-        elif refused := _REFUSED.search(entry):
+        elif refused:
             if errors:
                 reasons[node or refused[1]] = "; ".join(dict.fromkeys(errors))[:_LONGEST]
             node, errors = None, []
@@ -45,7 +47,8 @@ def reasons_in(log: str) -> dict[str, str]:
 
 def source_node(name: str, names: Iterable[str]) -> str | None:
     """The node that a name stands for. The converter adds to the name of a node that it rewrites."""
-    return max((each for each in names if name == each or name.startswith(f"{each}_")), key=len, default=None)
+    candidates = [each for each in names if name == each or name.startswith(f"{each}_")]
+    return max(candidates, key=len, default=None)
 
 
 def refusal_lines(ops: Sequence[tuple[str, str]], reasons: dict[str, str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""What is kept of an ONNX model beside its conversion, so that layers can be traced to it without reading it again."""
+"""An outline of an ONNX model, kept with its conversion so that layers can be traced without reading it again."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ class SourceGraph(msgspec.Struct, frozen=True):
 
 
 def open_inputs(graph: Any) -> list[Any]:
-    """Old exporters list every weight as an input too."""
+    """The inputs that a caller gives, without the weights that old exporters list as inputs too."""
     constants = {tensor.name for tensor in graph.initializer}
     constants.update(tensor.values.name for tensor in graph.sparse_initializer)
     return [value for value in graph.input if value.name not in constants]
@@ -57,12 +57,15 @@ def _describe_node(node: Any) -> Node:
 
 
 def describe_graph(model: Any) -> SourceGraph:
+    """The outline of a model's main graph."""
     graph = model.graph
+    inputs = open_inputs(graph)
+    names = tuple(value.name for value in inputs)
     return SourceGraph(
-        inputs=tuple(value.name for value in open_inputs(graph)),
+        inputs=names,
         outputs=tuple(value.name for value in graph.output),
         nodes=tuple(map(_describe_node, graph.node)),
         empty_inputs=empty_inputs(graph),
-        int64_inputs=tuple(value.name for value in open_inputs(graph) if value.type.tensor_type.elem_type == _INT64),
-        input_uses=input_uses(graph, [value.name for value in open_inputs(graph)]),
+        int64_inputs=tuple(value.name for value in inputs if value.type.tensor_type.elem_type == _INT64),
+        input_uses=input_uses(graph, names),
     )

@@ -8,10 +8,15 @@ from .source_map import annotate
 
 
 def notes_with_source(notes: GraphNotes, conversion: Conversion | None) -> GraphNotes:
+    """A graph's notes with its ops and layers traced to the ONNX model, and that model's inputs and outputs added."""
     if conversion is None:
         return notes
-    notes = msgspec.structs.replace(
-        notes, empty_inputs=conversion.graph.empty_inputs, clipped_weights=conversion.clipped_weights
+    graph = conversion.graph
+    return msgspec.structs.replace(
+        annotate(notes, conversion),
+        empty_inputs=graph.empty_inputs,
+        source_inputs=graph.inputs,
+        source_outputs=graph.outputs,
+        input_uses=graph.input_uses,
+        clipped_weights=conversion.clipped_weights,
     )
-    ends = {"source_inputs": conversion.graph.inputs, "source_outputs": conversion.graph.outputs}
-    return msgspec.structs.replace(annotate(notes, conversion), input_uses=conversion.graph.input_uses, **ends)
