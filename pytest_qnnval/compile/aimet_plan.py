@@ -24,10 +24,11 @@ _JOINS_VALUES = ("Concat", "Max", "Min", "Where", "ScatterND", "ScatterElements"
 _HAS_BIAS = ("Conv", "ConvTranspose", "Gemm", "InstanceNormalization", "LayerNormalization", "BatchNormalization")
 _CLAMPS = ("Relu", "Clip")
 _READS_ONE_TENSOR = ("Clip", "Resize", "Pad", "Dropout")
-"""Their other inputs are settings, which are never quantized."""
+"""Ops whose inputs after the first are settings, which are never quantized."""
 
 
 def _attribute(node: Any, name: str) -> int:
+    """A node's integer attribute, or 0 if it has none of that name."""
     return next((attribute.i for attribute in node.attribute if attribute.name == name), 0)
 
 
@@ -48,7 +49,9 @@ class Plan:
         self._shapes = {tensor.name: list(tensor.dims) for tensor in graph.initializer}
         self._outputs = {value.name for value in graph.output}
         self._types = _types(model)
-        self._producers = {name: node for node in self._nodes for name in node.output if name}
+        self._producers: dict[str, Any] = {}
+        for node in self._nodes:
+            self._producers |= dict.fromkeys(filter(None, node.output), node)
         self._readers: dict[str, list[Any]] = defaultdict(list)
         for node in reversed(self._nodes):
             # AIMET's export from PyTorch leaves nodes behind that nothing reads.
@@ -67,29 +70,36 @@ class Plan:
 
     def has_stated_range(self, name: str) -> bool:
         """Whether the file itself says where a tensor's values are cut off."""
-        grid, stated = self.grids[name], self._stated.get(name)
-        return grid.bits < 32 or bool(stated and set(stated.zero_points) == {stated.lowest + (1 << 31)})
+        if self.grids[name].bits < 32:
+            return True
+        # A grid of 32 bits is built around zero, so its range is the file's only if that is symmetric too.
+        stated = self._stated.get(name)
+        return stated is not None and set(stated.zero_points) == {stated.lowest + (1 << 31)}
 
     def _is_open(self, name: str) -> bool:
         """Whether a tensor could take a grid, and has none so far."""
         return self._is_float(name) and name not in self.grids and name not in self._stated
 
     def _only_reader(self, name: str) -> Any:
+        """The one node that reads a tensor, or None if there are others or the tensor is an output."""
         readers = self._readers[name]
         return readers[0] if len(readers) == 1 and name not in self._outputs else None
 
     def _require_float_tensors(self) -> None:
+        """Refuse an encoding of a tensor that the model lacks, or that is not float32."""
         known = set(self._names)
-        if unknown := [repr(name) for name in self._stated if name not in known]:
+        unknown = [repr(name) for name in self._stated if name not in known]
+        if unknown:
             raise UsageError(
                 f"The model's main graph lacks {counted(len(unknown), 'encoded tensor')}: {some(unknown)}. "
                 "Give the model that AIMET exported with this file."
             )
-        if others := [repr(name) for name, grid in self._stated.items() if grid and not self._is_float(name)]:
+        others = [repr(name) for name, grid in self._stated.items() if grid and not self._is_float(name)]
+        if others:
             raise UsageError(f"Only float32 tensors can be quantized, and these are not: {some(others)}.")
 
     def _fitted(self, name: str, grid: Grid) -> Grid:
-        """With the axis of its channels, if it has several."""
+        """A stated grid as it is built for its tensor: with the axis of its channels, if it has several."""
         shape, channels = self._shapes.get(name), len(grid.scales)
         if shape is None and (channels > 1 or grid.bits == 32):
             raise UsageError(f"{name!r} is not a constant, so its encoding cannot be per channel or have 32 bits.")
@@ -97,9 +107,11 @@ class Plan:
             grid = replace(grid, is_signed=True, zero_points=(0,) * channels)
         if shape is None or channels == 1:
             return replace(grid, axis=None)
-        axes = {grid.axis} if grid.axis is not None else self._channel_axes(name, len(shape))
-        axes = axes or set(range(len(shape)))
-        fitting = {axis % len(shape) for axis in axes if -len(shape) <= axis < len(shape) and shape[axis] == channels}
+        rank = len(shape)
+        axes = {grid.axis} if grid.axis is not None else self._channel_axes(name, rank)
+        if not axes:  # neither the file nor a reader tells, so only the shape can
+            axes = set(range(rank))
+        fitting = {axis % rank for axis in axes if -rank <= axis < rank and shape[axis] == channels}
         if not fitting:
             raise UsageError(f"The encoding of {name!r} has {channels} channels, which do not fit its shape {shape}.")
         if len(fitting) > 1:
@@ -114,7 +126,7 @@ class Plan:
         axes = set()
         for node in self._readers[name]:
             if node.op_type == "Transpose":
-                order = next((list(each.ints) for each in node.attribute), list(reversed(range(rank))))
+                order = list(node.attribute[0].ints) if node.attribute else list(reversed(range(rank)))
                 axes |= {order[axis] for axis in self._channel_axes(node.output[0], rank)}
             elif rank > 1 and node.input[1:2] == [name]:
                 gemm = 0 if _attribute(node, "transB") else 1
@@ -124,12 +136,18 @@ class Plan:
         return axes
 
     def _shared_grid(self, names: list[str]) -> Grid | None:
+        """The grid that all these tensors have, if it is one that can be passed on: per tensor, and below 32 bits."""
         grids = {self.grids.get(name) for name in names}
-        grid = grids.pop() if len(grids) == 1 else None
+        if len(grids) != 1:
+            return None
+        grid = grids.pop()
         return grid if grid and grid.axis is None and grid.bits < 32 else None
 
     def _spread(self) -> None:
-        """AIMET leaves out the tensors around an op that only moves values, since one grid serves both sides."""
+        """Pass grids on through the ops that only move values, first forwards and then backwards.
+
+        AIMET leaves out the tensors around such an op, since one grid serves both sides.
+        """
         moves = []
         for node in self._nodes:
             if node.op_type in _MOVES_VALUES or node.op_type in _JOINS_VALUES:
@@ -137,14 +155,19 @@ class Plan:
                 results = node.output if node.op_type == "Split" else node.output[:1]
                 moves.append((list(filter(self._is_float, sources)), list(results)))
         for sources, results in moves:
-            if grid := self._shared_grid(sources):
+            grid = self._shared_grid(sources)
+            if grid:
                 self.grids |= dict.fromkeys(filter(self._is_open, results), grid)
         for sources, results in reversed(moves):
-            if grid := self._shared_grid(results):
+            grid = self._shared_grid(results)
+            if grid:
                 self.grids |= {name: grid for name in sources if self._is_open(name) and self._only_reader(name)}
 
     def _bias_of(self, node: Any) -> str | None:
-        """A MatMul's is the constant that is added to its result, if that result is not quantized first."""
+        """The name of a node's bias, if it has one.
+
+        A MatMul's is the constant that is added to its result, if that result is not quantized first.
+        """
         if node.op_type in _HAS_BIAS and len(node.input) > 2:
             return str(node.input[2])
         if node.op_type == "MatMul" and self._is_open(node.output[0]):
@@ -154,7 +177,7 @@ class Plan:
         return None
 
     def _biases(self) -> dict[str, Grid]:
-        """A bias without an encoding is added in 32 bits, at the scale of the products that it is added to."""
+        """The grids of the biases that have no encoding: 32 bits, at the scale of the products they are added to."""
         biases = {}
         for node in self._nodes:
             bias = self._bias_of(node)
@@ -165,12 +188,13 @@ class Plan:
                 continue
             scales = tuple((np.float32(data.scales[0]) * np.array(weight.scales, np.float32)).tolist())
             if len(scales) == 1:
-                biases[bias] = Grid(32, True, scales, (0,))
+                biases[bias] = Grid(bits=32, is_signed=True, scales=scales, zero_points=(0,))
             elif self._shapes[bias] == [len(scales)]:
-                biases[bias] = Grid(32, True, scales, (0,) * len(scales), 0)
+                biases[bias] = Grid(bits=32, is_signed=True, scales=scales, zero_points=(0,) * len(scales), axis=0)
         return biases
 
     def _weight_grid(self, name: str) -> Grid | None:
+        """A tensor's own grid, or else that of the tensor which it is a transposition of."""
         producer = self._producers.get(name)
         if name not in self.grids and producer and producer.op_type == "Transpose":
             name = producer.input[0]
@@ -187,6 +211,7 @@ class Plan:
         return bool(reader and reader.op_type in _CLAMPS and reader.output[0] in self.grids)
 
     def _computes_in_float(self, node: Any) -> bool:
+        """Whether the HTP runs a node in fp16, as it does if any float tensor that it holds for it has no grid."""
         if node.op_type == "Transpose" and node.input[0] in self._shapes:
             return any(map(self._computes_in_float, self._readers[node.output[0]]))
         if node.op_type == "LSTM":  # the provider dequantizes its inputs, whatever they are

@@ -1,4 +1,4 @@
-"""The worker's making of a QDQ model from a float model and its AIMET encodings."""
+"""Making a QDQ model from a float model and its AIMET encodings. Only the worker imports this."""
 
 from pathlib import Path
 from typing import Any
@@ -23,12 +23,14 @@ _FEWEST_CLIPPED = 3
 
 def _gather_constants(model: Any) -> None:
     """Make each constant tensor an initializer, and nothing else."""
-    graph, nodes = model.graph, []
+    graph = model.graph
+    nodes = []
     for node in graph.node:
         if node.op_type == "Constant" and node.attribute[0].name in ("value", "value_float", "value_floats"):
             value = helper.get_attribute_value(node.attribute[0])
-            is_tensor = isinstance(value, onnx.TensorProto)
-            graph.initializer.append(value if is_tensor else numpy_helper.from_array(np.array(value, np.float32)))
+            if not isinstance(value, onnx.TensorProto):
+                value = numpy_helper.from_array(np.array(value, np.float32))
+            graph.initializer.append(value)
             graph.initializer[-1].name = node.output[0]
         else:
             nodes.append(node)
@@ -53,10 +55,14 @@ def _along_channels(grid: Grid, rank: int) -> tuple[Any, Any]:
 
 
 def _stale_share(values: Any, grid: Grid) -> float | None:
-    """The share of a constant's non-zero values that lie over a step beyond its grid, if calibration cuts off less."""
+    """The share of a constant's non-zero values that lie over a step beyond its grid.
+
+    It is None if that is no more than calibration itself cuts off.
+    """
     scales, zero_points = _along_channels(grid, values.ndim)
     bounds = (grid.lowest - 1 - zero_points) * scales, (grid.highest + 1 - zero_points) * scales
-    count, total = int(is_clipped(values, bounds).sum()), int(np.count_nonzero(values))
+    count = int(is_clipped(values, bounds).sum())
+    total = int(np.count_nonzero(values))
     if not count or count < _STALE_SHARE * total or count < min(_FEWEST_CLIPPED, total):
         return None
     return count / total
@@ -75,22 +81,28 @@ class _Writer:
             self._taken.update([node.name, *node.output])
 
     def _new_name(self, name: str) -> str:
+        """Claim a name that nothing in the graph has yet."""
         while name in self._taken:
             name += "_"
         self._taken.add(name)
         return name
 
     def _domain(self, grid: Grid) -> str:
-        """ONNX Runtime's own pair of ops serves where the opset is too old, so that no other op has to change."""
+        """The domain of the Q and DQ nodes for a grid. The model is given the import and IR version that they need.
+
+        ONNX Runtime's own pair of ops serves where the opset is too old, so that no other op has to change.
+        """
         if grid.bits == 4:
             self._model.ir_version = max(self._model.ir_version, _IR_WITH_4_BITS)
-        if self._opset >= (21 if grid.bits in (4, 16) else 13):
+        needed_opset = 21 if grid.bits in (4, 16) else 13
+        if self._opset >= needed_opset:
             return ""
         if all(each.domain != _RUNTIME_DOMAIN for each in self._model.opset_import):
             self._model.opset_import.append(helper.make_opsetid(_RUNTIME_DOMAIN, 1))
         return _RUNTIME_DOMAIN
 
     def _parameters(self, tensor: str, grid: Grid) -> list[str]:
+        """Add a tensor's scales and zero points as constants, and give their names."""
         shape = () if grid.axis is None else (-1,)
         scales = np.array(grid.scales, np.float32).reshape(shape)
         zero_points = np.array(grid.zero_points).astype(_dtype(grid)).reshape(shape)
@@ -99,19 +111,25 @@ class _Writer:
         return names
 
     def _add(self, op_type: str, tensor: str, inputs: list[str], output: str) -> None:
-        grid, name = self._plan.grids[tensor], self._new_name(f"{tensor}_{op_type}")
+        """Add a Q or DQ node for a tensor's grid."""
+        grid = self._plan.grids[tensor]
+        name = self._new_name(f"{tensor}_{op_type}")
         self._nodes.append(helper.make_node(op_type, inputs, [output], name, domain=self._domain(grid), axis=grid.axis))
 
     def _round(self, tensor: str, source: str, result: str) -> None:
-        parameters, stored = self._parameters(tensor, self._plan.grids[tensor]), self._new_name(f"{tensor}_q")
+        """Add the Q and DQ pair that rounds `source` to a tensor's grid, and gives `result`."""
+        parameters = self._parameters(tensor, self._plan.grids[tensor])
+        stored = self._new_name(f"{tensor}_q")
         self._add("QuantizeLinear", tensor, [source, *parameters], stored)
         self._add("DequantizeLinear", tensor, [stored, *parameters], result)
 
     def _store(self, constant: Any) -> None:
+        """Round a constant to its grid: as integers with a DQ node, or as floats where the plan says so."""
         name, grid = constant.name, self._plan.grids[constant.name]
         scales, zero_points = _along_channels(grid, len(constant.dims))
         values = numpy_helper.to_array(constant)
-        if share := _stale_share(values, grid):
+        share = _stale_share(values, grid)
+        if share:
             self.clipped_weights[name] = share
         steps = np.rint(values / scales).astype(np.float64) + zero_points
         if np.isnan(steps).any():
@@ -131,6 +149,7 @@ class _Writer:
         self._add("DequantizeLinear", name, [constant.name, *self._parameters(name, grid)], name)
 
     def write(self) -> None:
+        """Quantize the constants, then the inputs, and then each node's results."""
         graph, grids = self._graph, self._plan.grids
         for constant in [each for each in graph.initializer if each.name in grids]:
             self._store(constant)
@@ -150,8 +169,10 @@ class _Writer:
 
 
 def apply_encodings(request: dict[str, Any]) -> dict[str, Any]:
+    """Write the QDQ form of the request's `model` to its `file`. Replies with what stays float and what is clipped."""
     path, file = Path(request["model"]), Path(request["file"])
-    encodings, model = read_encodings(Path(request["encodings"])), load_onnx(path)
+    encodings = read_encodings(Path(request["encodings"]))
+    model = load_onnx(path)
     if any(node.op_type in ("QuantizeLinear", "DequantizeLinear") for node in model.graph.node):
         raise UsageError("The model is already quantized. Build it as it is, with encodings=False or --no-encodings.")
     _gather_constants(model)

@@ -1,7 +1,6 @@
 """Deep copies of the tensors and ops that a client hands to a QNN backend, as the blocks of a recording."""
 
 import ctypes
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ Respell = Callable[[bytes], bytes]
 
 
 def _memory(pointer: Any, size: int) -> Block:
+    """A block for `size` bytes of the client's memory."""
     address = ctypes.cast(pointer, ctypes.c_void_p).value
     if not address:
         raise NativeError("the converter gave a null pointer where data is due")
@@ -29,7 +29,8 @@ def _text(text: bytes) -> Block:
 def _pointing(structure: Any, **targets: Block) -> Block:
     """A structure whose named fields point at these blocks."""
     kind = type(structure)
-    return Block(bytes(structure), {getattr(kind, field).offset: block for field, block in targets.items()})
+    children = {getattr(kind, field).offset: block for field, block in targets.items()}
+    return Block(bytes(structure), children)
 
 
 def _inside(outer: Block, offset: int, inner: Block) -> Block:
@@ -40,6 +41,7 @@ def _inside(outer: Block, offset: int, inner: Block) -> Block:
 
 
 def _array(items: Sequence[Block]) -> Block:
+    """Blocks one after the other, as a C array."""
     content = bytearray()
     children: dict[int, Block] = {}
     for item in items:
@@ -49,15 +51,18 @@ def _array(items: Sequence[Block]) -> Block:
 
 
 def _blocks(encoding: Any, shape: list[int]) -> Block:
-    sizes = encoding.sizes[: len(shape)]
-    count = math.prod(-(-axis // size) for axis, size in zip(shape, sizes, strict=True))
-    return _pointing(
-        encoding, sizes=_memory(encoding.sizes, 4 * len(shape)), pairs=_memory(encoding.pairs, _PAIR * count)
-    )
+    """An encoding with a scale and an offset for each block of a tensor."""
+    count = 1
+    for length, block_size in zip(shape, encoding.sizes[: len(shape)], strict=True):
+        count *= (length + block_size - 1) // block_size
+    sizes = _memory(encoding.sizes, 4 * len(shape))
+    return _pointing(encoding, sizes=sizes, pairs=_memory(encoding.pairs, _PAIR * count))
 
 
 def _expansion(encoding: abi.BlockExpansion, shape: list[int]) -> Block:
-    channels, width = shape[encoding.axis], 2 if encoding.has_wide_scales else 1
+    """An encoding with a scale and an offset for each channel, and a small integer scale for each block in that."""
+    channels = shape[encoding.axis]
+    width = 2 if encoding.has_wide_scales else 1
     scales = _memory(encoding.block_scales, channels * encoding.blocks * width)
     return _pointing(encoding, pairs=_memory(encoding.pairs, _PAIR * channels), block_scales=scales)
 
@@ -73,8 +78,12 @@ def _encoding(tensor: abi.Tensor, shape: list[int]) -> Block:
         return _pointing(found, pairs=_memory(found.pairs, _PAIR * found.count))
     if kind == abi.PER_AXIS_BITS:
         found = abi.PerAxisWithBitWidth.from_buffer(parameters)
-        given = [field for field in ("scales", "offsets") if getattr(found, field)]
-        return _pointing(found, **{field: _memory(getattr(found, field), 4 * found.count) for field in given})
+        targets = {}
+        if found.scales:
+            targets["scales"] = _memory(found.scales, 4 * found.count)
+        if found.offsets:
+            targets["offsets"] = _memory(found.offsets, 4 * found.count)
+        return _pointing(found, **targets)
     if kind in (abi.PER_BLOCK, abi.PER_FLOAT_BLOCK):
         return _blocks(abi.PerBlock.from_buffer(parameters), shape)
     if kind == abi.PER_FLOAT_BLOCK_BITS:
@@ -87,6 +96,7 @@ def _encoding(tensor: abi.Tensor, shape: list[int]) -> Block:
 
 
 def copy_tensor(tensor: abi.Tensor, respell: Respell) -> Block:
+    """A tensor with its shape, data and quantization, under the name that `respell` gives it."""
     shape = tensor.dimensions[: tensor.rank] if tensor.rank else []
     plain = abi.Tensor.from_buffer_copy(tensor)
     plain.id, plain.dimensions, plain.data, plain.dynamic_axes = 0, None, None, None
@@ -119,6 +129,7 @@ def _copy_param(param: abi.Param, respell: Respell) -> Block:
 
 
 def copy_op(op: abi.OpConfig, respell: Respell) -> Block:
+    """An op with its parameters. Its tensors are given by name alone."""
     return _pointing(
         op,
         name=_text(op.name),

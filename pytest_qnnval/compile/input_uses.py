@@ -18,11 +18,17 @@ _INDEX_PLACES = {
     "Slice": (1, 2, 3, 4),
     "RoiAlign": (2,),
 }
-_BOOL, _FLOATS = 9, (1, 10, 11, 16)
+"""For each op that takes indices or lengths, the places of those among its inputs."""
+# Element types in onnx.proto.
+_BOOL = 9
+_FLOATS = (1, 10, 11, 16)
 
 
 def _cast_to(node: Any) -> int | None:
-    return next((each.i for each in node.attribute if node.op_type == "Cast" and each.name == "to"), None)
+    """The type that a node casts to, or None if it is no Cast."""
+    if node.op_type != "Cast":
+        return None
+    return next((attribute.i for attribute in node.attribute if attribute.name == "to"), None)
 
 
 def small_constants(graph: Any) -> dict[str, Any]:
@@ -33,14 +39,16 @@ def small_constants(graph: Any) -> dict[str, Any]:
     for node in graph.node:
         if node.op_type == "Constant" and node.attribute and node.attribute[0].name == "value":
             tensors[node.output[0]] = node.attribute[0].t
-    return {
-        name: numpy_helper.to_array(tensor).ravel()[0]
-        for name, tensor in tensors.items()
-        if np.prod(tensor.dims) == 1 and not tensor.external_data and tensor.data_type != tensor.STRING
-    }
+    constants = {}
+    for name, tensor in tensors.items():
+        if np.prod(tensor.dims) == 1 and not tensor.external_data and tensor.data_type != tensor.STRING:
+            constants[name] = numpy_helper.to_array(tensor).ravel()[0]
+    return constants
 
 
 class _Readers:
+    """Follows a tensor through the nodes that read its values, to answer each field of an `InputUse`."""
+
     def __init__(self, graph: Any) -> None:
         self._constants = small_constants(graph)
         self._outputs = {value.name for value in graph.output}
@@ -62,6 +70,7 @@ class _Readers:
                     seen.update(node.output)
 
     def _takes_as_mask(self, node: Any, place: int) -> bool:
+        """Whether a node treats its input at this place as true or false, as `1 - x`, `x == 0` or logic do."""
         if node.op_type == "Sub":
             return bool(self._constants.get(node.input[1 - place]) == 1)
         if node.op_type == "Equal":
@@ -81,13 +90,17 @@ class _Readers:
         return False
 
     def _masks(self, tensor: str) -> bool:
-        return any(self._takes_as_mask(*each) for each in self._reached(tensor, _MOVERS, ends_at_floats=False))
+        readers = self._reached(tensor, _MOVERS, ends_at_floats=False)
+        return any(self._takes_as_mask(node, place) for node, place in readers)
 
     def is_index(self, tensor: str) -> bool:
         return self._picks_values(tensor) or self._masks(tensor)
 
     def is_mask(self, tensor: str) -> bool:
-        """Ids are often tested for padding too, and may reach their table by way of a Where or a Mod."""
+        """Whether a tensor serves as a mask and nothing else.
+
+        Ids are often tested for padding too, and may reach their table by way of a Where or a Mod.
+        """
         for node, place in self._reached(tensor, (*_MOVERS, *_ARITHMETIC, "Mod"), ends_at_floats=True):
             is_passed_on = node.op_type == "Where" and place > 0
             if is_passed_on or place in _INDEX_PLACES.get(node.op_type, ()):
@@ -106,12 +119,18 @@ class _Readers:
         for node, place in self._reached(tensor, _MOVERS, ends_at_floats=False):
             if place == 0 and node.op_type in _MOVERS and self._outputs.isdisjoint(node.output):
                 continue
-            if place or node.op_type != "QuantizeLinear" or not (found := self._range_of(node)):
+            if place != 0 or node.op_type != "QuantizeLinear":
+                return None
+            found = self._range_of(node)
+            if found is None:
                 return None
             ranges.append(found)
-        return (min(low for low, _ in ranges), max(high for _, high in ranges)) if ranges else None
+        if not ranges:
+            return None
+        return min(low for low, _ in ranges), max(high for _, high in ranges)
 
     def _range_of(self, node: Any) -> tuple[float, float] | None:
+        """The real values that a QuantizeLinear keeps. None unless it has one constant scale and gives integers."""
         from onnx.helper import tensor_dtype_to_np_dtype
 
         kind = next((each.i for each in node.attribute if each.name == "output_dtype" and each.i), None)
@@ -126,6 +145,7 @@ class _Readers:
 
 
 def input_uses(graph: Any, names: Collection[str]) -> dict[str, InputUse]:
+    """What an ONNX graph does with each of the named inputs."""
     readers = _Readers(graph)
     return {
         name: InputUse(

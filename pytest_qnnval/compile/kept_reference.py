@@ -38,7 +38,7 @@ class KeptReference:
         return child.call(request, timeout, WORKER)
 
     def _ask(self, request: dict[str, Any], timeout: float) -> dict[str, Any]:
-        """Send the kept worker a line and read its reply, starting it if need be. Raises `ValueError` if it has ended."""
+        """Send the worker a line and read its reply, starting it if need be. Raises `ValueError` if it has ended."""
         if self._worker is None:
             command = [sys.executable, "-P", "-m", _MODULE]
             self._worker = subprocess.Popen(

@@ -27,23 +27,31 @@ _REDUCTIONS = ("Reduce", "ArgMax", "ArgMin")
 
 def keeps_layout(node: Node) -> bool:
     """Whether the node, when it is given transposed inputs, gives its result transposed in the same way."""
-    is_reduction = node.type.startswith(_REDUCTIONS)
-    return not node.drops_axes if is_reduction else node.type in _ANY_LAYOUT or node.type in CHANNELS_LAST
+    if node.type.startswith(_REDUCTIONS):
+        return not node.drops_axes
+    return node.type in _ANY_LAYOUT or node.type in CHANNELS_LAST
 
 
 def may_be_transposed(node: Node) -> bool:
+    """Whether the optimizer may run the node on transposed inputs."""
     return keeps_layout(node) or node.type.startswith((*_REDUCTIONS, "Squeeze", "Unsqueeze"))
 
 
 def channels_last(rank: int) -> Layout:
+    """The layout that moves axis 1 to the end, as from NCHW to NHWC."""
     return (0, *range(2, rank), 1)
 
 
 def then(first: Layout, second: Layout) -> Layout:
-    """One transposition that does both."""
-    order = tuple(first[axis] for axis in second) if first and second else first or second
-    return None if not order or order == tuple(range(len(order))) else order
+    """One transposition that does `first` and then `second`."""
+    order = first or second
+    if first and second:
+        order = tuple(first[axis] for axis in second)
+    if not order or order == tuple(range(len(order))):
+        return None
+    return order
 
 
 def inverse(layout: Layout) -> Layout:
+    """The transposition that undoes this one."""
     return tuple(sorted(range(len(layout)), key=layout.__getitem__)) if layout else None

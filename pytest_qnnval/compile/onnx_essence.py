@@ -19,8 +19,9 @@ _MANY_VALUES = {AttributeProto.FLOATS: "floats", AttributeProto.INTS: "ints", At
 
 
 def _type(original: Any) -> Any:
-    """Without the names of axes."""
-    kind, copy = original.WhichOneof("value"), onnx.TypeProto()
+    """A copy of a `TypeProto`, without the names of axes."""
+    kind = original.WhichOneof("value")
+    copy = onnx.TypeProto()
     if kind in ("tensor_type", "sparse_tensor_type"):
         source, target = getattr(original, kind), getattr(copy, kind)
         target.elem_type = source.elem_type
@@ -41,9 +42,13 @@ def _value(original: Any) -> Any:
 
 
 def _needed_nodes(nodes: Sequence[Any], outputs: Iterable[str]) -> tuple[list[Any], set[str]]:
-    """The nodes that the outputs follow from, and the names of all the tensors that they do."""
-    makers = {name: place for place, node in enumerate(nodes) for name in node.output}
-    places, names, pending = set[int](), set[str](), list(outputs)
+    """The nodes that the outputs follow from, and the names of all the tensors that they follow from."""
+    makers: dict[str, int] = {}
+    for place, node in enumerate(nodes):
+        makers |= dict.fromkeys(node.output, place)
+    places: set[int] = set()
+    names: set[str] = set()
+    pending = list(outputs)
     while pending:
         name = pending.pop()
         if name in makers and makers[name] not in places:
@@ -61,7 +66,8 @@ def messages_in(message: Any, kind: str) -> Iterator[Any]:
         return
     for field, value in message.ListFields():
         if field.message_type:
-            for each in [value] if hasattr(value, "ListFields") else value:
+            inner = [value] if hasattr(value, "ListFields") else value  # one message, or a repeated field of them
+            for each in inner:
                 yield from messages_in(each, kind)
 
 
@@ -129,15 +135,16 @@ class _Copier:
     def function(self, original: Any) -> Any:
         copy = onnx.FunctionProto(name=original.name, input=original.input, output=original.output)
         _copy_domain(original, copy)
-        copy.node.extend(self.node(each, True) for each in _needed_nodes(original.node, original.output)[0])
+        nodes, _ = _needed_nodes(original.node, original.output)
+        copy.node.extend(self.node(each, is_in_function=True) for each in nodes)
         copy.attribute.extend(original.attribute)
-        copy.attribute_proto.extend(self.attribute(each, False) for each in original.attribute_proto)
+        copy.attribute_proto.extend(self.attribute(each, is_in_function=False) for each in original.attribute_proto)
         copy.opset_import.extend(_used_opsets(original.opset_import, copy))
         return copy
 
 
 def _copy_domain(original: Any, copy: Any) -> None:
-    """With the overload, which tells functions of one name apart."""
+    """Copy the domain of a node or function, and the overload, which tells functions of one name apart."""
     if original.domain:
         copy.domain = original.domain
     if original.overload:
@@ -145,6 +152,7 @@ def _copy_domain(original: Any, copy: Any) -> None:
 
 
 def _used_opsets(opsets: Iterable[Any], user: Any) -> list[Any]:
+    """Copies of the standard opset, and of the others that a model's or function's nodes use."""
     domains = {*_STANDARD_DOMAINS, *(node.domain for node in messages_in(user, "NodeProto"))}
     return [helper.make_opsetid(opset.domain, opset.version) for opset in opsets if opset.domain in domains]
 
@@ -166,7 +174,10 @@ def model_of(graph: Any, source: Any, folder: Path) -> Any:
 
 
 def constants_in(model: Any) -> list[tuple[str, list[int]]]:
-    """The name and shape of each, also in subgraphs and functions. One in an attribute goes by its node's output."""
+    """The name and shape of each constant, also in subgraphs and functions.
+
+    One in an attribute goes by its node's output.
+    """
     found = []
     for graph in messages_in(model, "GraphProto"):
         found += [(tensor.name, list(tensor.dims)) for tensor in graph.initializer]

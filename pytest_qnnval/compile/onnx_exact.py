@@ -36,8 +36,8 @@ def _shift(graph: Any, source: str, result: str, to: int) -> None:
 
 def _add_unsigned(graph: Any, original: Any, types: dict[str, int]) -> None:
     """Add a node that gives the same result from factors of uint8."""
-    node = renamed(original, str)
-    node.input.extend([""] * (4 - len(node.input)))
+    node = renamed(original, lambda name: name)  # a plain copy
+    node.input.extend([""] * (4 - len(node.input)))  # the zero points may have been left out
     signed = []
     for factor, zero_point in _FACTORS[node.op_type]:
         if _INT8 in (types.get(node.input[factor]), types.get(node.input[zero_point])):
@@ -57,13 +57,17 @@ def _add_unsigned(graph: Any, original: Any, types: dict[str, int]) -> None:
 
 
 def _multiply_unsigned(graph: Any) -> None:
-    """On an x86 processor without VNNI, sums of products with a signed factor saturate at 16 bits."""
+    """Rewrite each integer product so that its factors are uint8.
+
+    On an x86 processor without VNNI, sums of products with a signed factor saturate at 16 bits.
+    """
     types, nodes = _constant_types(graph), list(graph.node)
     del graph.node[:]
     for name, kind, value in ((_HALF, _INT32, 128), (_ZERO, _INT8, 0)):
-        constant = graph.node.add(op_type="Constant", output=[name]).attribute.add(name="value", type="TENSOR")
-        constant.t.data_type = kind
-        constant.t.int32_data.append(value)
+        constant = graph.node.add(op_type="Constant", output=[name])
+        tensor = constant.attribute.add(name="value", type="TENSOR").t
+        tensor.data_type = kind
+        tensor.int32_data.append(value)
     for node in nodes:
         if node.op_type in _FACTORS and not node.domain:
             _add_unsigned(graph, node, types)
@@ -72,6 +76,7 @@ def _multiply_unsigned(graph: Any) -> None:
 
 
 def multiply_exactly(graph: Any) -> None:
+    """Rewrite a graph in place, so that the CPU provider neither saturates nor rounds within its products."""
     if any(node.op_type in _FACTORS for node in graph.node):
         _multiply_unsigned(graph)
     for node in graph.node:

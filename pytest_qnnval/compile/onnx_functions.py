@@ -72,8 +72,10 @@ class Expander:
         raise UsageError("The model's functions call each other without end.")
 
     def _expand_once(self, is_chosen: Callable[[Any], bool]) -> bool:
-        graph, self._types = self._model.graph, {}
-        nodes, has_changed = [], False
+        graph = self._model.graph
+        self._types = {}  # to be inferred anew, for the graph as it now is
+        nodes = []
+        has_changed = False
         for node in graph.node:
             function = self._function_of(node) if is_chosen(node) else None
             if function is None:
@@ -118,6 +120,7 @@ class Expander:
         return function if function.node else None
 
     def _type_of(self, tensor: str) -> bytes:
+        """A tensor's inferred type, as a serialized `TypeProto`."""
         import onnx
 
         if not self._types:
@@ -128,9 +131,12 @@ class Expander:
         return bytes(self._types.get(tensor, onnx.TypeProto()).SerializeToString())
 
     def _body(self, call: Any, function: Any) -> list[Any]:
+        """Copies of a function's nodes, with the tensors and attributes of one call."""
         scope = self.scope(call)
         arguments = {each.name: each for each in (*function.attribute_proto, *call.attribute)}
-        outer = dict.fromkeys(("", *function.input), "") | dict(zip(function.input, call.input, strict=False))
+        # The caller's name for each of the function's inputs and outputs. It is empty for an input that is left out.
+        outer = dict.fromkeys(("", *function.input), "")
+        outer.update(zip(function.input, call.input, strict=False))
         copies = []
         for inner, result in zip(function.output, call.output, strict=False):
             if not result:
@@ -143,9 +149,11 @@ class Expander:
         nodes = [type(call).FromString(node.SerializeToString()) for node in function.node]
         for node in nodes:
             _rewrite(node, lambda name: outer.get(name, scope + name), arguments)
-        for number, node in enumerate(nodes + copies):
-            node.name = f"{call.name or scope.rstrip('/')}/{node.name or node.op_type}#{number}"
-        return nodes + copies
+        nodes += copies
+        caller = call.name or scope.rstrip("/")
+        for number, node in enumerate(nodes):
+            node.name = f"{caller}/{node.name or node.op_type}#{number}"
+        return nodes
 
     def _import_opsets(self, function: Any) -> None:
         for opset in function.opset_import:
@@ -162,9 +170,12 @@ def opset_of(model: Any, domain: str) -> int:
 def load_exposing(path: Path, tensors: Collection[str]) -> Any:
     """A model in which the calls that have any of these tensors inside them are expanded."""
     model = load_onnx(path)
-    present = {name for node in model.graph.node for name in node.output}
+    absent = set(tensors)
+    for node in model.graph.node:
+        absent.difference_update(node.output)
     scopes: set[str] = set()
-    for name in set(tensors) - present:
+    for name in absent:
+        # Each beginning of the name that ends in a slash may be the scope of a call.
         scopes.update(name[: place + 1] for place, letter in enumerate(name) if letter == "/")
     expander = Expander(model)
     expander.expand(lambda node: expander.scope(node) in scopes)

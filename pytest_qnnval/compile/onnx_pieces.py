@@ -17,8 +17,11 @@ def _with_inner_nodes(node: Any) -> Iterator[Any]:
 
 
 def reads(node: Any) -> list[str]:
-    """With what its subgraphs read."""
-    return [name for each in _with_inner_nodes(node) for name in each.input if name]
+    """The names of the tensors that a node reads, with those that its subgraphs read."""
+    names: list[str] = []
+    for each in _with_inner_nodes(node):
+        names += filter(None, each.input)
+    return names
 
 
 def renamed(node: Any, name_of: Callable[[str], str]) -> Any:
@@ -36,10 +39,13 @@ class Wiring:
 
     def __init__(self, graph: Any) -> None:
         self.nodes = list(graph.node)
-        self._places = {name: place for place, node in enumerate(self.nodes) for name in node.output if name}
-        inputs = {value.name for value in open_inputs(graph)}
-        self.dependent, self.variable = inputs, inputs - empty_inputs(graph).keys()
-        """The tensors that follow from the inputs in any way, and those that follow from their values."""
+        self._places: dict[str, int] = {}
+        for place, node in enumerate(self.nodes):
+            self._places |= dict.fromkeys(filter(None, node.output), place)
+        self.dependent = {value.name for value in open_inputs(graph)}
+        """The tensors that follow from the inputs in any way, if only from their shapes."""
+        self.variable = self.dependent - empty_inputs(graph).keys()
+        """The tensors that follow from the inputs' values."""
         for node in self.nodes:
             if not self.dependent.isdisjoint(reads(node)):
                 self.dependent.update(filter(None, node.output))
@@ -47,8 +53,11 @@ class Wiring:
                 self.variable.update(filter(None, node.output))
 
     def producer(self, tensor: str, op_type: str | None = None) -> Any:
-        node = self.nodes[self._places[tensor]] if tensor in self._places else None
-        return node if node and op_type in (None, node.op_type) else None
+        """The node that makes a tensor, or None if there is none or it is not of the type that is asked for."""
+        if tensor not in self._places:
+            return None
+        node = self.nodes[self._places[tensor]]
+        return node if op_type in (None, node.op_type) else None
 
     def holding(self, names: Iterable[str]) -> list[str]:
         """Of a layer's possible names, those that hold its real values here. The first stands for it."""
@@ -57,9 +66,13 @@ class Wiring:
 
     def piece(self, tensor: str, is_given: Callable[[str], bool]) -> tuple[list[Any], list[str]]:
         """The nodes that compute a tensor from given ones, in order, and all that they read from outside."""
-        places, edge, seen, pending = set[int](), [], set[str](), [tensor]
+        places: set[int] = set()
+        seen: set[str] = set()
+        edge = []
+        pending = [tensor]
         while pending:
-            if (name := pending.pop()) in seen:
+            name = pending.pop()
+            if name in seen:
                 continue
             seen.add(name)
             if is_given(name) or name not in self._places:

@@ -32,7 +32,7 @@ class _Evaluator:
 
 
 def cpu_session(model: Any, path: Path, outputs: Sequence[str]) -> Any:
-    """For the model as it is written, with these tensors as further outputs."""
+    """A CPU session for the model as it is written, with these tensors as further outputs. It changes the model."""
     for name in set(outputs) - {value.name for value in model.graph.output}:
         model.graph.output.add().name = name
     multiply_exactly(model.graph)
@@ -45,17 +45,19 @@ def cpu_session(model: Any, path: Path, outputs: Sequence[str]) -> Any:
 
 
 def input_types(model: Any) -> dict[str, Any]:
+    """The NumPy type of each of a model's inputs."""
     from onnx.helper import tensor_dtype_to_np_dtype
 
     return {value.name: tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type) for value in model.graph.input}
 
 
 def _inputs(request: dict[str, Any], types: dict[str, Any], number: int) -> dict[str, Any]:
-    """With zeros for those that are unused."""
+    """Load the feeds of the inference of this number from the request's folder, with zeros for unused inputs."""
     feeds = {name: np.zeros(shape, types[name]) for name, shape in request["unused"].items()}
     for place, name in enumerate(request["inputs"]):
         with np.load(Path(request["folder"], f"in-{number}-{place}.npz")) as given:
-            feeds[name] = given["real" if types[name].kind == "f" else "stored"].astype(types[name])
+            form = "real" if types[name].kind == "f" else "stored"
+            feeds[name] = given[form].astype(types[name])
     for place in range(len(request.get("given", ()))):
         feeds[f"given#{place}"] = np.load(Path(request["folder"], f"given-{number}-{place}.npy"))
     return feeds
@@ -76,7 +78,8 @@ def _cut_to_partition(model: Any, request: dict[str, Any]) -> None:
             with np.load(folder / f"in-0-{place}.npz") as given:
                 kind = types.get(name) or helper.np_dtype_to_tensor_dtype(given["stored"].dtype)
             graph.input.append(helper.make_tensor_value_info(name, kind, None))
-    needed, kept = set(request["outputs"]), []
+    needed = set(request["outputs"])
+    kept = []
     for node in reversed(graph.node):
         node.output[:] = [f"{name}#replaced" if name in tensors else name for name in node.output]
         if not needed.isdisjoint(node.output):
@@ -115,6 +118,7 @@ class LoadedReference:
         self._types = input_types(model)
 
     def run(self, request: dict[str, Any]) -> dict[str, Any]:
+        """Run each of the request's inferences, and save its outputs in the request's folder."""
         for number in range(request["count"]):
             tensors = self._session.run(request["outputs"], _inputs(request, self._types, number))
             for place, tensor in enumerate(tensors):
@@ -123,7 +127,23 @@ class LoadedReference:
 
 
 def run_reference(request: dict[str, Any]) -> dict[str, Any]:
+    """Load the request's model and run it whole."""
     return LoadedReference(request).run(request)
+
+
+def _own_nodes(wiring: Wiring, tensor: str, given: dict[str, str], number: int) -> tuple[list[Any], str]:
+    """Copies of the nodes that compute one layer's tensor from given ones, and the name of their result.
+
+    `given` has the input that stands in for each tensor at hand. The layer's `number` keeps the copies' names apart.
+    """
+    originals, _ = wiring.piece(tensor, lambda name: name in given or name not in wiring.dependent)
+    names = dict(given)
+    for node in originals:
+        names |= {name: f"{name}#{number}" for name in node.output if name}
+    copies = [renamed(node, lambda name: names.get(name, name)) for node in originals]
+    for node in copies:
+        node.name = ""
+    return copies, names.get(tensor, tensor)
 
 
 def _side_by_side(graph: Any, layers: list[dict[str, Any]]) -> list[str]:
@@ -131,18 +151,21 @@ def _side_by_side(graph: Any, layers: list[dict[str, Any]]) -> list[str]:
 
     Gives the tensor that then stands for each layer.
     """
-    wiring, known, results = Wiring(graph), dict[str, str](), []
+    wiring = Wiring(graph)
+    # The nodes that make constants are shared by all layers.
     nodes = [node for node in wiring.nodes if wiring.dependent.isdisjoint(node.output)]
     held = [wiring.holding(layer["names"]) for layer in layers]
+    earlier: dict[str, str] = {}
+    results = []
     for number, layer in enumerate(layers):
-        given = known | {name: f"device#{each}" for each in layer["fed_by"] for name in held[each]}
-        own, _ = wiring.piece(held[number][0], lambda name: name in given or name not in wiring.dependent)  # noqa: B023
-        names = given | {name: f"{name}#{number}" for node in own for name in node.output if name}
-        for node in own:
-            nodes.append(renamed(node, lambda name: names.get(name, name)))  # noqa: B023
-            nodes[-1].name = ""
-        results.append(names.get(held[number][0], held[number][0]))
-        known = dict.fromkeys(held[number], f"device#{number}") | known
+        given = dict(earlier)
+        for feeder in layer["fed_by"]:
+            given |= dict.fromkeys(held[feeder], f"device#{feeder}")
+        own, result = _own_nodes(wiring, held[number][0], given, number)
+        nodes += own
+        results.append(result)
+        for name in held[number]:
+            earlier.setdefault(name, f"device#{number}")
     del graph.node[:], graph.output[:], graph.value_info[:]
     graph.node.extend(nodes)
     return results
@@ -154,7 +177,8 @@ def run_alone(request: dict[str, Any]) -> dict[str, Any]:
 
     path, folder, layers = Path(request["model"]), Path(request["pieces"]), request["layers"]
     model = _load(request)
-    results, types = _side_by_side(model.graph, layers), input_types(model)
+    results = _side_by_side(model.graph, layers)
+    types = input_types(model)
     for place in range(len(layers)):
         first = np.load(folder / f"device-0-{place}.npy", mmap_mode="r")
         kind = helper.np_dtype_to_tensor_dtype(first.dtype)
@@ -162,6 +186,7 @@ def run_alone(request: dict[str, Any]) -> dict[str, Any]:
     session = cpu_session(model, path, results)
     for number in range(request["count"]):
         feeds = {f"device#{place}": np.load(folder / f"device-{number}-{place}.npy") for place in range(len(layers))}
-        for place, tensor in enumerate(session.run(results, feeds | _inputs(request, types, number))):
+        feeds |= _inputs(request, types, number)
+        for place, tensor in enumerate(session.run(results, feeds)):
             np.save(folder / f"alone-{number}-{place}.npy", tensor)
     return {}

@@ -32,23 +32,26 @@ def _is_lost_in_dlc(op: abi.OpConfig) -> bool:
     """
     if op.type == b"Cast":
         types = {tensor.data_type for tensor in tensors_of(op)}
-        return not (types.isdisjoint(_FLOATS) or types.isdisjoint(_UNCOMMON_INTEGERS))
+        return bool(types.intersection(_FLOATS) and types.intersection(_UNCOMMON_INTEGERS))
     return op.type in _RECURRENT or any(tensor.quantization.encoding in _BY_BLOCK for tensor in tensors_of(op))
 
 
 class _Graph:
+    """The recording of one graph, and the names that its tensors have got so far."""
+
     def __init__(self, path: Path, name: str) -> None:
         self.writer = Writer(path.open("wb"), name)
         self.names: dict[bytes, bytes] = {}
         self._taken: set[str] = set()
 
     def respell(self, name: bytes) -> bytes:
-        """As the DLC writer does, so that a tensor has one name by either route."""
+        """A tensor's name as the DLC writer would spell it, so that it has one name by either route."""
         if name not in self.names:
             stem = spelt = converter_name(decode(name))
             number = 0
             while spelt in self._taken:
-                spelt, number = f"{stem}_{number}", number + 1
+                spelt = f"{stem}_{number}"
+                number += 1
             self._taken.add(spelt)
             self.names[name] = spelt.encode()
         return self.names[name]
@@ -86,6 +89,8 @@ class Recorder:
                 file.unlink()
 
     def _callback(self, handler: Callable[..., None], *types: Any) -> int:
+        """The address of a C function that takes these types and calls `handler`. It gives 1 after an error."""
+
         def guarded(*arguments: Any) -> int:
             try:
                 handler(*arguments)
@@ -98,6 +103,7 @@ class Recorder:
         return ctypes.cast(self._callbacks[-1], c_void_p).value or 0
 
     def _replace(self, name: str, handler: Callable[..., None], *types: Any) -> None:
+        """Put a handler in place of the backend's function of this name."""
         self._interface[abi.HEADER_WORDS + abi.BACKEND_SLOTS[name]] = self._callback(handler, *types)
 
     def _get_providers(self, interfaces: Any, count: Any) -> None:

@@ -28,42 +28,62 @@ class _Place(NamedTuple):
     reshaped: bool = False
 
     def transposed(self, perm: Layout) -> "_Place | None":
+        """The place of a layer that transposes this one, or None if that cannot be told."""
         if self.reshaped or not perm or len(self.layout or perm) != len(perm):
             return None
         return _Place(self.tensor, then(self.layout, perm))
 
 
 class _Placer:
+    """Works out `places`, the ONNX tensor and layout of each layer, and `main_nodes`, the node of each op."""
+
     def __init__(self, model: TracedModel, ops: Sequence[Op]) -> None:
         self._model, self._ops = model, ops
-        self.main_nodes = {op.name: node for op in ops if (node := model.main_node(op))}
+        self.main_nodes: dict[str, Node] = {}
         self._ops_of: dict[str, list[Op]] = {}
         for op in ops:
-            if node := self.main_nodes.get(op.name):
+            node = model.main_node(op)
+            if node:
+                self.main_nodes[op.name] = node
                 self._ops_of.setdefault(node.name, []).append(op)
         self.named = named_tensors(model, ops)
         self.places = {layer: _Place(tensor) for layer, tensor in self.named.items()}
         for op in ops:
             for layer in self.named.keys() & op.outputs:
-                if model.root(self.named[layer]) != self.named[layer]:
-                    self.places[layer] = _Place(model.as_stored_by(op, self.named[layer]))
+                tensor = self.named[layer]
+                if model.root(tensor) != tensor:
+                    self.places[layer] = _Place(model.as_stored_by(op, tensor))
 
     def place_all(self) -> None:
+        """Spread places from the named layers, forwards and backwards, until no more follow."""
         count = -1
-        while count != (count := len(self.places)):
+        while len(self.places) != count:
+            count = len(self.places)
             for op in self._ops:
-                if any(layer not in self.places for layer in op.outputs):
-                    for layer, place in (self._as_results(op) or self._as_copy(op)).items():
-                        self.places.setdefault(layer, place)
+                self._place_outputs(op)
             for op in reversed(self._ops):
-                if op.inputs and op.inputs[0] not in self.places and (before := self._input_of_copy(op)):
-                    self.places[op.inputs[0]] = before
+                self._place_input(op)
         for op in self._ops:
             self._place_widened_bytes(op)
 
+    def _place_outputs(self, op: Op) -> None:
+        if all(layer in self.places for layer in op.outputs):
+            return
+        found = self._as_results(op) or self._as_copy(op)
+        for layer, place in found.items():
+            self.places.setdefault(layer, place)
+
+    def _place_input(self, op: Op) -> None:
+        if not op.inputs or op.inputs[0] in self.places:
+            return
+        place = self._input_of_copy(op)
+        if place:
+            self.places[op.inputs[0]] = place
+
     def _place_widened_bytes(self, op: Op) -> None:
-        """Bytes that were cast to int32 on their way to a float have that float's values."""
-        if cast := self._model.widened_cast(op.name):
+        """Place bytes that were cast to int32 on their way to a float, as that float, whose values they have."""
+        cast = self._model.widened_cast(op.name)
+        if cast:
             layouts = self._layouts_of(op, [cast])
             if len(layouts) == 1:
                 self.places.setdefault(op.outputs[0], _Place(cast.outputs[0], layouts.pop()))
@@ -74,9 +94,11 @@ class _Placer:
 
     def _is_helper(self, op: Op) -> bool:
         """Whether an op only prepares something for another op of the same node."""
-        return any(name in op.outputs for sibling in self._siblings(op) for name in sibling.inputs)
+        outputs = set(op.outputs)
+        return any(outputs.intersection(sibling.inputs) for sibling in self._siblings(op))
 
     def _as_results(self, op: Op) -> dict[str, _Place]:
+        """The places of an op's outputs as the results of its node. Empty if they do not follow from that."""
         nodes = self._model.nodes_of(op)
         # The optimizer merges its own transpositions into such nodes, which then no longer do what the model says.
         moves_axes = any(node.type in (*RESHAPES, "Transpose") for node in nodes)
@@ -96,38 +118,61 @@ class _Placer:
         siblings = self._siblings(op)
         if self.main_nodes[op.name].type in CHANNELS_LAST:
             if len(siblings) == 1 and op.type.endswith(("2d", "3d")):
-                return {channels_last(int(op.type[-2]) + 2)}
+                spatial_axes = int(op.type[-2])
+                return {channels_last(spatial_axes + 2)}
+            # A convolution along one axis is run as a Conv2d between two Reshapes.
             if len(siblings) == 3 and siblings[0].type == op.type == "Reshape" and siblings[1].type.endswith("Conv2d"):
                 return {channels_last(3)}
-        inner = {name for sibling in siblings for name in sibling.outputs}
-        read = {self._model.untransposed(name) for node in nodes for name in node.inputs}
-        each = [self._layouts_among(name, read) for other in siblings for name in other.inputs if name not in inner]
-        layouts = set.intersection(*each) if each else set()
+        layouts = self._layouts_of_inputs(siblings, nodes)
         return layouts if all(map(keeps_layout, nodes)) else layouts & {None}
+
+    def _layouts_of_inputs(self, ops: list[Op], nodes: list[Node]) -> set[Layout]:
+        """The layouts, from the inputs of `nodes`, that fit every layer which `ops` read from outside themselves."""
+        inner: set[str] = set()
+        for op in ops:
+            inner.update(op.outputs)
+        read: set[tuple[str, Layout]] = set()
+        for node in nodes:
+            read.update(map(self._model.untransposed, node.inputs))
+        by_input = []
+        for op in ops:
+            by_input += [self._layouts_among(layer, read) for layer in op.inputs if layer not in inner]
+        return set.intersection(*by_input) if by_input else set()
 
     def _layouts_among(self, layer: str, tensors: set[tuple[str, Layout]]) -> set[Layout]:
         """How a layer is laid out from each of these untransposed tensors that it holds."""
-        if (place := self.places.get(layer)) is None or place.reshaped:
+        place = self.places.get(layer)
+        if place is None or place.reshaped:
             return set()
         origin, layout = self._model.untransposed(place.tensor)
-        return {then(inverse(theirs), then(layout, place.layout)) for tensor, theirs in tensors if tensor == origin}
+        layouts = set()
+        for tensor, theirs in tensors:
+            if tensor == origin:
+                layouts.add(then(inverse(theirs), then(layout, place.layout)))
+        return layouts
 
     def _as_copy(self, op: Op) -> dict[str, _Place]:
-        """An op that only moves or re-encodes a layer's values leaves the same tensor, whichever node it serves."""
-        place = self.places.get(op.inputs[0]) if len(op.inputs) == len(op.outputs) == 1 else None
-        node = self.main_nodes.get(op.name)
-        if place is None:
+        """The place of the output of an op that only moves or re-encodes a placed layer. Empty for any other op.
+
+        Such an op leaves the same tensor, whichever node it serves.
+        """
+        if len(op.inputs) != 1 or len(op.outputs) != 1 or op.inputs[0] not in self.places:
             return {}
+        place = self.places[op.inputs[0]]
+        node = self.main_nodes.get(op.name)
         if op.type == "Transpose":
-            place = place.transposed(op.perm)
-            place = place and self._after_transpose_node(op, place)
+            transposed = place.transposed(op.perm)
+            if transposed is None:
+                return {}
+            place = self._after_transpose_node(op, transposed)
         elif op.type == "Reshape":
             if node and node.type in RESHAPES and not place.layout and node in self._model.users(place.tensor):
                 place = _Place(node.outputs[0])
             place = place._replace(reshaped=True)
         elif not (self._only_changes_type(op, node) or self._narrows_integers(op, node, place)):
             return {}
-        return {op.outputs[0]: place._replace(tensor=self._model.as_stored_by(op, place.tensor))} if place else {}
+        stored = self._model.as_stored_by(op, place.tensor)
+        return {op.outputs[0]: place._replace(tensor=stored)}
 
     def _only_changes_type(self, op: Op, node: Node | None) -> bool:
         if self._casts_for_blocks(op):
@@ -135,12 +180,12 @@ class _Placer:
         return op.type in _CHANGE_TYPE and (node is None or node.type.endswith("uantizeLinear") or self._is_helper(op))
 
     def _casts_for_blocks(self, op: Op) -> bool:
-        """Weights in blocks are multiplied in fp16, so the converter casts to that type before, and back after."""
+        """Whether an op is a cast around a product with weights in blocks, which is computed in fp16."""
         node = self.main_nodes.get(op.name)
         return op.type == "Cast" and node is not None and node.type == "MatMulNBits"
 
     def _narrows_integers(self, op: Op, node: Node | None, place: _Place) -> bool:
-        """The HTP computes with 32-bit integers, so the converter casts 64-bit ones before a node reads them."""
+        """Whether an op casts 64-bit integers for its node to read, since the HTP computes with 32 bits."""
         if not (node and op.type == "Cast" and op.outputs[0].endswith("_int32") and self._is_helper(op)):
             return False
         return node.type != "Cast" or place.tensor in self._model.graph.int64_inputs
@@ -151,40 +196,52 @@ class _Placer:
         for node in self._model.users(place.tensor):
             if node.type != "Transpose" or not node.perm:
                 continue
-            if node is own or (own is None and node.perm == place.layout and not self._model.is_traced(node)):
+            stands_in = own is None and node.perm == place.layout and not self._model.is_traced(node)
+            if node is own or stands_in:
                 self.main_nodes[op.name] = node
                 self._ops_of.setdefault(node.name, [op])
                 return _Place(node.outputs[0], then(inverse(node.perm), place.layout))
         return place
 
     def _input_of_copy(self, op: Op) -> _Place | None:
-        """Quantizing and casting lose something, so only the other copies say what their input is."""
-        if len(op.outputs) != 1 or (place := self.places.get(op.outputs[0])) is None:
+        """The place of a copying op's input, from that of its output.
+
+        Quantizing and casting lose something, so only the other copies say what their input is.
+        """
+        if len(op.outputs) != 1 or op.outputs[0] not in self.places:
             return None
+        place = self.places[op.outputs[0]]
         if op.type == "Transpose":
             return place.transposed(inverse(op.perm))
-        if op.type != "Reshape":
-            return place if op.type == "Dequantize" or self._casts_for_blocks(op) else None
-        tensor = place.tensor
-        while not place.layout and (node := self._model.producers.get(self._model.root(tensor))):
-            if node.type not in RESHAPES:
-                break
+        if op.type == "Reshape":
+            tensor = place.tensor if place.layout else self._before_reshapes(place.tensor)
+            return _Place(tensor, place.layout, reshaped=True)
+        if op.type == "Dequantize" or self._casts_for_blocks(op):
+            return place
+        return None
+
+    def _before_reshapes(self, tensor: str) -> str:
+        """The earliest tensor of which the model's nodes made this one by reshaping."""
+        while True:
+            node = self._model.producers.get(self._model.root(tensor))
+            if node is None or node.type not in RESHAPES:
+                return tensor
             tensor = node.inputs[0]
-        return _Place(tensor, place.layout, reshaped=True)
 
 
-def annotate(notes: GraphNotes, conversion: Conversion | None) -> GraphNotes:
-    if conversion is None:
-        return notes
+def annotate(notes: GraphNotes, conversion: Conversion) -> GraphNotes:
+    """A graph's notes with the ONNX node of each op, and the ONNX tensor of each layer that can be placed."""
     model = TracedModel(conversion)
     placer = _Placer(model, notes.ops)
     placer.place_all()
-    nodes = {op: node.name for op, node in placer.main_nodes.items()}
-    whole = {*placer.named, *(name for op in notes.ops if op.type == "Quantize" for name in op.inputs)}
-    sources = {
-        layer: SourceTensor(model.real_names(place.tensor), place.layout, place.reshaped)
-        for layer, place in placer.places.items()
-        if layer in whole or not model.may_be_clipped(place.tensor)
-    }
+    unclipped = set(placer.named)
+    for op in notes.ops:
+        if op.type == "Quantize":
+            unclipped.update(op.inputs)
+    sources = {}
+    for layer, place in placer.places.items():
+        if layer in unclipped or not model.may_be_clipped(place.tensor):
+            sources[layer] = SourceTensor(model.real_names(place.tensor), place.layout, place.reshaped)
+    nodes = {name: node.name for name, node in placer.main_nodes.items()}
     ops = tuple(msgspec.structs.replace(op, source=nodes.get(op.name)) for op in notes.ops)
     return msgspec.structs.replace(notes, ops=ops, sources=sources)
