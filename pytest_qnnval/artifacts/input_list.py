@@ -55,4 +55,5 @@ def parse_input_list(text: str, where: str) -> list[Line]:
 
 
 def read_input_list(path: Path) -> list[Line]:
+    """Read the lines of an input list from its file."""
     return parse_input_list(read_text(path, LIMIT_MB), str(path))

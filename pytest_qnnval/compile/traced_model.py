@@ -33,10 +33,11 @@ class TracedModel:
         self.graph = graph = conversion.graph
         self._trace = conversion.op_sources
         self._nodes = {node.name: node for node in graph.nodes}
-        self.producers = {name: node for node in graph.nodes for name in node.outputs if name}
+        self.producers: dict[str, Node] = {}
         self._readers: dict[str, list[Node]] = {}
         self._variable = set(graph.inputs)  # the tensors that follow from the inputs' values
         for node in graph.nodes:
+            self.producers |= dict.fromkeys(filter(None, node.outputs), node)
             for name in node.inputs:
                 self._readers.setdefault(name, []).append(node)
             if node.type != "Shape" and not self._variable.isdisjoint(node.inputs):
