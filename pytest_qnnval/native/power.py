@@ -60,7 +60,7 @@ def _power_functions(backend: Backend) -> FunctionTable:
 
 def cast_vote(backend: Backend, profile: str | None) -> None:
     """The vote stands until the backend is freed. Timings would mislead without it, so a rejection is an error."""
-    if profile is None or profile in _NO_VOTE:
+    if not profile or profile in _NO_VOTE:
         return
     if not backend.is_htp:
         raise NativeError(f"perf_profile is {profile}, but only the HTP takes a power vote")

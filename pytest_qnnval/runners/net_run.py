@@ -53,7 +53,7 @@ def run_time_config(device: DeviceConfig, program: Program) -> dict[str, Any]:
         "dsp_arch": f"v{device.chip.arch}",
         "device_id": device.device_id,
         "pd_session": device.pd_session,
-        "cores": device.perf_profile and [{"core_id": 0, "perf_profile": device.perf_profile}],
+        "cores": [{"core_id": 0, "perf_profile": device.perf_profile}] if device.perf_profile else None,
     }
     return {"devices": [{key: value for key, value in entry.items() if value is not None}]}
 

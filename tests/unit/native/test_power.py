@@ -1,10 +1,11 @@
 """The words of each power vote. The emulator takes any values, so only this holds them to ONNX Runtime's."""
 
 import struct
+from types import SimpleNamespace
 
 import pytest
 
-from pytest_qnnval.native.power import clock_config, polling_config
+from pytest_qnnval.native.power import cast_vote, clock_config, polling_config
 
 
 @pytest.mark.parametrize(
@@ -28,3 +29,9 @@ def test_the_words_of_a_vote(profile, dcvs, mode, wake_us, corner):
 
 def test_the_words_of_polling():
     assert struct.unpack("17I", bytes(polling_config()))[:2] == (3, 9999)
+
+
+def test_an_empty_perf_profile_casts_no_vote():
+    calls = []
+    cast_vote(SimpleNamespace(is_htp=True, call=lambda name, *arguments: calls.append(name)), "")
+    assert calls == []

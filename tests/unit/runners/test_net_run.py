@@ -126,3 +126,8 @@ def test_real_metadata():
         (1, "ufixed8", (1, 768)),
         (400, "float32", (2,)),
     ]
+
+
+def test_an_empty_perf_profile_is_left_out_of_the_config():
+    device = SimpleNamespace(chip=SimpleNamespace(model=52, arch=73), device_id=None, pd_session=None, perf_profile="")
+    assert net_run.run_time_config(device, None) == {"devices": [{"soc_model": 52, "dsp_arch": "v73"}]}
