@@ -16,9 +16,10 @@ _ENTRIES = "*/" + "[0-9a-f]" * 32  # cache_dir may name a folder in which the us
 
 
 class BoundedCache(Cache):
-    """Each process lists the entries that it has used, and keeps a lock on the list for as long as it needs them.
+    """A `Cache` that removes old entries when it grows beyond `limit_mb`, and spares those of live runs.
 
-    It does so without a limit too, since a project that has one may share the folder.
+    Each process lists the entries that it has used, and keeps a lock on the list for as long as it needs them. It does
+    so without a limit too, since a project that has one may share the folder.
     """
 
     def __init__(self, root: Path, limit_mb: float | None) -> None:
@@ -47,7 +48,8 @@ class BoundedCache(Cache):
             return
         with self._mutex, suppress(OSError):  # another process is removing the same entries
             self._forget_ended_runs()
-            folders = sorted(filter(Path.is_dir, self.root.glob(_ENTRIES)), key=_last_use)
+            folders = [path for path in self.root.glob(_ENTRIES) if path.is_dir()]
+            folders.sort(key=_last_use)
             excess = sum(map(self._size, folders)) - self._limit
             for folder in folders:
                 if excess > 0 and folder not in self._used and self._remove(folder):
@@ -61,20 +63,27 @@ class BoundedCache(Cache):
         self._note_growth()
 
     def _size(self, folder: Path) -> int:
+        """An entry's bytes. They are remembered only once it is finished."""
         if folder not in self._sizes and (folder / MARKER).exists():
             self._sizes[folder] = _bytes_in(folder)
         return self._sizes.get(folder) or _bytes_in(folder)
 
     def _forget_ended_runs(self) -> None:
+        """Delete the lists whose locks are free, since their processes have ended."""
         for used in (self.root / _RUNS).glob("*.used"):
             with suppress(Timeout, PermissionError), FileLock(lock_of(used), timeout=0):
                 used.unlink(missing_ok=True)
                 lock_of(used).unlink(missing_ok=True)
 
     def _remove(self, folder: Path) -> bool:
-        """A run lists an entry while it has that entry's lock, so under the lock the lists are up to date."""
+        """Remove an entry unless a live run has used it, and return whether it went.
+
+        A run lists an entry while it has that entry's lock, so under the lock the lists are up to date.
+        """
         with suppress(Timeout), FileLock(lock_of(folder), timeout=0):
-            if not any(folder.name in used.read_text(encoding="utf-8") for used in (self.root / _RUNS).glob("*.used")):
+            lists = (self.root / _RUNS).glob("*.used")
+            is_in_use = any(folder.name in used.read_text(encoding="utf-8") for used in lists)
+            if not is_in_use:
                 (folder / MARKER).unlink(missing_ok=True)
                 shutil.rmtree(folder)
                 return True

@@ -5,7 +5,7 @@ import hashlib
 import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 from filelock import FileLock
@@ -19,6 +19,7 @@ _PRODUCERS = ("native", "host", "config", "artifacts", "compile")
 
 
 def key_of(*parts: Any) -> str:
+    """A key of 32 hex digits for values that JSON can hold. The order of a dictionary's items does not count."""
     return hashlib.sha256(msgspec.json.encode(parts, order="deterministic")).hexdigest()[:32]
 
 
@@ -30,6 +31,7 @@ class RunningKey:
         self._separator = b""
 
     def extend(self, items: Iterable[str]) -> None:
+        """Add items to the end of the list."""
         for item in items:
             self._hash.update(self._separator + msgspec.json.encode(item))
             self._separator = b","
@@ -42,16 +44,29 @@ class RunningKey:
 
 @functools.cache
 def _own_code() -> str:
-    """Stands for the packages whose code shapes an entry. It is in every key, so no other release's entry is used."""
+    """A hash of the packages whose code shapes an entry. It is in every key, so no other release's entry is used."""
     package = Path(__file__).parent.parent
-    return key_of([file.read_bytes() for name in _PRODUCERS for file in sorted((package / name).glob("[!.]*.py"))])
+    sources = []
+    for name in _PRODUCERS:
+        sources += [file.read_bytes() for file in sorted((package / name).glob("[!.]*.py"))]
+    return key_of(sources)
 
 
 def lock_of(path: Path) -> Path:
+    """The lock file that guards a path."""
     return path.with_name(f"{path.name}.lock")
 
 
+class Entry(NamedTuple, Generic[T]):
+    """One result in the cache: the folder with its files, and the value that was stored with them."""
+
+    folder: Path
+    value: T
+
+
 class Cache:
+    """A folder of entries, each on a named shelf under a key. It never removes one to save space."""
+
     def __init__(self, root: Path) -> None:
         self.root = root / _LAYOUT
 
@@ -62,8 +77,12 @@ class Cache:
         kind: type[T],
         produce: Callable[[Path], T],
         is_intact: Callable[[Path, T], bool] = lambda folder, value: True,
-    ) -> tuple[Path, T]:
-        """An entry's folder and value. `produce` fills the empty folder, once, however many ask at the same time."""
+    ) -> Entry[T]:
+        """Find an entry, or make it if it is absent, unreadable or refused by `is_intact`.
+
+        `produce` fills the empty folder and returns the value, which is of the type `kind`. It runs once, however many
+        threads and processes ask at the same time.
+        """
         key = key_of(key, _own_code())
         folder = self.root / shelf / key
         marker = folder / MARKER
@@ -74,7 +93,7 @@ class Cache:
                 try:
                     value = msgspec.json.decode(marker.read_bytes(), type=kind)
                     if is_intact(folder, value):
-                        return folder, value
+                        return Entry(folder, value)
                 except (OSError, msgspec.DecodeError):
                     pass
                 shutil.rmtree(folder, ignore_errors=True)
@@ -88,7 +107,7 @@ class Cache:
         except OSError as error:
             raise InfrastructureError(f"Cannot use the cache folder {folder}: {error}.") from None
         self._note_growth()
-        return folder, value
+        return Entry(folder, value)
 
     def forget(self, shelf: str) -> None:
         """Have every entry of a shelf made anew. One that is being made meanwhile is not disturbed."""
@@ -96,7 +115,7 @@ class Cache:
             marker.unlink(missing_ok=True)
 
     def _note_use(self, folder: Path) -> None:
-        """An entry is about to be read or made, under its lock."""
+        """Called under an entry's lock before it is read or made, for a subclass to act on."""
 
     def _note_growth(self) -> None:
-        """An entry has been added."""
+        """Called once an entry has been added, for a subclass to act on."""

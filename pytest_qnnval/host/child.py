@@ -32,6 +32,7 @@ class ChildError(Exception):
         self.step = step
 
     def with_log(self) -> str:
+        """The message, with up to three other errors from the log."""
         lines = [line for line in error_lines(self.log) if str(self) not in line]
         return f"{self} (log: {'; '.join(lines[:3])})" if lines else str(self)
 
@@ -42,9 +43,14 @@ class ChildTimeout(ChildError):
 
 def error_lines(log: str) -> list[str]:
     """The distinct errors in a vendor log, less those that good runs print too."""
-    lines = (line for line in log.splitlines() if "ERROR" in line or "<E>" in line or "Error:" in line)
-    messages = (" ".join(line.split("[ ERROR ]")[-1].replace("<E>", "").split())[:300] for line in lines)
-    return list(dict.fromkeys(text for text in messages if not any(noise in text for noise in _HARMLESS)))
+    messages = []
+    for line in log.splitlines():
+        if "ERROR" in line or "<E>" in line or "Error:" in line:
+            untagged = line.split("[ ERROR ]")[-1].replace("<E>", "")
+            message = " ".join(untagged.split())[:300]
+            if not any(noise in message for noise in _HARMLESS):
+                messages.append(message)
+    return list(dict.fromkeys(messages))
 
 
 def describe_exit(status: int) -> str:
@@ -58,7 +64,10 @@ def describe_exit(status: int) -> str:
 def run_program(
     command: Sequence[str], timeout: float, cwd: Path, env: dict[str, str] | None = None
 ) -> tuple[int, str]:
-    """Status and output of a program. Its input stays open, so a worker can tell when this process is gone."""
+    """Run a program on this host, and return its status and output. Raise `ChildTimeout` after `timeout` seconds.
+
+    Its input stays open, so a worker can tell when this process is gone.
+    """
     begun = _LOG.begin(shlex.join(map(str, command)))
     with tempfile.TemporaryFile() as log:
         try:
@@ -73,11 +82,13 @@ def run_program(
                 _LOG.end(begun, f"status {process.wait()}")
         log.seek(0)
         text = log.read().decode("utf-8", "replace")
-    return _own_end(process.returncode if in_time else None, timeout, text, Path(command[0]).name), text
+    ended = process.returncode if in_time else None
+    status = _own_end(ended, timeout, text, program=Path(command[0]).name)
+    return status, text
 
 
 def _own_end(status: int | None, timeout: float, log: str, program: str) -> int:
-    """The status of a child that ended by itself, and not by its deadline (None), by Ctrl-C or by a kill."""
+    """Return the status of a child that ended by itself. Raise if its deadline (None), Ctrl-C or a kill ended it."""
     if status is None:
         raise ChildTimeout(f"did not finish within {timeout:g} s", log)
     if status == -signal.SIGINT:  # a terminal sends it to children too, and that must not be taken for a crash
@@ -87,7 +98,10 @@ def _own_end(status: int | None, timeout: float, log: str, program: str) -> int:
 
 
 def require_sound_host(log: str, *folders: Path) -> None:
-    """For a child that failed: it is not to blame if the host could not take its log, or its files in `folders`."""
+    """Raise `InfrastructureError` if this host may be why a child failed, so that the child is not blamed.
+
+    That is so if its `log` tells of such a fault, or if there is no room in `folders` or for temporary files.
+    """
     for folder in (*folders, Path(tempfile.gettempdir())):
         require_room(folder)
     require_no_fault_in(log)
@@ -96,7 +110,11 @@ def require_sound_host(log: str, *folders: Path) -> None:
 def call(
     request: dict[str, Any], timeout: float, module: str | None = None, writes_in: Sequence[Path] = ()
 ) -> dict[str, Any]:
-    """Have the native worker answer a request; or `module`, which may import installed packages."""
+    """Have a child process answer a request, and return its reply with its output under "log".
+
+    The child is the native worker, or else `module`, which may import installed packages. A failure raises
+    `ChildError`, unless the host is at fault, as when a folder of `writes_in` is full.
+    """
     try:
         with tempfile.TemporaryDirectory(prefix="qnnval-", ignore_cleanup_errors=True) as name:
             try:
@@ -108,16 +126,23 @@ def call(
         raise InfrastructureError(f"Cannot run a worker in this host's temporary folder (TMPDIR): {error}.") from None
 
 
+def _run_compiler(backend: str, timeout: float, folder: Path) -> tuple[int, str]:
+    """Like `run_program`, for a worker that is forked from a process which has already loaded `backend`."""
+    begun = _LOG.begin(f"compile with {backend}")
+    ended = run_forked(backend, folder, timeout)
+    _LOG.end(begun, "timed out" if ended is None else f"status {ended}")
+    log_file = folder / "log"
+    log = log_file.read_text(encoding="utf-8", errors="replace") if log_file.exists() else ""
+    return _own_end(ended, timeout, log, program="The compiler"), log
+
+
 def _ask(request: dict[str, Any], timeout: float, module: str | None, folder: Path) -> dict[str, Any]:
-    python = ["-P", "-m", module] if module else ["-I", "-S", "-c", BOOTSTRAP, str(PACKAGE_PARENT)]
+    """Write the request into `folder`, run a worker there, and read its reply."""
     (folder / "request").write_text(json.dumps({**request, "end_with_parent": True}), encoding="utf-8")
     if request.get("action") == "build" and sys.platform == "linux":
-        begun = _LOG.begin(f"compile with {request['backend']}")
-        ended = run_forked(request["backend"], folder, timeout)
-        _LOG.end(begun, f"status {ended}" if ended is not None else "timed out")
-        log = (folder / "log").read_text(encoding="utf-8", errors="replace") if (folder / "log").exists() else ""
-        status = _own_end(ended, timeout, log, "The compiler")
+        status, log = _run_compiler(request["backend"], timeout, folder)
     else:
+        python = ["-P", "-m", module] if module else ["-I", "-S", "-c", BOOTSTRAP, str(PACKAGE_PARENT)]
         status, log = run_program([sys.executable, *python, "request", "reply"], timeout, folder)
     try:
         reply: dict[str, Any] = json.loads((folder / "reply").read_text(encoding="utf-8"))

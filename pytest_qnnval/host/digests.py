@@ -18,6 +18,7 @@ class FileIdentity(NamedTuple):
 
 
 def file_identity(path: Path) -> FileIdentity:
+    """A file's inode, size and dates, which show without reading it whether it has changed."""
     try:
         status = path.stat()
     except OSError as error:
@@ -27,11 +28,13 @@ def file_identity(path: Path) -> FileIdentity:
 
 @functools.lru_cache(maxsize=4096)
 def _digest(path: Path, algorithm: str, identity: FileIdentity) -> str:
+    """Hash a file. `identity` is only there as a part of the memo's key."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()
 
 
 def file_digest(path: Path, algorithm: str = "sha256") -> str:
+    """A file's hash in hex. The file is read again only if it has changed."""
     try:
         return _digest(path, algorithm, file_identity(path))
     except OSError as error:

@@ -14,7 +14,10 @@ _PROBE_BYTES = 1 << 16
 
 
 def require_room(folder: Path) -> None:
-    """Tries a write, because the free space that a disk reports knows nothing of quotas."""
+    """Raise `InfrastructureError` if a folder's disk is full or failing.
+
+    It tries a write, because the free space that a disk reports knows nothing of quotas.
+    """
     try:
         with tempfile.TemporaryFile(dir=folder) as probe:
             probe.write(os.urandom(_PROBE_BYTES))
@@ -24,15 +27,22 @@ def require_room(folder: Path) -> None:
 
 
 def require_no_fault_in(log: str) -> None:
-    """A program that deletes its half-written file frees the disk again, and only its log still tells."""
+    """Raise `InfrastructureError` if a program's log tells of a fault of this host, such as a full disk.
+
+    A program that deletes its half-written file frees the disk again, and only its log still tells.
+    """
     for line in log.splitlines():
         if any(os.strerror(number) in line for number in HOST_ERRNOS):
             raise InfrastructureError(f"This host failed a program: {' '.join(line.split())[:300].rstrip('.')}.")
 
 
 def require_not_killed(status: int, program: str) -> None:
-    """`status` is a subprocess's negative one, or a shell's 128 + signal."""
+    """Raise `InfrastructureError` if a program was ended by a signal that it did not bring on itself.
+
+    `status` is a subprocess's negative one, or a shell's 128 + signal.
+    """
     for name in _SENT_FROM_OUTSIDE:
-        if (number := getattr(signal, name, None)) and status in (-number, 128 + number):
+        number = getattr(signal, name, None)  # not every system has every signal
+        if number and status in (-number, 128 + number):
             hint = " The kernel does that when memory runs out." if name == "SIGKILL" else ""
             raise InfrastructureError(f"{program} was ended from outside with {name} on this host.{hint}")

@@ -15,9 +15,11 @@ CONFIG_LIMIT_MB = 1
 
 
 def as_path(written: PathLike) -> Path:
-    """A path as people write them: with `~`, and perhaps on Windows."""
+    """Turn a path as people write it into a `Path`: it may begin with `~`, or have Windows' backslashes."""
     text = os.fspath(written)
-    return Path(os.path.expanduser(text if os.path.exists(text) else text.replace("\\", "/")))
+    if not os.path.exists(text):
+        text = text.replace("\\", "/")
+    return Path(os.path.expanduser(text))
 
 
 def locate(written: PathLike, folders: Sequence[Path], what: str) -> Path:
@@ -30,16 +32,21 @@ def locate(written: PathLike, folders: Sequence[Path], what: str) -> Path:
         raise UsageError(
             f"The {what} {os.fspath(written)!r} could be {' or '.join(found.values())}. Give an absolute path."
         )
-    return Path(*found.values())
+    (path,) = found.values()
+    return Path(path)
 
 
 def file_error(what: str, error: OSError) -> QnnvalError:
-    """A full or failing disk is the host's fault. Anything else, such as a missing file, is in what was asked."""
+    """The error to raise for a failed file operation, with a message that begins with `what`.
+
+    A full or failing disk is the host's fault. Anything else, such as a missing file, is in what was asked.
+    """
     kind = InfrastructureError if error.errno in HOST_ERRNOS else UsageError
     return kind(f"{what}: {error.strerror or error}.")
 
 
 def read_text(path: Path, limit_mb: int = CONFIG_LIMIT_MB) -> str:
+    """Read a user's text file. Raise `UsageError` if it is larger than `limit_mb`, or is not UTF-8."""
     try:
         if path.stat().st_size > limit_mb << 20:
             raise UsageError(f"{path} is larger than the {limit_mb} MB allowed for this kind of file.")
@@ -47,8 +54,8 @@ def read_text(path: Path, limit_mb: int = CONFIG_LIMIT_MB) -> str:
     except OSError as error:
         raise file_error(f"Cannot read {path}", error) from None
     except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
+        text = None
+    if text is None or "\0" in text:
         raise UsageError(f"{path} is not UTF-8 text. If it is the right file, save it as UTF-8.")
     return text
 
@@ -59,7 +66,8 @@ def replacing(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         if path.exists() and not path.is_file():
-            raise UsageError(f"Cannot write {path}: it is a {'directory' if path.is_dir() else 'special file'}.")
+            kind = "directory" if path.is_dir() else "special file"
+            raise UsageError(f"Cannot write {path}: it is a {kind}.")
         path.parent.mkdir(parents=True, exist_ok=True)
         yield partial
         partial.replace(path)
@@ -92,6 +100,7 @@ def new_folder(path: Path) -> Iterator[Path]:
 
 
 def link_or_copy(source: Path, destination: Path) -> None:
+    """Make a hard link to a file, or a copy where that cannot be done."""
     try:
         os.link(source, destination)
     except OSError:
@@ -99,5 +108,6 @@ def link_or_copy(source: Path, destination: Path) -> None:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
+    """Write a file whole or not at all, and make its folder if need be."""
     with replacing(path) as partial:
         partial.write_bytes(data)

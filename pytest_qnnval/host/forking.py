@@ -14,10 +14,11 @@ from . import interrupts
 
 _BOOTSTRAP = "import sys; sys.path.append(sys.argv[1]); from native.worker import fork_for_each; fork_for_each()"
 _idle: dict[str, list[subprocess.Popen[bytes]]] = {}
+"""The parents that are waiting for a request, by the library that they have loaded."""
 
 
 def _end(parent: subprocess.Popen[bytes]) -> None:
-    """A worker watches the same input, and ends when that closes."""
+    """End a parent. Its worker, if it has one, watches the same input and ends when that closes."""
     with parent:
         parent.kill()
 
@@ -29,16 +30,24 @@ def _end_idle() -> None:
             _end(parents.pop())
 
 
-def run_forked(library: str, folder: Path, timeout: float) -> int | None:
-    """The status of a worker for the request in `folder`, where it leaves its log. None if it ran out of time."""
-    try:
-        while (parent := _idle.setdefault(library, []).pop()).poll() is not None:
+def _take_parent(library: str) -> subprocess.Popen[bytes]:
+    """An idle parent that has loaded the library and is still alive, or else a new one."""
+    idle = _idle.setdefault(library, [])
+    with suppress(IndexError):  # another thread may take the last one at any moment
+        while True:
+            parent = idle.pop()
+            if parent.poll() is None:
+                return parent
             _end(parent)
-    except IndexError:
-        command = [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, str(Path(__file__).parent.parent), library]
-        parent = subprocess.Popen(
-            command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, cwd="/"
-        )
+    command = [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, str(Path(__file__).parent.parent), library]
+    return subprocess.Popen(
+        command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, cwd="/"
+    )
+
+
+def run_forked(library: str, folder: Path, timeout: float) -> int | None:
+    """Run a worker for the request in `folder`, where it leaves its log. Return its status, or None on a timeout."""
+    parent = _take_parent(library)
     statuses: list[int] = []
 
     def exchange() -> None:

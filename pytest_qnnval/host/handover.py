@@ -31,7 +31,7 @@ class Need:
     what: str
     """Such as "build of digits P=6 for SA8650"."""
     key: object
-    """What tells it from other needs."""
+    """Any value that JSON can hold, and that no other need has."""
     sources: object = None
     """Hashes of what it is made from. What was made from others is stale."""
     formerly: "Need | None" = None
@@ -43,12 +43,15 @@ class NotHandedOver(UsageError):
 
 
 class Supply(Protocol):
-    """Where needs are met."""
+    """Where needs are met: by making things on this host, or from a folder that another host has filled."""
 
-    def provide(self, need: Need, kind: type[T], make: Callable[[], Made[T]]) -> Made[T]: ...
+    def provide(self, need: Need, kind: type[T], make: Callable[[], Made[T]]) -> Made[T]:
+        """The files and the value, of the type `kind`, that meet a need. `make` makes them on this host."""
 
 
 class _Entry(msgspec.Struct):
+    """What meets one need: the SHA-256 of each file by its name, and a value."""
+
     what: str
     files: dict[str, str] = {}
     value: msgspec.Raw = msgspec.Raw(b"null")
@@ -57,6 +60,8 @@ class _Entry(msgspec.Struct):
 
 
 class _Sealed(msgspec.Struct):
+    """An entry with the hash of its JSON, so that damage shows."""
+
     sha256: str
     entry: msgspec.Raw
 
@@ -71,7 +76,7 @@ def _holds(path: Path, sha256: str) -> bool:
 
 @dataclass(frozen=True)
 class Outgoing:
-    """Makes everything here, and leaves a copy in the folder."""
+    """The build host's `Supply`: it makes everything here, and leaves a copy in the folder."""
 
     folder: Path
 
@@ -83,7 +88,9 @@ class Outgoing:
             raise
         digests = {file.name: file_digest(file) for file in files}
         for file in files:
-            if not _holds(copy := self.folder / "files" / digests[file.name], digests[file.name]):
+            sha256 = digests[file.name]
+            copy = self.folder / "files" / sha256
+            if not _holds(copy, sha256):
                 with replacing(copy) as partial:
                     shutil.copyfile(file, partial)
         self._write(need, _Entry(need.what, digests, msgspec.Raw(msgspec.json.encode(value))))
@@ -97,7 +104,7 @@ class Outgoing:
 
 @dataclass(frozen=True)
 class Incoming:
-    """Makes nothing: what the folder lacks is an error."""
+    """The lab host's `Supply`: it makes nothing, and what the folder lacks is an error."""
 
     folder: Path
     cache: Cache
@@ -120,15 +127,16 @@ class Incoming:
             raise self._damaged(need, str(error)) from None
 
     def _read(self, need: Need) -> _Entry:
+        """A need's entry. Raise if it is absent, stale or damaged."""
         path = _entry_path(self.folder, need)
-        if not path.exists() and need.formerly and _entry_path(self.folder, need.formerly).exists():
-            return self._read(need.formerly)
-        if not path.exists() and any(path.parent.glob(f"{key_of(need.key)}-*.json")):
-            raise UsageError(
-                f"The {need.what} in {self.folder} is stale: it was made from other files or settings than this "
-                f"host has, or by another release of pytest-qnnval. {REMEDY}."
-            )
         if not path.exists():
+            if need.formerly and _entry_path(self.folder, need.formerly).exists():
+                return self._read(need.formerly)
+            if any(path.parent.glob(f"{key_of(need.key)}-*.json")):
+                raise UsageError(
+                    f"The {need.what} in {self.folder} is stale: it was made from other files or settings than this "
+                    f"host has, or by another release of pytest-qnnval. {REMEDY}."
+                )
             raise NotHandedOver(f"{self.folder} has no {need.what}, and nothing is compiled here. {REMEDY}.")
         try:
             sealed = msgspec.json.decode(path.read_bytes(), type=_Sealed)
@@ -144,6 +152,8 @@ class Incoming:
         return UsageError(f"The {need.what} in {self.folder} is damaged: {how}. Copy the folder again.")
 
     def _under_their_names(self, files: dict[str, str]) -> list[Path]:
+        """Link files, which the folder keeps by hash, into one folder of the cache under their own names."""
+
         def produce(folder: Path) -> bool:
             for name, sha256 in files.items():
                 link_or_copy(self.folder / "files" / sha256, folder / name)
@@ -154,5 +164,5 @@ class Incoming:
 
         if not files:
             return []
-        folder = self.cache.entry("handed-over", key_of(files), bool, produce, is_intact)[0]
+        folder = self.cache.entry("handed-over", key_of(files), bool, produce, is_intact).folder
         return [folder / name for name in files]

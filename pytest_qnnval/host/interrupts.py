@@ -47,7 +47,7 @@ def _raise_if_interrupted() -> None:
 
 
 def wait(event: threading.Event, timeout: float = math.inf) -> bool:
-    """Whether the event was set in time."""
+    """Wait for an event for up to `timeout` seconds, and return whether it was set."""
     deadline = time.monotonic() + timeout
     while True:
         _raise_if_interrupted()
@@ -57,11 +57,15 @@ def wait(event: threading.Event, timeout: float = math.inf) -> bool:
 
 
 def finishes(blocking: Callable[[], object], timeout: float) -> bool:
-    """Whether a call returns in time. If not, it is left running, and the caller should end what it waits for."""
+    """Make a blocking call in a thread, and return whether it ended within `timeout` seconds.
+
+    If not, it is left running, and the caller should end what it waits for.
+    """
     task = Task(blocking)
     task.start()
     return wait(task.done, timeout)
 
 
 def sleep(seconds: float) -> None:
+    """Like `time.sleep`, but an interrupt ends it in any `Task` too."""
     wait(threading.Event(), seconds)

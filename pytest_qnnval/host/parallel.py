@@ -13,11 +13,18 @@ R = TypeVar("R")
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many cores this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T], workers: int) -> list[R]:
-    """Results in order. After an error, what has started ends first; after an interrupt, it is interrupted too."""
+    """Call `work` on each item in up to `workers` threads, and return the results in the items' order.
+
+    After an error no more items are begun, those under way end, and the error of the earliest item is raised. After an
+    interrupt, those under way are interrupted too.
+    """
     pending = deque(enumerate(items))
     if workers < 2 or len(pending) < 2:
         return [work(item) for _, item in pending]
