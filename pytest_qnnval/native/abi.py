@@ -60,18 +60,26 @@ PROFILE_LEVELS = {"basic": 1, "detailed": 2}
 
 
 class ScaleOffset(Structure):
+    """The quantization of a whole tensor, or of one channel."""
+
     _fields_ = (("scale", c_float), ("offset", c_int32))
 
 
 class PerAxis(Structure):
+    """A scale and an offset for each index along one axis."""
+
     _fields_ = (("axis", c_int32), ("count", c_uint32), ("pairs", POINTER(ScaleOffset)))
 
 
 class WithBitWidth(Structure):
+    """A scale and an offset for a tensor that uses fewer bits than its type has."""
+
     _fields_ = (("bits", c_uint32), ("scale", c_float), ("offset", c_int32))
 
 
 class PerAxisWithBitWidth(Structure):
+    """Like `PerAxis`, with a number of bits. `offsets` may be null, which means zeros."""
+
     _fields_ = (
         ("bits", c_uint32),
         ("axis", c_int32),
@@ -88,6 +96,8 @@ class PerBlock(Structure):
 
 
 class PerBlockWithBitWidth(Structure):
+    """Like `PerBlock`, with a number of bits."""
+
     _fields_ = (("bits", c_uint32), ("sizes", POINTER(c_uint32)), ("pairs", c_void_p))
 
 
@@ -105,10 +115,14 @@ class BlockExpansion(Structure):
 
 
 class Quantization(Structure):
+    """A tensor's quantization. `encoding` says which of the structures above lies in `parameters`."""
+
     _fields_ = (("definition", c_uint32), ("encoding", c_uint32), ("parameters", c_uint64 * 4))
 
 
 class Tensor(Structure):
+    """Qnn_Tensor_t: a tensor's description, and a pointer to its data."""
+
     _fields_ = (
         ("version", c_uint32),
         ("_padding", c_uint32),
@@ -135,10 +149,14 @@ class Scalar(Structure):
 
 
 class Param(Structure):
+    """Qnn_Param_t: a named parameter of an op, which is a tensor or a `Scalar`."""
+
     _fields_ = (("type", c_uint32), ("name", c_char_p), ("tensor", Tensor))
 
 
 class OpConfig(Structure):
+    """Qnn_OpConfig_t: an op with its parameters, inputs and outputs."""
+
     _fields_ = (
         ("version", c_uint32),
         ("name", c_char_p),
@@ -154,6 +172,8 @@ class OpConfig(Structure):
 
 
 class HtpGraphBlob(Structure):
+    """The HTP's own facts about a compiled graph."""
+
     _fields_ = (
         ("version", c_uint32),
         ("spill_fill", c_uint64),
@@ -179,6 +199,8 @@ class HtpGraphSizes(Structure):
 
 
 class GraphInfo(Structure):
+    """One graph in a context binary's description."""
+
     _fields_ = (
         ("version", c_uint32),
         ("name", c_char_p),
@@ -194,7 +216,7 @@ class GraphInfo(Structure):
 
 
 class BinaryInfoV1(Structure):
-    """Version 2 agrees with this one in every field that is read."""
+    """A context binary's description in version 1. Version 2 agrees with it in every field that is read."""
 
     _fields_ = (
         ("version", c_uint32),
@@ -208,6 +230,8 @@ class BinaryInfoV1(Structure):
 
 
 class BinaryInfoV3(Structure):
+    """A context binary's description in version 3, which also states the SoC and the HTP's arch."""
+
     _fields_ = (
         ("version", c_uint32),
         ("_padding", c_uint32),
@@ -229,6 +253,8 @@ class Config(Structure):
 
 
 class ProfileEvent(Structure):
+    """One figure of a profile, such as a time or an op's cycles."""
+
     _fields_ = (("type", c_uint32), ("unit", c_uint32), ("value", c_uint64), ("name", c_char_p))
 
 

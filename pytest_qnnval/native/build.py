@@ -34,6 +34,7 @@ _TRAFFIC = {
 
 
 def _estimate(events: list[tuple[int, int, str]]) -> dict[str, Any] | None:
+    """The compiler's estimate for a graph, with each core's memory traffic, from the events of its profile."""
     figures: dict[str, Any] = {}
     cores: list[dict[str, int]] = []
     for kind, value, _ in events:
@@ -43,10 +44,22 @@ def _estimate(events: list[tuple[int, int, str]]) -> dict[str, Any] | None:
             cores.append({"core": value})
         elif kind in _TRAFFIC and cores:
             cores[-1][_TRAFFIC[kind]] = value
-    return {**figures, "traffic": cores} if figures or cores else None
+    if not figures and not cores:
+        return None
+    return {**figures, "traffic": cores}
+
+
+def _serialize(backend: Backend, context: ctypes.c_void_p) -> Any:
+    """A context's binary, as a C array."""
+    size, written = c_uint64(), c_uint64()
+    backend.call("contextGetBinarySize", context, byref(size))
+    buffer = ctypes.create_string_buffer(size.value)
+    backend.call("contextGetBinary", context, buffer, size, byref(written))
+    return (ctypes.c_char * written.value).from_buffer(buffer)
 
 
 def build(request: dict[str, Any]) -> dict[str, Any]:
+    """The worker's action that compiles DLCs into one context binary, writes that to "output" and describes it."""
     system = load_system(request["system"])
     with ExitStack() as stack:
         backend = Backend(stack, request["backend"], request["options"]["soc_model"])
@@ -60,11 +73,7 @@ def build(request: dict[str, Any]) -> dict[str, Any]:
                 graphs[graph.name] = {"ops": graph.ops, "estimate": _estimate(backend.events(profile))}
         if not graphs:
             raise NativeError("the DLC holds no graph")
-        size, written = c_uint64(), c_uint64()
-        backend.call("contextGetBinarySize", context, byref(size))
-        buffer = ctypes.create_string_buffer(size.value)
-        backend.call("contextGetBinary", context, buffer, size, byref(written))
-        binary = (ctypes.c_char * written.value).from_buffer(buffer)
+        binary = _serialize(backend, context)
         with open(request["output"], "wb") as file:
             file.write(binary)
         return {
@@ -75,5 +84,6 @@ def build(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def identify(request: dict[str, Any]) -> dict[str, Any]:
+    """The worker's action that gives a backend library's build id."""
     with ExitStack() as stack:
         return {"sdk_build": Backend(stack, request["backend"]).build_id()}

@@ -27,10 +27,14 @@ _P_KEY = ctypes.create_string_buffer(b"P")
 
 
 class _Interface(ctypes.Structure):
+    """A copy of a backend's interface, with spare words after it."""
+
     _fields_ = (("words", c_uint64 * (abi.KNOWN_WORDS + _SPARE_WORDS)),)
 
 
 class Graph:
+    """A graph that is being composed on a backend, with the inputs, outputs and ops that it has been given."""
+
     def __init__(self, name: str, handle: int) -> None:
         self.name = name
         self.handle = c_void_p(handle)
@@ -45,7 +49,8 @@ class Graph:
 
 
 def htp_options(options: dict[str, Any]) -> ConfigList:
-    packed = []
+    """The HTP's graph configs for the options "o", "vtcm_mb", "hvx_threads" and "p"."""
+    packed = []  # each is the option's number, four bytes of padding, and its value
     if options.get("o") is not None:
         packed.append(struct.pack("<I4xIf", 1, 3, options["o"]))
     if options.get("vtcm_mb") is not None:
@@ -58,7 +63,7 @@ def htp_options(options: dict[str, Any]) -> ConfigList:
 
 
 def _lasting_copy(tensor: abi.Tensor) -> abi.Tensor:
-    """The caller's name and dimensions are gone once its call returns."""
+    """A copy of a tensor with its own name and dimensions. The caller's are gone once its call returns."""
     copy = abi.Tensor.from_buffer_copy(tensor)
     copy.version = 1
     copy.name = bytes(tensor.name)
@@ -67,14 +72,22 @@ def _lasting_copy(tensor: abi.Tensor) -> abi.Tensor:
 
 
 def _permutation(op: abi.OpConfig) -> list[int] | None:
+    """An op's "perm" parameter, as a Transpose has one, or None."""
     for param in op.params[: op.param_count]:
-        if param.type == abi.PARAM_TENSOR and param.name == b"perm" and data_type(param.tensor.data_type)[1] == 32:
-            return list(ctypes.cast(param.tensor.data, POINTER(c_uint32))[: param.tensor.dimensions[0]])
+        if param.type == abi.PARAM_TENSOR and param.name == b"perm":
+            _, bits = data_type(param.tensor.data_type)
+            if bits == 32:
+                axes = ctypes.cast(param.tensor.data, POINTER(c_uint32))
+                return list(axes[: param.tensor.dimensions[0]])
     return None
 
 
 class Composer:
-    """Stands between the DLC reader, or a recording, and the backend in three functions of the backend's interface."""
+    """Composes graphs on a backend, and changes or notes them on the way.
+
+    It stands between the DLC reader, or a recording, and the backend in three functions of the backend's interface.
+    `expose` names the inner tensors that become outputs, or is True for all layers.
+    """
 
     def __init__(self, backend: Backend, options: dict[str, Any], expose: bool | list[str]) -> None:
         self._backend = backend
@@ -87,7 +100,7 @@ class Composer:
         self._recordings: list[Recording] = []
 
     def compose(self, system: Library, dlcs: list[tuple[str, str | None]], context: c_void_p) -> list[Graph]:
-        """Each file comes with a new name for its graph, or None."""
+        """Add the graphs of DLCs or recordings to a context. Each file comes with a new name for its graph, or None."""
         if sys.platform != "linux" or os.uname().machine != "x86_64":
             raise NativeError("composing a DLC needs x86-64 Linux")
         for path, name in dlcs:
@@ -99,6 +112,7 @@ class Composer:
         return list(self._graphs.values())
 
     def _replay(self, recording: Recording, context: c_void_p) -> None:
+        """Make a recording's calls on the backend."""
         self._recordings.append(recording)
         handle = c_void_p()
         name = recording.graph.encode()
@@ -113,11 +127,13 @@ class Composer:
                 self._play("graphAddNode", self._add_node, call.name, handle.value, call)
 
     def _play(self, name: str, handler: Callable[..., int], subject: bytes, *arguments: Any) -> None:
+        """Make one recorded call through its handler, and raise if it fails. `subject` is what the error names."""
         status = handler(self._backend.function(name, *_ARGUMENTS[name]), *arguments)
         if status:
             raise NativeError(f"{name} failed for {decode(subject)} with status {status & 0xFFFF}", name)
 
     def _compose(self, system: Library, path: str, context: c_void_p) -> None:
+        """Have the system library compose a DLC, through a copy of the backend's interface that has our handlers."""
         backend = self._backend
         dlc = system.create(backend.stack, "dlcCreateFromFile", "dlcFree", None, path.encode())
         interface = _Interface()
@@ -137,6 +153,7 @@ class Composer:
                 raise self._errors[0]
 
     def _intercept(self, interface: _Interface, name: str, handler: Callable[..., int]) -> None:
+        """Put a handler in place of one function of the interface. It gets the original as its first argument."""
         types = _ARGUMENTS[name]
         original = self._backend.function(name, *types)
 
@@ -147,11 +164,13 @@ class Composer:
                 self._errors.append(error)
                 return 1
 
-        self._callbacks.append(CFUNCTYPE(c_uint64, *types)(guarded))
-        interface.words[abi.HEADER_WORDS + abi.BACKEND_SLOTS[name]] = ctypes.cast(self._callbacks[-1], c_void_p).value
+        callback = CFUNCTYPE(c_uint64, *types)(guarded)
+        self._callbacks.append(callback)  # keeps it alive
+        interface.words[abi.HEADER_WORDS + abi.BACKEND_SLOTS[name]] = ctypes.cast(callback, c_void_p).value
 
     def _create_graph(self, original: Any, context: int, name: bytes, configs: int, handle: Any) -> int:
-        name = self._rename.encode() if self._rename else name
+        if self._rename:
+            name = self._rename.encode()
         status: int = original(context, name, self._options.pointer, handle)
         if not status:
             self._graphs[handle[0]] = Graph(decode(name), handle[0])
@@ -166,8 +185,12 @@ class Composer:
         if self._is_exposed(graph, tensor):
             tensor.type = abi.TENSOR_OUTPUT
         status: int = original(handle, pointer)
-        if not status and tensor.type in (abi.TENSOR_INPUT, abi.TENSOR_OUTPUT):
-            (graph.inputs if tensor.type == abi.TENSOR_INPUT else graph.outputs).append(_lasting_copy(tensor))
+        if status:
+            return status
+        if tensor.type == abi.TENSOR_INPUT:
+            graph.inputs.append(_lasting_copy(tensor))
+        elif tensor.type == abi.TENSOR_OUTPUT:
+            graph.outputs.append(_lasting_copy(tensor))
         return status
 
     def _add_node(self, original: Any, handle: int, op: abi.OpConfig) -> int:

@@ -26,31 +26,38 @@ def map_file(path: str) -> Any:
 
 
 def data_type(code: int) -> tuple[str, int]:
-    """Name and bits. The high byte of a code is its kind, and the low byte spells the bits in hex digits."""
+    """The name and the bits of a QNN data type.
+
+    The high byte of a code is its kind, and the low byte spells the bits in hex digits.
+    """
     if code == _BFLOAT_16:
         return "bfloat16", 16
+    kind = _KINDS.get(code >> 8)
     bits = f"{code & 0xFF:x}"
-    if code >> 8 not in _KINDS or bits not in ("2", "4", "8", "16", "32", "64"):
+    if kind is None or bits not in ("2", "4", "8", "16", "32", "64"):
         raise NativeError(f"a tensor has the data type {code:#06x}, whose size is not known")
-    return _KINDS[code >> 8] + bits, int(bits)
+    return kind + bits, int(bits)
 
 
 def describe_quantization(quantization: abi.Quantization) -> dict[str, Any] | None:
-    if quantization.definition != 1 or quantization.encoding == 0x7FFFFFFF:
+    """A tensor's scales and offsets, with its axis and bits where it has them. None if it is not quantized."""
+    if quantization.definition != abi.DEFINED or quantization.encoding == abi.UNDEFINED:
         return None
     address = ctypes.addressof(quantization.parameters)
     found: Any
-    if quantization.encoding == 0:
+    if quantization.encoding == abi.PER_TENSOR:
         found = abi.ScaleOffset.from_address(address)
         return {"scales": [found.scale], "offsets": [found.offset]}
-    if quantization.encoding == 1:
+    if quantization.encoding == abi.PER_AXIS:
         found = abi.PerAxis.from_address(address)
         pairs = found.pairs[: found.count]
-        return {"scales": [p.scale for p in pairs], "offsets": [p.offset for p in pairs], "axis": found.axis}
-    if quantization.encoding == 2:
+        scales = [pair.scale for pair in pairs]
+        offsets = [pair.offset for pair in pairs]
+        return {"scales": scales, "offsets": offsets, "axis": found.axis}
+    if quantization.encoding == abi.PER_TENSOR_BITS:
         found = abi.WithBitWidth.from_address(address)
         return {"scales": [found.scale], "offsets": [found.offset], "bits": found.bits}
-    if quantization.encoding == 3:
+    if quantization.encoding == abi.PER_AXIS_BITS:
         found = abi.PerAxisWithBitWidth.from_address(address)
         offsets = found.offsets[: found.count] if found.offsets else [0] * found.count
         return {"scales": found.scales[: found.count], "offsets": offsets, "axis": found.axis, "bits": found.bits}
@@ -58,7 +65,8 @@ def describe_quantization(quantization: abi.Quantization) -> dict[str, Any] | No
 
 
 def describe_tensor(tensor: abi.Tensor) -> dict[str, Any]:
-    dtype = data_type(tensor.data_type)[0]
+    """A tensor's name, id, type, shape and quantization, as plain data."""
+    dtype, _ = data_type(tensor.data_type)
     return {
         "name": decode(tensor.name),
         "id": tensor.id,
@@ -111,6 +119,7 @@ def _describe_graph(graph: abi.GraphInfo, is_htp: bool) -> dict[str, Any]:
 
 
 def describe_binary(system: Library, binary: Any) -> dict[str, Any]:
+    """A context binary's backend, SDK build and graphs, and where it states them its SoC and arch."""
     with ExitStack() as stack:
         info = read_info(stack, system, binary)
         is_htp = info.backend == abi.HTP_BACKEND
@@ -121,9 +130,11 @@ def describe_binary(system: Library, binary: Any) -> dict[str, Any]:
         }
         if info.version == 3:
             described["soc_model"] = info.soc_model or None
-            described["arch"] = (info.metadata[1] or None) if is_htp and info.metadata else None
+            arch = info.metadata[1] if is_htp and info.metadata else 0
+            described["arch"] = arch or None
         return described
 
 
 def inspect(request: dict[str, Any]) -> dict[str, Any]:
+    """The worker's action that describes the context binary in a file."""
     return describe_binary(load_system(request["system"]), map_file(request["binary"]))

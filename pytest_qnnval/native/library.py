@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class NativeError(Exception):
-    """`step` is the API function that failed, or "load" for a library that could not be loaded."""
+    """A failure in the QNN API. `step` is the function that failed, or "load" for a library that did not load."""
 
     def __init__(self, message: str, step: str | None = None) -> None:
         super().__init__(message)
@@ -33,6 +33,7 @@ class FunctionTable:
         self.seconds: dict[str, float] = {}
 
     def function(self, name: str, *argument_types: Any) -> Any:
+        """A callable for one function of the table. It returns the function's status, and is not timed."""
         address = self._table[self._slots[name]]
         if not address:
             raise NativeError(f"this QNN library does not implement {name}")
@@ -53,6 +54,7 @@ class FunctionTable:
         return elapsed
 
     def create(self, stack: ExitStack, create: str, free: str, *arguments: Any) -> c_void_p:
+        """Call the function `create` for a new handle, and have the function `free` called when `stack` closes."""
         handle = c_void_p()
         self.call(create, *arguments, byref(handle))
         stack.callback(self.function(free), handle)
@@ -75,11 +77,13 @@ class Library(FunctionTable):
 
 
 def load_system(path: str) -> Library:
+    """Load libQnnSystem.so, which reads DLCs and describes context binaries."""
     return Library(path, "QnnSystemInterface_getProviders", abi.SYSTEM_TABLE_OFFSET, abi.SYSTEM_SLOTS)
 
 
 @CFUNCTYPE(None, c_char_p, c_uint32, c_uint64, c_void_p)  # type: ignore[untyped-decorator]
 def _log(template: bytes, level: int, timestamp: int, arguments: int) -> None:
+    """The backend's log callback, which writes each message to standard error."""
     libc = ctypes.CDLL("msvcrt" if sys.platform == "win32" else None)
     text = ctypes.create_string_buffer(4096)
     libc.vsnprintf(text, ctypes.c_size_t(len(text)), template, c_void_p(arguments))
@@ -102,23 +106,30 @@ class Backend(Library):
             self._device_configs = ConfigList(custom)
             self.device = self.create(stack, "deviceCreate", "deviceFree", self.log, self._device_configs.pointer)
 
+    def keep_alive(self, thing: object) -> None:
+        """Keep an object that C code points to, until all that is created after this call has been freed."""
+        self.stack.callback(id, thing)  # the callback does nothing, but the stack holds its argument
+
     def build_id(self) -> str:
+        """The library's release and build, such as "v2.47.0.260601114230"."""
         text = c_char_p()
         self.call("backendGetBuildId", byref(text))
         return decode(text.value)
 
     def new_context(self, share_weights: bool = False) -> c_void_p:
+        """An empty context, in which to compose graphs."""
         context = c_void_p()
         customs = []
         if share_weights:  # the flag is at offset 8, or at 4 where no other option holds a pointer
             customs.append((c_uint32 * 16)(abi.HTP_WEIGHT_SHARING, True, True))
         configs = ConfigList(customs)
-        self.stack.callback(id, configs)  # keeps them alive for as long as the context
+        self.keep_alive(configs)
         self.call("contextCreate", self.handle, self.device, configs.pointer, byref(context))
         self.stack.callback(self.function("contextFree"), context, None)
         return context
 
     def load_context(self, binary: Any) -> c_void_p:
+        """The context of a binary, which is a C array that must outlive it."""
         context = c_void_p()
         size = c_uint64(len(binary))
         self.call("contextCreateFromBinary", self.handle, self.device, None, binary, size, byref(context), None)
@@ -126,6 +137,7 @@ class Backend(Library):
         return context
 
     def new_profile(self, stack: ExitStack, level: str) -> c_void_p:
+        """A profile of the level "basic" or "detailed", which is freed when `stack` closes."""
         return self.create(stack, "profileCreate", "profileFree", self.handle, abi.PROFILE_LEVELS[level])
 
     def events(self, profile: c_void_p) -> list[tuple[int, int, str]]:
@@ -135,8 +147,9 @@ class Backend(Library):
     def _events(self, getter: str, parent: Any) -> list[tuple[int, int, str]]:
         ids, count = POINTER(c_uint64)(), c_uint32()
         self.call(getter, parent, byref(ids), byref(count))
+        event_ids = [c_uint64(ids[index]) for index in range(count.value)]
         found = []
-        for event_id in [c_uint64(ids[index]) for index in range(count.value)]:
+        for event_id in event_ids:
             event = abi.ProfileEvent()
             self.call("profileGetEventData", event_id, byref(event))
             found.append((event.type, event.value, decode(event.name)))
@@ -155,4 +168,5 @@ class ConfigList:
 
 
 def decode(text: bytes | None) -> str:
+    """A C string as text. A null pointer gives an empty one."""
     return (text or b"").decode("utf-8", "replace")

@@ -28,12 +28,14 @@ _NO_VOTE = ("default", "system_settings")
 
 
 def clock_config(profile: str, client: int) -> Structure:
+    """The power config that asks for a perf_profile's clocks. `client` is the id that the HTP gave us."""
     corner, scales, mode, wake_us = _VOTES[profile]
     corners = abi.Corners(True, corner, corner, corner)
     return abi.DcvsConfig(abi.DCVS_V3, client, True, scales, mode, True, wake_us, bus=corners, core=corners)
 
 
 def polling_config() -> Structure:
+    """The power config that has the CPU poll for the DSP's answers, as burst does."""
     return abi.PollingConfig(abi.RPC_POLLING_TIME, _BURST_POLLING_US)
 
 
@@ -42,7 +44,10 @@ def _set(power: FunctionTable, client: c_uint32, config: Structure) -> None:
 
 
 def _ask_for_polling(power: FunctionTable, client: c_uint32) -> None:
-    """Not every board can poll, and one that cannot refuses the whole call. The line printed becomes a warning."""
+    """Ask for RPC polling. A refusal only prints a line, which becomes a warning.
+
+    Not every board can poll, and one that cannot refuses the whole call.
+    """
     try:
         _set(power, client, polling_config())
     except NativeError as error:
@@ -59,7 +64,10 @@ def _power_functions(backend: Backend) -> FunctionTable:
 
 
 def cast_vote(backend: Backend, profile: str | None) -> None:
-    """The vote stands until the backend is freed. Timings would mislead without it, so a rejection is an error."""
+    """Ask the HTP for a perf_profile's clocks, unless there is none or it leaves them to the system.
+
+    The vote stands until the backend is freed. Timings would mislead without it, so a rejection is an error.
+    """
     if not profile or profile in _NO_VOTE:
         return
     if not backend.is_htp:

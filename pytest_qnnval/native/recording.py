@@ -26,6 +26,7 @@ _PREPARE_WEIGHTS = (b"StridedSlice", b"ElementWiseAdd", b"Reshape", b"Dequantize
 
 
 def is_recording(path: str) -> bool:
+    """Whether a file is a recording, and not a DLC."""
     with open(path, "rb") as file:
         return file.read(len(_MAGIC)) == _MAGIC
 
@@ -39,6 +40,8 @@ class Block:
 
 
 class Writer:
+    """Writes the recording of one graph into a file, call by call."""
+
     def __init__(self, file: BinaryIO, graph: str) -> None:
         self._file = file
         self._index: dict[str, Any] = {"graph": graph, "calls": [], "pointers": []}
@@ -56,12 +59,15 @@ class Writer:
         return position
 
     def add_tensor(self, tensor: Block) -> None:
+        """Record a call that creates a tensor."""
         self._index["calls"].append({"tensor": self.store(tensor)})
 
     def add_op(self, op: Block) -> None:
+        """Record a call that adds an op."""
         self._index["calls"].append({"op": self.store(op)})
 
     def finish(self) -> None:
+        """Write the index, and close the file."""
         position = self._file.tell()
         self._file.write(json.dumps(self._index).encode() + _WORD.pack(position))
         self._file.close()
@@ -74,26 +80,29 @@ class Recording:
         self._image = map_file(path)
         self._base = ctypes.addressof(self._image)
         end = len(self._image) - _WORD.size
-        self._index = json.loads(self._image[_WORD.unpack_from(self._image, end)[0] : end])
+        (start,) = _WORD.unpack_from(self._image, end)
+        self._index = json.loads(self._image[start:end])
         self.graph: str = self._index["graph"]
         for position in self._index["pointers"]:
             pointer = c_void_p.from_address(self._base + position)
             pointer.value = self._base + (pointer.value or 0)
 
-    def _ops(self) -> list[abi.OpConfig]:
-        return [abi.OpConfig.from_address(self._base + call["op"]) for call in self._index["calls"] if "op" in call]
+    def _addresses(self, kind: str) -> list[int]:
+        """Where each "tensor" or each "op" lies in memory."""
+        return [self._base + call[kind] for call in self._index["calls"] if kind in call]
 
     def derived_weights(self) -> set[bytes]:
         """The inner tensors that are made of weights alone, as when the converter slices an LSTM's into its gates."""
-        positions = [call["tensor"] for call in self._index["calls"] if "tensor" in call]
-        tensors = [abi.Tensor.from_address(self._base + position) for position in positions]
+        tensors = [abi.Tensor.from_address(address) for address in self._addresses("tensor")]
         static = {tensor.name for tensor in tensors if tensor.type == abi.TENSOR_STATIC}
         inner = {tensor.name for tensor in tensors if tensor.type == abi.TENSOR_INTERNAL}
         derived: set[bytes] = set()
-        for op in self._ops():
+        for address in self._addresses("op"):
+            op = abi.OpConfig.from_address(address)
             reads = {tensor.name for tensor in op.inputs[: op.input_count]}
             results = {tensor.name for tensor in op.outputs[: op.output_count]}
-            if op.type in _PREPARE_WEIGHTS and reads - static <= derived and results <= inner:
+            reads_only_weights = (reads - static).issubset(derived)
+            if op.type in _PREPARE_WEIGHTS and reads_only_weights and results.issubset(inner):
                 derived |= results
         return derived
 

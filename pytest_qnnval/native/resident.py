@@ -49,7 +49,7 @@ class _Requests:
     def __init__(self) -> None:
         self.is_busy = True
         self._next: tuple[dict[str, Any], list[bytes]] | None = None
-        self._has_arrived = _thread.allocate_lock()
+        self._has_arrived = _thread.allocate_lock()  # a signal: the reader releases it, and `take` acquires it
         self._has_arrived.acquire()
         _thread.start_new_thread(self._read, ())
 
@@ -69,6 +69,7 @@ class _Requests:
             self._end()
 
     def _end(self) -> None:
+        """Act on the end of the host's input: exit at once during a step, and otherwise let `take` give None."""
         if self.is_busy:
             try:
                 os.write(_TO_HOST, b"\ninput-ended\n")  # as the guard says it
@@ -84,6 +85,7 @@ class _Requests:
 
 
 def stay_loaded(request: dict[str, Any]) -> dict[str, Any]:
+    """The worker's action that loads a context binary, and runs steps until the host ends its input."""
     requests = _Requests()
     with ExitStack() as stack, open(_TO_HOST, "wb", closefd=False) as to_host:
         if request["emulated"]:
@@ -92,7 +94,7 @@ def stay_loaded(request: dict[str, Any]) -> dict[str, Any]:
         backend = Backend(stack, request["backend"])
         cast_vote(backend, request["perf_profile"])
         binary = map_file(request["binary"])
-        stack.callback(len, binary)  # keeps the mapping alive for as long as the context
+        backend.keep_alive(binary)
         info = read_info(stack, system, binary)
         infos = {decode(graph.name): graph for graph in info.graphs[: info.graph_count]}
         context = backend.load_context(binary)

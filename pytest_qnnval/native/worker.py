@@ -23,11 +23,13 @@ _ACTIONS = {action.__name__: action for action in (build, execute, identify, ins
 
 
 def _end_with_parent() -> None:
+    """Exit once standard input closes, as it does however the parent ends."""
     os.read(0, 1)
     os._exit(1)
 
 
 def serve(action: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+    """Answer one request with `action`, and exit. The last two arguments name the request's and the reply's files."""
     request_path, reply_path = sys.argv[-2:]
     with open(request_path, encoding="utf-8") as file:
         request = json.load(file)
@@ -44,6 +46,7 @@ def serve(action: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
 
 
 def main() -> None:
+    """Answer one request with the action that it names."""
     serve(lambda request: _ACTIONS[request["action"]](request))
 
 
@@ -59,5 +62,6 @@ def fork_for_each() -> None:
             os.dup2(log, 2)
             sys.argv += ["request", "reply"]
             main()
-        status = os.wait()[1]
-        print("\nstatus", -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status), flush=True)
+        _, ended = os.wait()
+        status = -os.WTERMSIG(ended) if os.WIFSIGNALED(ended) else os.WEXITSTATUS(ended)  # as subprocess gives it
+        print("\nstatus", status, flush=True)
