@@ -1,5 +1,8 @@
-"""Commands through an adb server. adbutils reaches the server; the shell protocol is spoken here, because
-adbutils' own shell calls cannot stream input, close it, or tell a lost link from an ended command."""
+"""Commands through an adb server.
+
+adbutils reaches the server. The shell protocol is spoken here, because adbutils' own shell calls cannot stream input,
+close it, or tell a lost link from an ended command.
+"""
 
 import contextlib
 import re
@@ -9,6 +12,7 @@ import stat
 import struct
 import threading
 import time
+from typing import NamedTuple
 
 import adbutils
 
@@ -17,13 +21,16 @@ from .handle import SharedHandle
 
 _STDIN, _STDOUT, _STDERR, _EXIT, _CLOSE_STDIN = range(5)
 _HEADER = struct.Struct("<BI")
-_SYNC_HEADER, _SYNC_BYTES = struct.Struct("<4sI"), 1 << 16
+_SYNC_HEADER = struct.Struct("<4sI")
+_SYNC_BYTES = 1 << 16  # the most that one packet of a file may hold
 _DEFAULT_SERVER = ("127.0.0.1", 5037)
 _SPARE_CONNECTIONS = 2
 _SPARE_SECONDS = 5.0  # a tunnel may drop an idle connection without a word
 
 
 class AdbChannel:
+    """The `Channel` of one command in adb's shell protocol, where each packet has a kind and a size."""
+
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
         self._handle = SharedHandle(connection.close)
@@ -48,6 +55,7 @@ class AdbChannel:
         return data
 
     def _take_packet(self) -> bytes:
+        """Read one packet. Return its data if that is standard output, and otherwise note it and return nothing."""
         kind, size = _HEADER.unpack(self._read(_HEADER.size))
         data = self._read(size)
         if kind == _STDERR:
@@ -59,7 +67,8 @@ class AdbChannel:
     def receive(self) -> bytes:
         try:
             while self._status is None:
-                if data := self._take_packet():
+                data = self._take_packet()
+                if data:
                     return data
         except OSError:
             self._close()
@@ -91,8 +100,11 @@ class AdbUpload(AdbChannel):
 
     def send(self, data: bytes) -> None:
         view = memoryview(data)
-        pieces = (view[start : start + _SYNC_BYTES] for start in range(0, len(view), _SYNC_BYTES))
-        self._write(b"".join(part for piece in pieces for part in (_SYNC_HEADER.pack(b"DATA", len(piece)), piece)))
+        packets: list[bytes | memoryview] = []
+        for start in range(0, len(view), _SYNC_BYTES):
+            piece = view[start : start + _SYNC_BYTES]
+            packets += [_SYNC_HEADER.pack(b"DATA", len(piece)), piece]
+        self._write(b"".join(packets))
 
     def close_input(self) -> None:
         self._write(_SYNC_HEADER.pack(b"DONE", int(time.time())))
@@ -100,11 +112,12 @@ class AdbUpload(AdbChannel):
     def _take_packet(self) -> bytes:
         answer, size = _SYNC_HEADER.unpack(self._read(_SYNC_HEADER.size))
         self._stderr.append(self._read(size))
-        self._status = int(answer != b"OKAY")
+        self._status = 0 if answer == b"OKAY" else 1
         return b""
 
 
 def _request(connection: adbutils.AdbConnection, request: str) -> None:
+    """Send a request to the adb server. If it is not accepted, close the connection and raise."""
     with contextlib.ExitStack() as on_error:
         on_error.enter_context(connection)
         data = request.encode(errors="surrogateescape")
@@ -114,14 +127,24 @@ def _request(connection: adbutils.AdbConnection, request: str) -> None:
 
 
 def _is_quiet(connection: socket.socket) -> bool:
-    """The server closes a connection whose device has gone."""
+    """Whether an idle connection has nothing to read. The server closes one whose device has gone."""
     with selectors.DefaultSelector() as selector:
         selector.register(connection, selectors.EVENT_READ)
         return not selector.select(0)
 
 
+class _Spare(NamedTuple):
+    """A connection on which the device has been selected, ready for the next command."""
+
+    opened_at: float
+    connection: adbutils.AdbConnection
+
+
 class AdbTransport:
-    """It never kills a server or disconnects a device: other people's runs depend on both."""
+    """The `Transport` to one device of an adb server.
+
+    It never kills a server or disconnects a device: other people's runs depend on both.
+    """
 
     def __init__(self, serial: str | None, server: str | None, timeout: float) -> None:
         host, _, port = (server or "").rpartition(":")
@@ -130,17 +153,18 @@ class AdbTransport:
         self._timeout = timeout
         self._is_attached = False
         self._lock = threading.Lock()
-        self._spares: list[tuple[float, adbutils.AdbConnection]] = []
+        self._spares: list[_Spare] = []
         self._spares_lock = threading.Lock()
 
     def _attach(self) -> None:
-        address = (self._client.host, self._client.port)
-        if address != _DEFAULT_SERVER:
+        """Check that the server answers, and connect it to the device if the serial is a network address."""
+        host, port = self._client.host, self._client.port
+        if (host, port) != _DEFAULT_SERVER:
             # After any failed connect, adbutils starts a local server, which is no help with this one.
             try:
-                socket.create_connection(address, self._timeout).close()
+                socket.create_connection((host, port), self._timeout).close()
             except OSError as error:
-                raise ConnectionError(f"no adb server answers at {address[0]}:{address[1]}: {error}") from None
+                raise ConnectionError(f"no adb server answers at {host}:{port}: {error}") from None
         if self._serial and re.fullmatch(r".+:\d+", self._serial):
             answer = self._client.connect(self._serial, self._timeout)
             if "connected to" not in answer:
@@ -158,7 +182,10 @@ class AdbTransport:
             raise
 
     def _lacks_shell_protocol(self) -> bool:
-        """Such an adbd only closes the stream, as one that is going away does. The server knows which it is."""
+        """Ask the server whether the device's adbd lacks the shell protocol.
+
+        Such an adbd only closes the stream, as one that is going away does.
+        """
         with contextlib.suppress(adbutils.AdbError, OSError), self._client.make_connection() as connection:
             connection.send_command(f"host-serial:{self._serial}:features" if self._serial else "host:features")
             connection.check_okay()
@@ -166,9 +193,11 @@ class AdbTransport:
         return False
 
     def open_upload(self, path: str) -> AdbUpload:
+        """A channel whose input becomes the file at `path`. `Shell.upload` prefers it to `cat`."""
         return AdbUpload(self._service("sync:"), path)
 
     def _service(self, service: str) -> socket.socket:
+        """A socket to one of the device's services, such as a shell command or `sync:`."""
         try:
             with self._lock:
                 if not self._is_attached:
@@ -193,21 +222,21 @@ class AdbTransport:
         _request(connection, f"host:transport:{self._serial}" if self._serial else "host:transport-any")
         return connection
 
-    def _add_spare(self, spares: list[tuple[float, adbutils.AdbConnection]]) -> None:
-        """Selecting the device takes a round trip, which a later command then need not wait for."""
+    def _add_spare(self, spares: list[_Spare]) -> None:
+        """Select the device on a new connection, so that a later command need not wait for that round trip."""
         with contextlib.suppress(adbutils.AdbError, OSError):
             connection = self._select_device()
             with self._spares_lock:
                 if spares is self._spares and len(spares) < _SPARE_CONNECTIONS:  # not closed meanwhile
-                    spares.append((time.monotonic(), connection))
+                    spares.append(_Spare(time.monotonic(), connection))
                     return
             connection.close()
 
     def _take_spare(self) -> adbutils.AdbConnection | None:
         with self._spares_lock:
             while self._spares:
-                since, connection = self._spares.pop()
-                if time.monotonic() - since < _SPARE_SECONDS and _is_quiet(connection.conn):
+                opened_at, connection = self._spares.pop()
+                if time.monotonic() - opened_at < _SPARE_SECONDS and _is_quiet(connection.conn):
                     return connection
                 connection.close()
         return None
@@ -216,5 +245,5 @@ class AdbTransport:
         self._is_attached = False
         with self._spares_lock:
             spares, self._spares = self._spares, []
-        for _, connection in spares:
-            connection.close()
+        for spare in spares:
+            spare.connection.close()

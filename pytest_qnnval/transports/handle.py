@@ -20,6 +20,7 @@ class SharedHandle:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
+        """Keep the descriptor open for the block. Raise `BrokenPipeError` if it has been closed."""
         with self._lock:
             if self._is_closed:
                 raise BrokenPipeError("the command's stream is closed")
@@ -33,6 +34,7 @@ class SharedHandle:
                     self._close()
 
     def close(self) -> None:
+        """Close the descriptor now, or when the last block that uses it ends."""
         with self._lock:
             if not self._is_closed and not self._users:
                 self._close()

@@ -10,11 +10,18 @@ from .handle import SharedHandle
 
 
 class LocalChannel:
+    """The `Channel` of a child process."""
+
     def __init__(self, command: list[str]) -> None:
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - closed by finish
         # In a session of its own, a command outlives a killed pytest for long enough to clean up after it.
         self._process = subprocess.Popen(
-            command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._errors, start_new_session=True
+            command,
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            start_new_session=True,
         )
         assert self._process.stdin
         assert self._process.stdout
@@ -25,7 +32,8 @@ class LocalChannel:
         rest = memoryview(data)
         while rest:
             with self._input_handle.in_use():
-                rest = rest[self._input.write(rest) :]
+                written = self._input.write(rest)
+            rest = rest[written:]
 
     def close_input(self) -> None:
         self._input_handle.close()
@@ -37,8 +45,10 @@ class LocalChannel:
         self.close_input()
         with self._output, self._errors:
             status = self._process.wait()
+            if status < 0:  # a signal ended it, which a shell reports as 128 + the signal
+                status = 128 - status
             self._errors.seek(0)
-            return status if status >= 0 else 128 - status, self._errors.read()
+            return status, self._errors.read()
 
     def abort(self) -> None:
         self.close_input()
@@ -50,6 +60,8 @@ class LocalChannel:
 
 
 class LocalTransport:
+    """The `Transport` that runs each command in this machine's /bin/sh."""
+
     def open(self, command: str) -> LocalChannel:
         if os.name != "posix":
             raise UsageError("A local device needs Linux. From this host, reach an emulator or a board by ssh or adb.")

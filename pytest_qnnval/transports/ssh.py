@@ -21,25 +21,32 @@ _SPARE_CHANNELS = 2
 
 
 class _CheckHostKey(paramiko.MissingHostKeyPolicy):
+    """Judges a host key by the known_hosts files. paramiko is given no keys, so it asks about every one."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self.listed = list(known_keys(endpoint))
 
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
-        markers = {marker for marker, _, text in self.listed if text == key.get_base64()}
-        if "@revoked" not in markers and ("" in markers or self._endpoint.accept_any_key):
+        markers = {known.marker for known in self.listed if known.base64 == key.get_base64()}
+        is_trusted = "" in markers  # on a line without a marker
+        if "@revoked" in markers:
+            state = "is revoked"
+        elif is_trusted or self._endpoint.accept_any_key:
             return
-        has_others = any(not marker for marker, _, _ in self.listed)
-        state = "is revoked" if "@revoked" in markers else "has changed" if has_others else "is not known"
+        elif any(not known.marker for known in self.listed):
+            state = "has changed"
+        else:
+            state = "is not known"
+        file = self._endpoint.known_hosts[0] if self._endpoint.known_hosts else ""
         raise InfrastructureError(
             f"The host key of {self._endpoint.known_as} ({key.fingerprint}) {state}. Add the right key to "
-            f"{' or '.join(self._endpoint.known_hosts[:1])}, or for a board that gets reflashed, "
-            "set accept_new_host_key = true."
+            f"{file}, or for a board that gets reflashed, set accept_new_host_key = true."
         )
 
 
 class _Client(paramiko.SSHClient):
-    """Begins with the "none" method, as ssh does. That is how an account without a password logs in."""
+    """A client that first tries the "none" method, as ssh does. That is how an account with no password logs in."""
 
     def _auth(self, username: str, *credentials: Any) -> None:
         transport = self.get_transport()
@@ -52,7 +59,16 @@ class _Client(paramiko.SSHClient):
             super()._auth(username, *credentials)  # type: ignore[misc]
 
 
+def _key_type(algorithm: str) -> str:
+    """The type under which known_hosts lists the keys of a host key algorithm."""
+    return "ssh-rsa" if algorithm.startswith("rsa-") else algorithm
+
+
 def _connect(endpoint: Endpoint, via: Any, timeout: float) -> paramiko.SSHClient:
+    """Log in to one host, through `via` if that is a jump host's channel or a proxy command.
+
+    A failure that a retry may mend is an `OSError`, and any other an `InfrastructureError`.
+    """
     policy = _CheckHostKey(endpoint)
 
     def tuned(connection: Any, **arguments: Any) -> paramiko.Transport:
@@ -61,11 +77,11 @@ def _connect(endpoint: Endpoint, via: Any, timeout: float) -> paramiko.SSHClient
         transport = paramiko.Transport(connection, **arguments)
         # A rekey that paramiko starts as a command ends can deadlock, so rekeying is left to the server.
         transport.packetizer.REKEY_BYTES = transport.packetizer.REKEY_PACKETS = 1 << 40
-        options, listed = transport.get_security_options(), {kind for _, kind, _ in policy.listed}
+        # Prefer the GCM ciphers, and the types of host key that known_hosts has.
+        options = transport.get_security_options()
+        listed_types = {known.type for known in policy.listed}
         options.ciphers = sorted(options.ciphers, key=lambda name: "gcm" not in name)
-        options.key_types = sorted(
-            options.key_types, key=lambda k: ("ssh-rsa" if k.startswith("rsa-") else k) not in listed
-        )
+        options.key_types = sorted(options.key_types, key=lambda name: _key_type(name) not in listed_types)
         return transport
 
     client = _Client()
@@ -116,6 +132,7 @@ class _Login:
         self.is_shared = "OpenSSH" in transport.remote_version
         self.capacity = _OPENSSH_CHANNELS if self.is_shared else 1
         self.commands = 1
+        """How many commands have a place on it. The first is the one that it was made for."""
         self.has_served = False
         self._opening = threading.Lock()
         self._spares: list[paramiko.Channel] = []
@@ -126,22 +143,26 @@ class _Login:
         return self.capacity > 0 and self.transport.is_active()
 
     def open_session(self, timeout: float) -> paramiko.Channel:
-        if not (channel := self._take_spare()):
-            with self._opening:  # paramiko keeps one refusal for the whole connection
-                channel = self._take_spare() or self.transport.open_session(timeout=timeout)
-                self.has_served = True
+        """A channel for one command: a spare one if there is any, or else a new one."""
+        channel = self._take_spare()
+        if channel:
+            return channel
+        with self._opening:  # paramiko keeps one refusal for the whole connection
+            channel = self._take_spare() or self.transport.open_session(timeout=timeout)
+            self.has_served = True
         return channel
 
     def prepare_spares(self, timeout: float) -> None:
-        """Opening a channel takes a round trip, which a later command then need not wait for."""
+        """Open channels in the background, so that later commands need not wait for that round trip."""
         if self._keeps_spares:
             threading.Thread(target=self._open_spares, args=(timeout,), daemon=True).start()
 
     def _take_spare(self) -> paramiko.Channel | None:
         with contextlib.suppress(IndexError):
-            while (channel := self._spares.pop()).closed:
-                pass
-            return channel
+            while True:
+                channel = self._spares.pop()
+                if not channel.closed:
+                    return channel
         return None
 
     def _open_spares(self, timeout: float) -> None:
@@ -159,7 +180,7 @@ class _Login:
 
 
 class SshTransport:
-    """Logs in again only when every connection is full, and keeps each connection for later commands."""
+    """The `Transport` over SSH. It logs in again only when every connection is full, and keeps each for later."""
 
     def __init__(self, endpoint: Endpoint, timeout: float) -> None:
         self._endpoint = endpoint
@@ -178,11 +199,17 @@ class SshTransport:
         return None
 
     def _reserve(self) -> _Login:
+        """Take a place for one command on a connection, and log in if none has room.
+
+        A login that `close` overtakes is dropped, so that no connection outlives it.
+        """
         times_closed = self._times_closed
-        if login := self._reserve_existing():
+        login = self._reserve_existing()
+        if login:
             return login
         with self._logging_in:
-            if login := self._reserve_existing():
+            login = self._reserve_existing()  # another thread may have logged in meanwhile
+            if login:
                 return login
             if times_closed == self._times_closed:
                 login = _Login(self._connect_through_jumps())
@@ -194,6 +221,7 @@ class SshTransport:
         raise ConnectionError("the SSH connection is closed")
 
     def _release(self, login: _Login, has_ended: bool) -> None:
+        """Give back a command's place, and close the idle connections that can take no more commands."""
         with self._lock:
             login.commands -= 1
             if not has_ended and not login.is_shared:
@@ -204,14 +232,18 @@ class SshTransport:
             each.close()
 
     def _connect_through_jumps(self) -> list[paramiko.SSHClient]:
+        """Log in to each jump host in turn, and last to the target."""
+        jump_hosts = [resolve(host) for host in self._endpoint.jumps]
         clients: list[paramiko.SSHClient] = []
         with contextlib.ExitStack() as on_error:
-            for endpoint in (*map(resolve, self._endpoint.jumps), self._endpoint):
+            for endpoint in [*jump_hosts, self._endpoint]:
+                jump = clients[-1].get_transport() if clients else None
                 via: Any = None
-                if clients and (jump := clients[-1].get_transport()):
+                if jump:
                     address = (endpoint.host, endpoint.port)
                     via = jump.open_channel("direct-tcpip", address, ("127.0.0.1", 0), timeout=self._timeout)
-                elif command := endpoint.proxy_command:
+                elif endpoint.proxy_command:
+                    command = endpoint.proxy_command
                     for token, value in (("%h", endpoint.host), ("%p", endpoint.port), ("%r", endpoint.user)):
                         command = command.replace(token, str(value))
                     via = paramiko.ProxyCommand(command)
@@ -220,6 +252,7 @@ class SshTransport:
         return clients
 
     def _open_channel(self) -> tuple[_Login, SshChannel]:
+        """Open a channel on some connection, and try another if the server says that one is full."""
         while True:
             login = self._reserve()
             try:

@@ -34,8 +34,10 @@ class _OrderedSender:
 
 
 class SshChannel:
+    """The `Channel` of one command on an SSH session."""
+
     def __init__(self, channel: paramiko.Channel, release: Callable[[bool], None]) -> None:
-        """`release` is called once, when the channel is done with, and is told whether the command had ended."""
+        """Wrap an open session. `release` is called once, as it closes, and is told whether the command had ended."""
         channel.transport = _OrderedSender(channel.transport)  # type: ignore[assignment]
         self._channel = channel
         self._release = release
@@ -45,6 +47,7 @@ class SshChannel:
         self._drain = threading.Thread(target=self._read_stderr, daemon=True)
 
     def start(self, command: str) -> None:
+        """Start the command. If that fails, the channel is closed."""
         try:
             self._channel.exec_command(command.encode(errors="surrogateescape"))
         except BaseException:

@@ -11,6 +11,7 @@ import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import paramiko
 
@@ -19,6 +20,8 @@ from ..errors import UsageError
 
 @dataclass(frozen=True)
 class Endpoint:
+    """All that is needed to log in to one host."""
+
     host: str
     port: int
     user: str
@@ -33,76 +36,113 @@ class Endpoint:
 
     @property
     def known_as(self) -> str:
-        return self.key_alias or (self.host if self.port == 22 else f"[{self.host}]:{self.port}")
+        """The name under which known_hosts lists the host."""
+        if self.key_alias:
+            return self.key_alias
+        return self.host if self.port == 22 else f"[{self.host}]:{self.port}"
+
+
+class KnownKey(NamedTuple):
+    """A host key in a known_hosts file."""
+
+    marker: str
+    """Such as "@revoked". It is empty for a key that is simply trusted."""
+    type: str
+    base64: str
 
 
 def _options(host: str, port: int | None, user: str | None) -> dict[str, list[str]]:
-    """From `ssh -G` where there is one, since paramiko's reader ignores Include."""
+    """The values of each SSH option for a host, by the option's name in lower case."""
     file = Path.home() / ".ssh" / "config"
-    if program := shutil.which("ssh"):
-        # ssh finds the home folder in the password database, not in HOME.
-        is_moved = os.name == "posix" and os.path.expanduser(f"~{getpass.getuser()}") != str(Path.home())
-        flags = {"-F": file if is_moved and file.exists() else None, "-p": port, "-l": user}
-        command = [program, "-G", *(str(word) for pair in flags.items() if pair[1] for word in pair), "--", host]
-        done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-        if done.returncode:
-            raise UsageError(f"ssh cannot resolve the host {host!r}: {' '.join(done.stderr.split())}")
-        options: dict[str, list[str]] = {}
-        for key, _, value in (line.partition(" ") for line in done.stdout.splitlines()):
-            options.setdefault(key, []).append(value)
-        return options
-    found = (paramiko.SSHConfig.from_path(str(file)) if file.exists() else paramiko.SSHConfig()).lookup(host)
-    given = {**found, **{key: str(value) for key, value in (("port", port), ("user", user)) if value}}
-    return {key: value if isinstance(value, list) else [value] for key, value in given.items()}
+    program = shutil.which("ssh")
+    if program:  # it is preferred, since paramiko's reader ignores Include
+        return _options_by_ssh(program, file, host, port, user)
+    config = paramiko.SSHConfig.from_path(str(file)) if file.exists() else paramiko.SSHConfig()
+    found = dict(config.lookup(host))
+    if port:
+        found["port"] = str(port)
+    if user:
+        found["user"] = user
+    return {key: value if isinstance(value, list) else [value] for key, value in found.items()}
+
+
+def _options_by_ssh(program: str, file: Path, host: str, port: int | None, user: str | None) -> dict[str, list[str]]:
+    command = [program, "-G"]
+    # ssh finds the home folder in the password database, not in HOME.
+    is_moved = os.name == "posix" and os.path.expanduser(f"~{getpass.getuser()}") != str(Path.home())
+    if is_moved and file.exists():
+        command += ["-F", str(file)]
+    if port:
+        command += ["-p", str(port)]
+    if user:
+        command += ["-l", user]
+    done = subprocess.run([*command, "--", host], capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    if done.returncode:
+        raise UsageError(f"ssh cannot resolve the host {host!r}: {' '.join(done.stderr.split())}")
+    options: dict[str, list[str]] = {}
+    for line in done.stdout.splitlines():
+        key, _, value = line.partition(" ")
+        options.setdefault(key, []).append(value)
+    return options
 
 
 def resolve(written: str, port: int | None = None, user: str | None = None) -> Endpoint:
-    """`written` is [user@]host[:port], where the host may be an alias."""
-    parts = re.fullmatch(r"(?:(.+)@)?(?:\[(.+)\]|([^:]+))(?::(\d+))?", written)
-    host = (parts[2] or parts[3]) if parts else written
-    options = _options(
-        host, port or (int(parts[4]) if parts and parts[4] else None), user or (parts and parts[1]) or None
-    )
+    """Look up [user@]host[:port] in the user's SSH config, where the host may be an alias.
+
+    `port` and `user` win over those in `written`.
+    """
+    host = written
+    parts = re.fullmatch(r"(?:(?P<user>.+)@)?(?:\[(?P<bracketed>.+)\]|(?P<host>[^:]+))(?::(?P<port>\d+))?", written)
+    if parts:
+        host = parts["bracketed"] or parts["host"]
+        user = user or parts["user"]
+        if not port and parts["port"]:
+            port = int(parts["port"])
+    options = _options(host, port, user)
 
     def option(key: str, default: str = "") -> str:
         value = options.get(key, [default])[0]
         return "" if value == "none" else value
 
-    keys = options.get("identityfile", [f"~/.ssh/id_{kind}" for kind in ("ed25519", "ecdsa", "rsa")])
-    known = f"{option('userknownhostsfile', '~/.ssh/known_hosts')} {option('globalknownhostsfile')}".split()
+    identities = options.get("identityfile", ["~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa"])
+    key_files = [os.path.expanduser(file) for file in identities]
+    known_hosts = option("userknownhostsfile", "~/.ssh/known_hosts").split() + option("globalknownhostsfile").split()
     return Endpoint(
         host=option("hostname", host),
         port=int(option("port", "22")),
         user=option("user") or getpass.getuser(),
-        key_files=list(filter(os.path.isfile, map(os.path.expanduser, keys))),
-        known_hosts=list(map(os.path.expanduser, known)),
+        key_files=[file for file in key_files if os.path.isfile(file)],
+        known_hosts=[os.path.expanduser(file) for file in known_hosts],
         use_agent=bool(option("identityagent", "SSH_AUTH_SOCK")),
         key_alias=option("hostkeyalias") or None,
-        jumps=list(filter(None, option("proxyjump").split(","))),
+        jumps=[jump for jump in option("proxyjump").split(",") if jump],
         proxy_command=option("proxycommand") or None,
     )
 
 
 def _matches(patterns: str, name: str) -> bool:
+    """Whether the hosts field of a known_hosts line covers a name. It is a salted hash, or a list of patterns."""
     if patterns.startswith("|1|"):
         salt, _, digest = patterns[3:].partition("|")
         try:
             return hmac.digest(base64.b64decode(salt), name.encode(), hashlib.sha1) == base64.b64decode(digest)
         except ValueError:
             return False
-    hits = [
-        pattern
-        for pattern in patterns.lower().split(",")
-        if re.fullmatch(re.escape(pattern.lstrip("!")).replace(r"\*", ".*").replace(r"\?", "."), name.lower())
-    ]
-    return bool(hits) and not any(pattern.startswith("!") for pattern in hits)
+    is_listed = False
+    for pattern in patterns.lower().split(","):
+        expression = re.escape(pattern.lstrip("!")).replace(r"\*", ".*").replace(r"\?", ".")
+        if re.fullmatch(expression, name.lower()):
+            if pattern.startswith("!"):
+                return False
+            is_listed = True
+    return is_listed
 
 
-def known_keys(endpoint: Endpoint) -> Iterator[tuple[str, str, str]]:
-    """Marker, type and base64 of each key listed for a host. paramiko's reader fails on wildcards and markers."""
+def known_keys(endpoint: Endpoint) -> Iterator[KnownKey]:
+    """Each key that the known_hosts files list for a host. paramiko's reader fails on wildcards and markers."""
     for file in filter(os.path.isfile, endpoint.known_hosts):
         for line in Path(file).read_text(encoding="utf-8-sig", errors="replace").splitlines():
             fields = line.split()
             marker = fields.pop(0) if fields and fields[0].startswith("@") else ""
             if len(fields) >= 3 and not fields[0].startswith("#") and _matches(fields[0], endpoint.known_as):
-                yield marker, fields[1], fields[2]
+                yield KnownKey(marker, type=fields[1], base64=fields[2])
