@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 
 def call_hook(hooks: Any, name: str, device: DeviceConfig, **arguments: Any) -> Any:
+    """Call the hook `name` for a device. An exception that is not the plugin's own becomes infrastructure."""
     try:
         return getattr(hooks, name)(device=device, **arguments)
     except QnnvalError:
@@ -28,6 +29,7 @@ def call_hook(hooks: Any, name: str, device: DeviceConfig, **arguments: Any) -> 
 
 
 def _endpoint(device: DeviceConfig) -> "Endpoint":
+    """Where and how to log in over SSH: the user's SSH config, overridden by the device's own keys."""
     from ..transports.ssh_config import resolve
 
     if device.key_file and not os.path.isfile(device.key_file):
@@ -61,7 +63,10 @@ def _built_in_transport(device: DeviceConfig) -> Transport:
 
 
 class Connection:
+    """The shell, the facts and the lease of one entry of devices.toml, each made when it is first needed."""
+
     def __init__(self, config: DeviceConfig, hooks: Any, may_share: bool) -> None:
+        """Connect to nothing yet. `may_share` lets an untimed local emulator be held by several tests at once."""
         self._config = config
         self._may_share = may_share
         self._hooks = hooks
@@ -78,9 +83,11 @@ class Connection:
             if not self._is_set_up:
                 call_hook(self._hooks, "pytest_qnn_device_setup", device)
                 self._is_set_up = True
-            transport = call_hook(self._hooks, "pytest_qnn_transport", device) or _built_in_transport(device)
+            transport = call_hook(self._hooks, "pytest_qnn_transport", device)
+            if not transport:
+                transport = _built_in_transport(device)
             log = CommandLog(device.name, device.secrets)
-            self._shell = Shell(transport, device.timeout, str(device.env.get("PATH", "")), log)
+            self._shell = Shell(transport, device.timeout, path=str(device.env.get("PATH", "")), log=log)
         return self._shell
 
     @property
@@ -103,9 +110,15 @@ class Connection:
         return self._lease
 
     def try_acquire(self, purpose: str) -> str | None:
-        return (self._place and self._place.try_acquire()) or self.lease.try_acquire(purpose)
+        """Try to take the labgrid place, if any, and then the lease. Return None if they are ours, or else a holder."""
+        if self._place:
+            holder = self._place.try_acquire()
+            if holder:
+                return holder
+        return self.lease.try_acquire(purpose)
 
     def release(self, link_is_up: bool) -> None:
+        """Give up the lease and the labgrid place. If the link is down, drop that and keep the place."""
         if self._lease:
             self._lease.release(link_is_up)
         if self._shell and not link_is_up:
@@ -114,13 +127,16 @@ class Connection:
             self._place.release()
 
     def leave_queue(self) -> None:
+        """Give up our place among those who wait for the lease."""
         if self._lease:
             self._lease.leave_queue()
 
     def recover(self, error: Exception) -> bool:
+        """Call the recovery hook, and return whether it says that the device is worth trying again."""
         return bool(call_hook(self._hooks, "pytest_qnn_device_recover", self._config, error=error))
 
     def close(self) -> None:
+        """Disconnect, and call the teardown hook if the setup hook was called."""
         if self._shell:
             self._shell.transport.close()
         if self._is_set_up:

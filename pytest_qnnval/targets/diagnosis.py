@@ -8,6 +8,11 @@ from ..errors import EmulatorLimit, InfrastructureError, LaunchError, QnnvalErro
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """A known failure: the regular expression that finds it in a log, its kind of error, its cause and its fix.
+
+    `cause` and `fix` may hold the placeholders {skel} and {runtime}.
+    """
+
     pattern: str
     error: type[QnnvalError]
     cause: str
@@ -15,7 +20,7 @@ class Diagnosis:
 
 
 UNMAPPED_LIBRARY = r"failed to map segment|couldn't map \"|Error loading shared library .*(not permitted|denied)"
-"""As glibc, Android and musl say it."""
+"""A pattern for a library that could not be mapped into memory, as glibc, Android and musl say it."""
 
 _KNOWN = (
     Diagnosis(
@@ -158,9 +163,14 @@ _KNOWN = (
 
 
 def diagnose(log: str, hints: str = "") -> Diagnosis | None:
-    """`hints` are lines that good runs may log too. They can sharpen the cause in `log`, but not change its kind."""
-    found = next((known for known in _KNOWN if re.search(known.pattern, log)), None)
-    if found is None:
-        return None
-    alike = (known for known in _KNOWN if known.error is found.error)
-    return next(known for known in alike if known is found or re.search(known.pattern, hints))
+    """The first known failure that a log shows, or None.
+
+    `hints` are lines that good runs may log too. They can sharpen the cause in `log`, but not change its kind.
+    """
+    for place, found in enumerate(_KNOWN):
+        if re.search(found.pattern, log):
+            for sharper in _KNOWN[:place]:
+                if sharper.error is found.error and re.search(sharper.pattern, hints):
+                    return sharper
+            return found
+    return None

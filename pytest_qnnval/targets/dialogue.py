@@ -15,6 +15,8 @@ _POLL_SECONDS = 0.002
 
 
 class Dialogue:
+    """A script that is running on the target, with what it has said so far and the answers queued for it."""
+
     def __init__(self, shell: Shell, script: str) -> None:
         self._answers: queue.SimpleQueue[Iterable[bytes] | None] = queue.SimpleQueue()
         self._heard = bytearray()
@@ -24,7 +26,8 @@ class Dialogue:
             # In braces, none of it runs unless all of it has arrived. The shell reads ahead, so answers have to wait
             # until the script has said something.
             opening = [f"{{\n{script}\nexit\n}}\n".encode(errors="surrogateescape")]
-            self._log_end, script = shell._logged(script), "exec sh -s"
+            self._log_end = shell._logged(script)
+            script = "exec sh -s"
         self._command = shell.start(script, self._input(opening), self._heard.extend)
         self.done = self._command.done
 
@@ -33,16 +36,19 @@ class Dialogue:
         for answer in iter(self._answers.get, None):
             yield from answer
 
-    def has_said(self, text: str) -> bool:
+    def _has_said(self, text: str) -> bool:
         return text.encode() in self._heard
 
     def listen(self, text: str, timeout: float) -> Reply | None:
-        """Wait until the script has said `text`. If it ends instead, this gives its reply."""
+        """Wait until the script has said `text`, and return None. If it ends instead, return its reply.
+
+        Raise `LinkError` if it does neither within `timeout` seconds.
+        """
         deadline = time.monotonic() + timeout
         try:
-            while not self.has_said(text):
+            while not self._has_said(text):
                 if interrupts.wait(self.done, _POLL_SECONDS):
-                    return None if self.has_said(text) else self.wait(0)
+                    return None if self._has_said(text) else self.wait(0)
                 if time.monotonic() > deadline:
                     threading.Thread(target=self._command.abort, daemon=True).start()  # this too can block
                     raise LinkError(f"no answer within {timeout:.3g} s")
@@ -52,7 +58,7 @@ class Dialogue:
         return None
 
     def take_text(self) -> str:
-        """What a script that waits for its answer has said. The reply then has only the rest."""
+        """Take what a script that waits for its answer has said. The reply then has only the rest."""
         text = self._heard.decode(errors="replace")
         self._heard.clear()
         return text
@@ -67,9 +73,9 @@ class Dialogue:
         self._answers.put(answer)
 
     def take_line(self, skipping: int, timeout: float, mark: bytes = b"") -> bytes | None:
-        """That many bytes of any kind, and then a line that begins with `mark`. None if the script or the time ends.
+        """Wait for `skipping` bytes of any kind and then a line that begins with `mark`, and take both.
 
-        Whatever else the script says stays for its reply.
+        Return None if the script or the time ends first. Whatever else the script says stays for its reply.
         """
         deadline = time.monotonic() + timeout
         while True:
@@ -84,6 +90,7 @@ class Dialogue:
             interrupts.wait(self.done, _POLL_SECONDS)
 
     def wait(self, timeout: float) -> Reply:
+        """Wait for the script to end. The reply has the output that has not been taken."""
         reply = self._command.wait(timeout)
         if self._log_end:
             self._log_end(f"status {reply.status}")

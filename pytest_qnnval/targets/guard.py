@@ -62,6 +62,8 @@ else cat "$SCRIPT.log"; fi
 
 @dataclass(frozen=True)
 class Exit:
+    """How a guarded program ended. `status` is the shell's, so 128 + N stands for the signal N."""
+
     status: int
     log: str
     stopped: bool
@@ -86,16 +88,19 @@ class Guarded:
         follow_ups: Sequence[str] = (),
         talks: bool = False,
     ) -> None:
-        """`setup` writes the script, and sets the lease's variables."""
+        """Start the command. `setup` writes the script, and sets the lease's variables."""
         self._shell = shell
         self._was_stopped = False
         self._has_begun = False
         self._folder = folder
         self._was_given_up = False
+        """Whether `wait` ended the program, and not the loss of the link or the lease."""
         self._follow_ups = len(follow_ups)
         self._mark = mark = f"part-{secrets.token_hex(8)}"
-        variables = f"SCRIPT={quote(f'{folder}/{name}')} SETSID={'setsid' if has_setsid else ''}"
-        variables += f" TALKS={'yes' if talks else ''}"
+        script = f"{folder}/{name}"
+        variables = f"SCRIPT={quote(script)}"
+        variables += " SETSID=setsid" if has_setsid else " SETSID="
+        variables += " TALKS=yes" if talks else " TALKS="
         start = _START + (_TALKING if talks else _SILENT)
         guard = _GUARD + _LOG
         for follow_up in follow_ups:
@@ -120,21 +125,27 @@ class Guarded:
         self._command.say(data)
 
     def hear(self, size: int, mark: str, timeout: float) -> bytes | None:
-        """Its answer: `size` bytes, and a line that begins with `mark`. None if it has ended or takes too long."""
+        """Wait for the answer of a program that talks: `size` bytes, and a line that begins with `mark`.
+
+        Return None if it has ended, or takes longer than `timeout` seconds.
+        """
         return self._command.take_line(size, timeout, mark.encode())
 
     def wait_for_start(self) -> None:
+        """Wait until the program has begun, and raise if it cannot."""
         if self._has_begun:
             return
-        if reply := self._command.listen("begun\n", self._shell.quick_timeout):
+        reply = self._command.listen("begun\n", self._shell.quick_timeout)
+        if reply:
             self.stop()
             if reply.status >= 128:
                 raise LinkError("the shell that guards the runner was killed")
             raise InfrastructureError(f"Could not start the runner in {self._folder}: {reply.complaint}.")
         self._has_begun = True
-        self._command.take_line(0, 0)
+        self._command.take_line(skipping=0, timeout=0)  # so that "begun" is not taken for part of an answer
 
     def _wait_while_it_advances(self, timeout: float, has_advanced: Callable[[], bool]) -> None:
+        """Wait until the program ends, or has not advanced for `timeout` seconds."""
         deadline = time.monotonic() + timeout
         while not interrupts.wait(self._command.done, min(_SECONDS_BETWEEN_LOOKS, deadline - time.monotonic())):
             if has_advanced():
@@ -143,9 +154,11 @@ class Guarded:
                 return
 
     def wait(self, timeout: float, has_advanced: Callable[[], bool] | None = None) -> Exit:
-        """A program that outlasts `timeout` is ended. If even that gets no answer, it is the link that hangs.
+        """Wait for the program and its follow-ups, and return how it ended.
 
+        A program that outlasts `timeout` seconds is ended. If even that gets no answer, it is the link that hangs.
         `has_advanced` is asked now and then, and each time that it says yes, the timeout starts afresh.
+
         An end that the lab caused is raised, so that no caller can take it for the program's own crash.
         """
         try:
@@ -155,12 +168,19 @@ class Guarded:
             else:
                 interrupts.wait(self._command.done, timeout)
         finally:
-            self._was_given_up |= not self._was_stopped and not self._command.done.is_set()
+            if not self.has_ended:
+                self._was_given_up = True
             self.stop()
         patience = self._shell.quick_timeout
         if self._follow_ups and not self._command.listen(self._mark, patience):
             patience = self._shell.timeout  # time of their own, so that slow hashing cannot pass for a hang
-        reply = self._command.wait(patience)
+        return self._read_exit(self._command.wait(patience))
+
+    def _read_exit(self, reply: Reply) -> Exit:
+        """Turn the guard's reply into an `Exit`, or raise if the lab ended the program.
+
+        Its output is the guard's own words, the line "log:", the program's log, and then the follow-ups' parts.
+        """
         own, *parts = reply.stdout.split(self._mark.encode())
         header, has_log, log = own.decode(errors="replace").partition("log:\n")
         if not has_log or (parts and reply.status):
@@ -181,6 +201,14 @@ class Guarded:
                 f"The runner failed, and the device's work folder is full or read-only: nothing can be written in "
                 f"{self._folder}. Free some space, or set another workdir."
             )
-        errors = [*reply.stderr.split(self._mark.encode())[1:], *[b""] * self._follow_ups]
-        replies = list(map(Reply, map(int, parts[1::2]), parts[::2], errors))
-        return Exit(reply.status, log, stopped=False, replies=replies)
+        return Exit(reply.status, log, stopped=False, replies=self._follow_up_replies(parts, reply.stderr))
+
+    def _follow_up_replies(self, parts: list[bytes], stderr: bytes) -> list[Reply]:
+        """Each follow-up's reply. `parts` has its output and then its status, and a mark begins its errors."""
+        outputs, statuses = parts[::2], parts[1::2]
+        errors = stderr.split(self._mark.encode())[1:]
+        errors += [b""] * self._follow_ups  # in case the marks are missing from stderr
+        replies = []
+        for status, output, error in zip(statuses, outputs, errors, strict=False):
+            replies.append(Reply(int(status), output, error))
+        return replies

@@ -16,14 +16,28 @@ from ..host import interrupts
 _TIMEOUT = 60
 
 
+def _read_answer(keeper: subprocess.Popen[bytes]) -> Any:
+    """The keeper's one line of JSON, which has "services", "holder" or "error". A keeper that hangs is killed."""
+    assert keeper.stdout
+    read_line = keeper.stdout.readline
+    lines: list[bytes] = []
+    if not interrupts.finishes(lambda: lines.append(read_line()), _TIMEOUT):
+        keeper.kill()
+    if not any(lines):
+        return {"error": "the coordinator did not answer"}
+    return json.loads(lines[0])
+
+
 class Place:
+    """A device's labgrid place, which a `labgrid_keeper` process holds for us."""
+
     def __init__(self, device: DeviceConfig) -> None:
         self._device = device
         self._keeper: subprocess.Popen[bytes] | None = None
         self._services: list[dict[str, Any]] = []
 
     def try_acquire(self) -> str | None:
-        """None once the place is held, or else who has it."""
+        """Try to take the place. Return None if it is ours, or else who has it."""
         if self._keeper:
             return None
         name = self._device.labgrid_place
@@ -33,11 +47,7 @@ class Place:
         pipe = subprocess.PIPE
         keeper = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True)
         self._keeper = keeper
-        assert keeper.stdout
-        lines, read_line = [b""], keeper.stdout.readline
-        if not interrupts.finishes(lambda: lines.append(read_line()), _TIMEOUT):
-            keeper.kill()
-        answer = json.loads(lines[-1] or '{"error": "the coordinator did not answer"}')
+        answer = _read_answer(keeper)
         if "services" in answer:
             self._services = answer["services"]
             return None
@@ -68,6 +78,7 @@ class Place:
         )
 
     def release(self) -> None:
+        """Give the place back, by closing the keeper's input."""
         keeper, self._keeper = self._keeper, None
         if keeper:
             with suppress(subprocess.TimeoutExpired):

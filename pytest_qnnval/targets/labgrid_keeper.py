@@ -13,6 +13,7 @@ def _say(**fields: Any) -> None:
 
 
 def keep(name: str) -> None:
+    """Acquire a place, say what its network services are, and hold it until the input ends. Or say who has it."""
     from labgrid.remote.client import start_session
 
     arguments = Namespace(place=name, allow_unmatched=False, kick=False)
@@ -22,7 +23,8 @@ def keep(name: str) -> None:
         session.loop.run_until_complete(session.acquire())
     except Exception:
         session.loop.run_until_complete(session.sync_with_coordinator())
-        if holder := session.get_place(name).acquired:
+        holder = session.get_place(name).acquired
+        if holder:
             _say(holder=holder)
             return
         raise

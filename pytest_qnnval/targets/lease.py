@@ -81,6 +81,7 @@ rm -f "$L.$T".*  # first: whoever takes over a lease clears these, but without t
 
 
 def holder_description(purpose: str) -> str:
+    """What waiters are told of this process: its user, host and pid, the time, and `purpose`."""
     try:
         user = getpass.getuser()
     except (KeyError, OSError):
@@ -101,11 +102,12 @@ def waiting_pids(listing: str) -> set[int]:
 
 
 class _Keeper:
-    """The conversation with one keeper shell."""
+    """The conversation with one keeper shell: numbered heartbeats go out, and it echoes each while it has the lease."""
 
     def __init__(self, shell: Shell, script: str) -> None:
         self._timeout = shell.quick_timeout + 3
         self._beats: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        """True sends a heartbeat at once, and False ends the keeper's input."""
         self._lines: list[str] = []
         self._unfinished = b""
         self.sent = self.answered = 0
@@ -116,6 +118,7 @@ class _Keeper:
         self.command = shell.start(script, self._input(), self._output)
 
     def _input(self) -> Iterator[bytes]:
+        """Yield a heartbeat at a steady pace and whenever one is asked for, until told to end."""
         while True:
             try:
                 if not self._beats.get(timeout=self._pace):
@@ -128,9 +131,10 @@ class _Keeper:
 
     def _output(self, data: bytes) -> None:
         *lines, self._unfinished = (self._unfinished + data).split(b"\n")
-        for line in (line.decode(errors="replace") for line in lines):
+        for raw in lines:
+            line = raw.decode(errors="replace")
             if line.startswith("beat "):
-                self._take_answer(int(line[5:]))
+                self._take_answer(int(line.removeprefix("beat ")))
             else:
                 self._lines.append(line)
                 self._held_at = time.monotonic()
@@ -143,10 +147,17 @@ class _Keeper:
         self.answered = beat
 
     def said(self, word: str) -> str | None:
-        return next((line for line in self._lines if line.split(" ")[0] == word), None)
+        """The keeper's first line that begins with this word, if it has said one."""
+        for line in self._lines:
+            if line.split(" ")[0] == word:
+                return line
+        return None
 
     def holds(self, beat: int = 0) -> bool:
-        """Wait until the keeper has the lease and has answered `beat`, or has ended."""
+        """Wait until the keeper has the lease and has answered `beat`. Return False if it ends instead.
+
+        Raise `LinkError` if it does neither in time.
+        """
         deadline = time.monotonic() + self._timeout
         while not self.command.done.is_set() and time.monotonic() < deadline:
             if self.said("held") and self.answered >= beat:
@@ -157,11 +168,13 @@ class _Keeper:
         return False
 
     def still_holds(self) -> bool:
+        """Send a heartbeat now, and return whether the keeper answers it."""
         beat = self.sent + 1
         self._beats.put(True)
         return self.holds(beat)
 
     def end(self, wait: bool) -> None:
+        """End the keeper's input, which frees the lease."""
         self._beats.put(False)
         try:
             self.command.wait(self._timeout if wait else 0)
@@ -170,7 +183,7 @@ class _Keeper:
 
 
 class Lease:
-    """One process's claim to a device. Those that are shared go together, and keep off only those that are not."""
+    """One process's claim to a device. Shared leases can be held side by side, and keep off only unshared ones."""
 
     def __init__(self, shell: Shell, folder: str, is_shared: bool = False) -> None:
         self._shell = shell
@@ -179,25 +192,35 @@ class Lease:
         self._keeper: _Keeper | None = None
         self._lock = threading.Lock()
         self._seen: tuple[str, str] | None = None
+        """The other holder's token and latest heartbeat, which have not changed since `_seen_since`."""
         self._seen_since = 0.0
         self._stale = ""
+        """The token of a holder from whom the next try may take the lease."""
         self._ticket = ""
+        """Our place in the queue, if we have one."""
         self.token = ""
+        """What the lease file calls us. Each try has a new one."""
         self.owner = ""
+        """The token of whoever had the lease when a try last failed."""
 
     @property
     def variables(self) -> str:
-        """Sets L to the lease file and T to this holder's token, for scripts that run under the lease."""
-        return f"{self._locate}T={self.token} L=$X{f'-{self.token}-shared' * self.is_shared}\n"
+        """Lines of shell that set L to the lease file and T to our token, for scripts that run under the lease."""
+        suffix = f"-{self.token}-shared" if self.is_shared else ""
+        return f"{self._locate}T={self.token} L=$X{suffix}\n"
 
     def try_acquire(self, purpose: str) -> str | None:
-        """None once the lease is held, or else who has it. Then we keep a place in its queue until `leave_queue`."""
+        """Try to take the lease. Return None if it is ours, or else who has it.
+
+        After a failure, we keep a place in its queue until `leave_queue`.
+        """
         self.token = secrets.token_hex(8)
         mine = f"WHO={quote(holder_description(purpose))} STALE={quote(self._stale)} TICKET={quote(self._ticket)}"
         keeper = _Keeper(self._shell, f"{self.variables}{mine} PATIENCE={_TICKET_SECONDS}{_KEEPER}")
         try:
             if keeper.holds():
-                self._keeper, self._stale, self._ticket = keeper, "", ""
+                self._keeper = keeper
+                self._stale = self._ticket = ""
                 return None
         except BaseException:
             keeper.end(wait=False)
@@ -206,13 +229,23 @@ class Lease:
         if len(fields) < 6:
             raise InfrastructureError(f"Could not write the lease file: {keeper.command.wait(1).complaint}.")
         _, self._ticket, self.owner, state, beat, who = fields
-        if self._seen != (self.owner, beat) or state == "queue":
-            self._seen, self._seen_since = (self.owner, beat), time.monotonic()
-        patience = STALE_SECONDS_WITHOUT_KEEPER if state == "gone" else STALE_SECONDS
-        self._stale = self.owner if time.monotonic() - self._seen_since > patience else ""
+        self._watch_owner(state, beat)
         return who or "an unknown holder"
 
+    def _watch_owner(self, state: str, beat: str) -> None:
+        """Mark the owner as stale once its heartbeat has not changed for too long.
+
+        `state` says whether its keeper is "here" or "gone", or is "queue" if there is no owner to watch.
+        """
+        if self._seen != (self.owner, beat) or state == "queue":
+            self._seen = (self.owner, beat)
+            self._seen_since = time.monotonic()
+        patience = STALE_SECONDS_WITHOUT_KEEPER if state == "gone" else STALE_SECONDS
+        silent_seconds = time.monotonic() - self._seen_since
+        self._stale = self.owner if silent_seconds > patience else ""
+
     def confirm(self) -> None:
+        """Raise `LinkError` unless the keeper answers a new heartbeat, and so still has the lease."""
         with self._lock:
             if not (self._keeper and self._keeper.still_holds()):
                 raise LinkError("the lease was lost, so what ran since it was last confirmed is discarded")
@@ -223,6 +256,7 @@ class Lease:
         return keeper is None or keeper.wakefulness.stood_still(moment, time.monotonic())
 
     def release(self, link_is_up: bool = True) -> None:
+        """Give up the lease. If the link is down, do not wait for the device to confirm that."""
         keeper, self._keeper = self._keeper, None
         if keeper:
             keeper.end(wait=link_is_up)
@@ -230,6 +264,7 @@ class Lease:
                 self._stale = self.token  # what is left of it after a reboot is ours to take back at once
 
     def leave_queue(self) -> None:
+        """Remove our ticket, so that later waiters need not wait for it to run out."""
         ticket, self._ticket = self._ticket, ""
         if ticket:
             with suppress(LinkError):  # then it runs out by itself

@@ -22,7 +22,10 @@ for folder in "$LAUNCH" /data/local/tmp /var/tmp /data /tmp "$HOME"; do try "$fo
 
 
 def explain_noexec(target: Target, folder: str, status: int, log: str) -> str | None:
-    """The cause and its fix, if the launch in `folder` failed for that reason. Only a suspect one costs a command."""
+    """The cause and its fix if the launch in `folder` failed because of a noexec mount, or else None.
+
+    Only a launch whose `status` or `log` suggests that costs a command.
+    """
     root = target.facts.root
     is_suspect = (status == _CANNOT_EXECUTE and root in log) or re.search(UNMAPPED_LIBRARY, log)
     if not is_suspect or target.config.transport == "local":  # a local device runs its files where they lie

@@ -13,6 +13,8 @@ _STAT = re.compile(
 
 @dataclass(frozen=True)
 class _Process:
+    """One process in a target's /proc."""
+
     pid: int
     parent: int
     session: int
@@ -36,7 +38,10 @@ def cpu_seconds_of_family(listing: str, root: int) -> dict[int, float]:
     processes = _parse(listing)
     family: dict[int, float] = {}
     # The shell that the guard starts it from leads its session. Any other session also holds strangers.
-    leaders = {root, *(each.session for each in processes if each.pid == root and each.session == each.parent)}
+    leaders = {root}
+    for process in processes:
+        if process.pid == root and process.session == process.parent:
+            leaders.add(process.session)
     generation = [process for process in processes if process.pid == root or process.session in leaders]
     while generation:
         family.update({process.pid: process.cpu_s for process in generation})

@@ -17,7 +17,7 @@ _KEPT_SHARE_OF_BYTES, _KEPT_SHARE_OF_ENTRIES = 0.9, 0.75
 _BLOCK = 4096
 
 LEDGER = "../usage"
-"""From the store's folder, like the scripts that follow."""
+"""The ledger's path from the store's folder, where the scripts that follow run."""
 # What a push left when its link was cut must not count as used space.
 _DISK = "rm -rf ../runs/partial*; df -Pk .; command -v tar >/dev/null && echo has tar"
 _ENTRIES = "du -sk $(ls -tr) || ls -tr"
@@ -28,14 +28,14 @@ GLANCE = f"{{ {_WHOLE_LEDGER} && echo holds $size $count end || {_ENTRIES}; {_DI
 
 @dataclass(frozen=True)
 class Usage:
-    """What some entries take."""
+    """The bytes that some entries of the store take, and their number."""
 
     size: int
     entries: int
 
     @classmethod
     def of_new_files(cls, sizes: Collection[int], entries: int) -> "Usage":
-        """Each file takes whole blocks, and each entry's folder one more."""
+        """What files of these sizes will take: whole blocks for each, and one more for each entry's folder."""
         blocks = sum(math.ceil(size / _BLOCK) for size in sizes) + entries
         return cls(blocks * _BLOCK, entries)
 
@@ -49,31 +49,36 @@ class Usage:
 
 @dataclass(frozen=True)
 class Room:
-    """What `GLANCE` or `SURVEY` has shown."""
+    """How full the store and its disk are, as `GLANCE` or `SURVEY` has shown."""
 
     held: Usage
     sizes: dict[str, int] | None
     """Each entry's size, from the one that was used longest ago. None if only the ledger was read."""
     free: int | None
+    """The disk's free bytes, if df tells them."""
     has_tar: bool
 
     @classmethod
     def read(cls, text: str) -> "Room":
-        free, has_tar = _free_in(text), "has tar" in text.split("\n")
+        """Parse the output of either script."""
+        free = _free_in(text)
+        has_tar = "has tar" in text.split("\n")
         ledger = re.search(r"(?m)^holds (\d+) (\d+) end$", text)
         if ledger:
-            return cls(Usage(int(ledger[1]), int(ledger[2])), None, free, has_tar)
+            held = Usage(size=int(ledger[1]), entries=int(ledger[2]))
+            return cls(held, sizes=None, free=free, has_tar=has_tar)
         sizes: dict[str, int] = {}
         for kilobytes, key in re.findall(r"(?m)^(?:(\d+)\s+)?([0-9a-f]{32})$", text):
             sizes.setdefault(key, int(kilobytes or 0) * 1024)
         return cls(Usage(sum(sizes.values()), len(sizes)), sizes, free, has_tar)
 
     def fits(self, needed: int, limit: float) -> bool:
+        """Whether `needed` more bytes fit on the disk and within the store's limits. `limit` is in bytes."""
         is_within_limits = self.held.size + needed <= limit and self.held.entries <= MOST_ENTRIES
         return is_within_limits and (self.free is None or needed <= self.free)
 
     def to_evict(self, needed: int, limit: float, is_kept: Callable[[str], bool]) -> list[str]:
-        """The oldest entries, as many as give room for `needed` more bytes. It takes a survey."""
+        """The keys of the oldest entries, as many as give room for `needed` more bytes. It needs a survey's sizes."""
         assert self.sizes is not None
         if self.fits(needed, limit):
             return []
@@ -82,7 +87,9 @@ class Room:
             excess = self.held.size + needed - limit * _KEPT_SHARE_OF_BYTES
         if self.free is not None and needed > self.free:
             excess = max(excess, needed - self.free + self.held.size * (1 - _KEPT_SHARE_OF_BYTES))
-        most_entries = MOST_ENTRIES * _KEPT_SHARE_OF_ENTRIES if self.held.entries > MOST_ENTRIES else MOST_ENTRIES
+        most_entries: float = MOST_ENTRIES
+        if self.held.entries > MOST_ENTRIES:
+            most_entries *= _KEPT_SHARE_OF_ENTRIES
         evicted: list[str] = []
         for key, size in self.sizes.items():
             is_too_full = excess > 0 or self.held.entries - len(evicted) > most_entries
@@ -92,6 +99,7 @@ class Room:
         return evicted
 
     def without(self, evicted: Collection[str]) -> Usage:
+        """What the store will hold once these entries have gone."""
         freed = sum(self.sizes[key] for key in evicted) if self.sizes else 0
         return Usage(self.held.size - freed, self.held.entries - len(evicted))
 
@@ -102,10 +110,11 @@ def _free_in(df_output: str) -> int | None:
 
 
 def stored_bytes(shell: Shell, root: str) -> int:
-    """What the store takes, all of which it gives up when room is needed."""
+    """The bytes that the store takes, all of which it gives up when room is needed."""
     kilobytes = re.match(r"\d+", shell.run(f"du -sk {quote(root)}/store", shell.timeout).text)
     return int(kilobytes[0]) * 1024 if kilobytes else 0
 
 
 def free_bytes(shell: Shell, folder: str) -> int | None:
+    """The free bytes on the disk of a target's folder, or None if df does not tell them."""
     return _free_in(shell.run(f"df -Pk {quote(folder)}").text)

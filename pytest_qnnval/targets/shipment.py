@@ -38,16 +38,19 @@ _EXPECT = 'expect() { read -r digest rest && [ "$digest" = "$1" ] || { echo "dam
 
 @dataclass(frozen=True)
 class StoredFile:
+    """A file of the host, and its place in a target's store: in the entry `key`, under `name`."""
+
     key: str
     name: str
     source: Path
     sha256: str
     size: int
     digest: str
-    """By the hash that the target checks it with. It outlives the source, which may be deleted once it has run."""
+    """Its hash by the target's tool. It is kept because the source may be deleted once it has run."""
 
     @property
     def path(self) -> str:
+        """Its path from the store's folder."""
         return f"{self.key}/{self.name}"
 
     @property
@@ -57,19 +60,25 @@ class StoredFile:
 
     @property
     def is_always_hashed(self) -> bool:
+        """Whether it is hashed before each use, and not trusted by its seal."""
         return self.name == _INPUT_NAME or self.size <= _ALWAYS_HASHED_BYTES
 
     @property
     def seal_arguments(self) -> str:
+        """The arguments that name it to the shell functions of `SEALS`."""
         return words((self.key, self.name))
 
     def require_unchanged(self) -> None:
+        """Raise `UsageError` if the host's file has changed, so that the target is not blamed for a mismatch."""
         if file_digest(self.source) != self.sha256:
             raise UsageError(f"{self.source} changed while it was being used.")
 
 
 def require_usable_name(name: str, source: Path) -> None:
-    """Hash tools do not agree on how to print such a name, so the file could never be shown to be whole."""
+    """Refuse a name with a control character or that is not UTF-8, and the name of the seals' folder.
+
+    Hash tools do not agree on how to print such a name, so the file could never be shown to be whole.
+    """
     has_control_character = any(unicodedata.category(character) in ("Cc", "Cs") for character in name)
     if has_control_character or name == ".seals":
         raise UsageError(
@@ -79,6 +88,7 @@ def require_usable_name(name: str, source: Path) -> None:
 
 
 def chunks(path: Path) -> Iterator[bytes]:
+    """Read a file piece by piece."""
     with path.open("rb", buffering=0) as file:
         while data := file.read(_CHUNK):
             yield data
@@ -94,7 +104,7 @@ def _member(name: str, size: int, contents: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _joined(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    """Small pieces go out together, since each would cost a packet."""
+    """Join small pieces into larger ones, since each would cost a packet."""
     held = b""
     for piece in pieces:
         held += piece
@@ -106,9 +116,10 @@ def _joined(pieces: Iterator[bytes]) -> Iterator[bytes]:
 
 def _cause_of(reply: Reply) -> str:
     """Why a shipment was not stored. A shell may or may not say on stderr that a signal ended a program."""
-    if reply.status - 128 in (signal.SIGKILL, signal.SIGTERM):
+    signal_number = reply.status - 128
+    if signal_number in (signal.SIGKILL, signal.SIGTERM):
         return (
-            f"tar, or a tool after it, was killed on the device by {signal.Signals(reply.status - 128).name}. "
+            f"tar, or a tool after it, was killed on the device by {signal.Signals(signal_number).name}. "
             "Most often the kernel does that for want of memory"
         )
     if reply.status > 128:
@@ -117,7 +128,10 @@ def _cause_of(reply: Reply) -> str:
 
 
 class Shipment:
-    """The files travel under numbers, so that their names need mean nothing to tar or to a hash tool."""
+    """One push of files into a target's store.
+
+    The files travel under numbers, so that their names need mean nothing to tar or to a hash tool.
+    """
 
     def __init__(
         self, shell: Shell, facts: Facts, files: Sequence[StoredFile], evicted: Sequence[str], usage: Usage
@@ -137,12 +151,12 @@ class Shipment:
         self._remove = f"rm -rf {quote(self._folder)}"
 
     def stream(self, hasher: Hasher, waiting: Dialogue | None) -> None:
-        """In one command, or in one that is `waiting` at `TAKE_SHIPMENT`.
+        """Send the files as one tar stream, in a new command or in one that is `waiting` at `TAKE_SHIPMENT`.
 
         The script that checks and renames the files comes last, so a stream that is cut renames none.
         """
-        expected = (f"expect {file.digest} {number}\n" for number, file in self._files.items())
-        accept = f"{{\n{_EXPECT}\n{''.join(expected)}{self._renaming()}\n}}\n".encode(errors="surrogateescape")
+        expected = "".join(f"expect {file.digest} {number}\n" for number, file in self._files.items())
+        accept = f"{{\n{_EXPECT}\n{expected}{self._renaming()}\n}}\n".encode(errors="surrogateescape")
 
         def feed() -> Iterator[bytes]:
             yield f"{self._evicted}\n".encode()
@@ -159,11 +173,18 @@ class Shipment:
         )
         timeout = self._shell.transfer_timeout(sum(file.size for file in self._files.values()))
         if waiting:
-            waiting.close(_joined(chain([f"{line}\n".encode(errors="surrogateescape")], feed())))
-        self._require_stored((waiting or self._shell.start(line, _joined(feed()))).wait(timeout))
+            first_line = f"{line}\n".encode(errors="surrogateescape")
+            waiting.close(_joined(chain([first_line], feed())))
+            reply = waiting.wait(timeout)
+        else:
+            reply = self._shell.start(line, _joined(feed())).wait(timeout)
+        self._require_stored(reply)
 
     def send_singly(self, is_intact: Callable[[StoredFile, str], bool]) -> None:
-        """For large files, or a target without tar or a hash tool. `is_intact` judges a file's copy at a path."""
+        """Send the files one by one, as suits large ones or a target without tar or a hash tool.
+
+        `is_intact` judges a file's copy at a path on the target.
+        """
         shell = self._shell
         shell.check(f"evicted={quote(self._evicted)}\n{self._begin}", "make room", shell.timeout)
         for number, file in self._files.items():
@@ -171,12 +192,16 @@ class Shipment:
             reply = shell.upload(path, chunks(file.source)).wait(shell.transfer_timeout(file.size))
             if reply.status or not is_intact(file, path):
                 shell.run(self._remove)
-                raise self._failure(file, reply.complaint if reply.status else "it arrived damaged")
+                cause = reply.complaint if reply.status else "it arrived damaged"
+                raise self._failure(file, cause)
         script = f"(cd {quote(self._folder)} || exit\n{self._renaming()})\nstatus=$?; {self._remove}; exit $status"
         self._require_stored(shell.run(script, shell.timeout))
 
     def _renaming(self) -> str:
-        """A file without a seal is only hashed again, so sealing cannot fail."""
+        """A script that moves the verified files into the store, seals the large ones and writes the ledger.
+
+        A file without a seal is only hashed again, so sealing cannot fail.
+        """
         files = self._files.values()
         return "\n".join(
             [
@@ -190,12 +215,16 @@ class Shipment:
         )
 
     def _require_stored(self, reply: Reply) -> None:
+        """Raise unless the sources are unchanged, and the reply shows that the files are in the store."""
         for file in self._files.values():
             file.require_unchanged()
-        if reply.status or reply.text != "stored\n":
-            damaged = self._files.get(reply.text.removeprefix("damaged ").strip())
-            cause = "it arrived damaged" if damaged else _cause_of(reply)
-            raise self._failure(damaged or max(self._files.values(), key=lambda file: file.size), cause)
+        if not reply.status and reply.text == "stored\n":
+            return
+        damaged = self._files.get(reply.text.removeprefix("damaged ").strip())
+        if damaged:
+            raise self._failure(damaged, "it arrived damaged")
+        largest = max(self._files.values(), key=lambda file: file.size)
+        raise self._failure(largest, _cause_of(reply))
 
     def _failure(self, file: StoredFile, cause: str) -> InfrastructureError:
         return InfrastructureError(f"Could not push {file.source.name} to {self._store}: {cause}.")

@@ -29,7 +29,14 @@ _LARGEST_STREAMED = 32 << 20  # beyond this, a plain upload saves more than its 
 
 
 def _digests_in(text: str) -> dict[str, str]:
-    return {path: digest for digest, path in filter(None, map(parse_hash_line, text.split("\n")))}
+    """The digests that a hash tool printed, by path. Other lines are ignored."""
+    digests = {}
+    for line in text.split("\n"):
+        parsed = parse_hash_line(line)
+        if parsed:
+            digest, path = parsed
+            digests[path] = digest
+    return digests
 
 
 class Store:
@@ -44,19 +51,27 @@ class Store:
         self._hasher = facts.hashers[-1] if facts.hashers else None
         self._lock = threading.Lock()
         self._in_use: Counter[str] = Counter()
+        """For each entry's key, how many blocks of `holding` need it now."""
         self._latest_keys: set[str] = set()
         self._hashed: set[str] = set()
+        """The paths that were verified under this lease. They stand in for seals on a target that cannot seal."""
         self._used: dict[str, StoredFile] = {}
-        """What the test has used since it was last hashed whatever its seal said."""
+        """The files that the test has used since `_hash_again` last checked them, by path."""
         self._damaged: list[str] = []
         """The names of the files that were found damaged during the test, and replaced or removed."""
         self.pushed_bytes = 0
 
     @contextmanager
     def holding(self, bundles: Sequence[Bundle]) -> Iterator[list[dict[str, str]]]:
-        """The bundles' paths on the target, where they stay until the block ends."""
+        """Push what the target lacks of the bundles, and yield each one's paths there, by name.
+
+        They are not evicted until the block ends.
+        """
         stored = [self._stored_files(bundle) for bundle in bundles]
-        files = list({file.path: file for bundle in stored for file in bundle}.values())
+        files_by_path: dict[str, StoredFile] = {}
+        for bundle in stored:
+            files_by_path.update({file.path: file for file in bundle})
+        files = list(files_by_path.values())
         keys = Counter({file.key for file in files})
         try:
             with self._lock:
@@ -64,13 +79,17 @@ class Store:
                 self._latest_keys = set(keys)
                 if files:
                     self._provide(files)
-                self._used.update({file.path: file for file in files})
-            yield [{file.name: f"{self._folder}/{file.path}" for file in bundle} for bundle in stored]
+                self._used.update(files_by_path)
+            yield [self._paths_by_name(bundle) for bundle in stored]
         finally:
             with self._lock:
                 self._in_use -= keys
 
+    def _paths_by_name(self, files: list[StoredFile]) -> dict[str, str]:
+        return {file.name: f"{self._folder}/{file.path}" for file in files}
+
     def _stored_files(self, bundle: Bundle) -> list[StoredFile]:
+        """A bundle's files as one entry of the store, whose key comes from their names and contents."""
         for name, source in bundle.items():
             require_usable_name(name, source)
         digests = {name: file_digest(source) for name, source in bundle.items()}
@@ -79,25 +98,31 @@ class Store:
         files = []
         for name, source in bundle.items():
             size = source.stat().st_size
-            files.append(StoredFile(key, name, source, digests[name], size, file_digest(source, algorithm)))
+            digest = file_digest(source, algorithm)
+            files.append(StoredFile(key, name, source, sha256=digests[name], size=size, digest=digest))
         return files
 
     def forget_hashing(self) -> None:
-        """Someone else may have had the device since."""
+        """Forget which files were verified, since someone else may have had the device meanwhile."""
         self._hashed.clear()
 
     def forget_test(self) -> None:
+        """Forget what the test that has ended used, and what it found damaged."""
         self._used.clear()
         self._damaged.clear()
 
     def remove_damaged(self) -> list[str]:
-        """Hash again what the test has used, whatever its seal says. Gives all that the test has met damaged."""
+        """Hash again what the test has used, whatever its seal says, and remove what is damaged.
+
+        Return the names of all files that the test has found damaged since the last call.
+        """
         with self._lock:
             self._hash_again(list(self._used.values()))
             damaged, self._damaged = self._damaged, []
         return damaged
 
     def _hash_again(self, files: list[StoredFile]) -> None:
+        """Hash files on the target whatever their seals say, and remove those that are damaged."""
         if self._hasher:
             digests = self._digests_of(files)
             damaged = [file for file in files if digests.get(file.path) != file.digest]
@@ -108,6 +133,7 @@ class Store:
             self._used.pop(file.path, None)
 
     def _digests_of(self, files: list[StoredFile]) -> dict[str, str]:
+        """Hash stored files in one command, and return their digests by path."""
         if not (files and self._hasher):
             return {}
         script = [f"cd {quote(self._folder)} || exit"]
@@ -118,7 +144,7 @@ class Store:
         return _digests_in(reply.text)
 
     def _remove(self, damaged: list[StoredFile]) -> None:
-        """The damage is noted first, so that a link which drops now cannot make it forgotten."""
+        """Remove damaged files. The damage is noted first, so that a link which drops now cannot hide it."""
         if not damaged:
             return
         for file in damaged:
@@ -133,7 +159,10 @@ class Store:
         )
 
     def _provide(self, files: list[StoredFile]) -> None:
-        """One command checks the files and takes those that are absent. Damage or a lost seal takes more."""
+        """Make sure that the store has these files, whole.
+
+        One command checks the files and takes those that are absent. Damage or a lost seal takes more.
+        """
         files = sorted(files, key=lambda file: file.is_always_hashed)  # as the script numbers them
         size = sum(file.size for file in files if file.is_always_hashed)
         dialogue = Dialogue(self._shell, self._checking(files))
@@ -146,15 +175,19 @@ class Store:
             # What was there a moment ago may have been damaged before it went.
             self._damaged += [file.title for file in absent if file.path in self._used]
             self._remove(damaged)
+            waiting = None if ended else dialogue
             if damaged:
-                self._push(absent + damaged, self._survey(), None if ended else dialogue)
+                self._push(absent + damaged, self._survey(), waiting)
             elif absent:
-                self._push(absent, Room.read(glance), None if ended else dialogue)
+                self._push(absent, Room.read(glance), waiting)
         finally:
             dialogue.close()
 
     def _checking(self, files: list[StoredFile]) -> str:
-        """Each path is given once, since a script that fits in the command itself saves a round trip."""
+        """A script that says which files are absent or sealed, hashes the rest, and waits for a push if need be.
+
+        Each path is given once, since a script that fits in the command itself saves a round trip.
+        """
         keys = " ".join({file.key for file in files})
         hashed = [file.path for file in files if file.is_always_hashed]
         script = [
@@ -170,7 +203,7 @@ class Store:
         return "\n".join(script)
 
     def _lacking(self, files: list[StoredFile], answers: str) -> tuple[list[StoredFile], list[StoredFile]]:
-        """The files that are absent, and those that are damaged."""
+        """The files that are absent, and those that are damaged, by the answers of the `_checking` script."""
         said = set(answers.split("\n"))
         digests = _digests_in(answers)
         can_seal = "boot" in said and "stat" in self._facts.tools
@@ -186,6 +219,7 @@ class Store:
         return absent, damaged
 
     def _is_intact_unsealed(self, file: StoredFile, can_seal: bool) -> bool:
+        """Whether a stored file without a valid seal is whole. If so, it is sealed where that can be done."""
         if not can_seal and not file.is_always_hashed and file.path in self._hashed:
             return True
         is_intact = self._verify(file, f"{self._folder}/{file.path}")
@@ -195,7 +229,10 @@ class Store:
         return is_intact
 
     def _verify(self, file: StoredFile, path: str) -> bool:
-        """One file by itself, through the hash tool's input, where its name plays no part."""
+        """Whether the target's copy of a file at `path` is whole.
+
+        It goes through the hash tool's input, where its name plays no part. Without such a tool it is read back.
+        """
         read_back = hashlib.sha256()
         if self._hasher:
             command = self._shell.start(f"{self._hasher.command} <{quote(path)}")
@@ -214,7 +251,7 @@ class Store:
         return Room.read(self._shell.run(f"cd {quote(self._folder)} || exit; {room.SURVEY}", self._shell.timeout).text)
 
     def _let_go_of(self, evicted: Sequence[str]) -> None:
-        """Files that the test has used are hashed before they go, since that cannot be done later."""
+        """Prepare for entries to be evicted: hash those that the test has used, since that cannot be done later."""
         if not evicted:
             return
         keys = set(evicted)
@@ -235,39 +272,55 @@ class Store:
         return self._in_use[key] > 0 or key in self._latest_keys
 
     def _push(self, files: list[StoredFile], found: Room, waiting: Dialogue | None) -> None:
+        """Send files to the store, and evict old entries if `found` shows too little room.
+
+        `waiting` is the command that checked the files, if it can still take them.
+        """
         size = sum(file.size for file in files)
         evicted: list[str] = []
         if not found.fits(size, self._limit):
-            found = self._survey() if found.sizes is None else found
+            if found.sizes is None:
+                found = self._survey()
             evicted = found.to_evict(size, self._limit, self._is_needed)
         left = found.without(evicted)
-        free = None if found.free is None else found.free + found.held.size - left.size
-        if free is not None and size > free:
-            raise InfrastructureError(
-                f"There is no space on the device: {size / 1e6:,.1f} MB must be pushed, and {self._folder} has "
-                f"{free / 1e6:,.1f} MB free. Free some space, or set another workdir."
-            )
+        if found.free is not None:
+            evicted_bytes = found.held.size - left.size
+            self._require_space(size, found.free + evicted_bytes)
         self._let_go_of(evicted)
         self._hashed.difference_update(file.path for file in files)
         usage = left + Usage.of_new_files([file.size for file in files], len({file.key for file in files}))
-        can_stream = self._hasher is not None and found.has_tar
-        streamed = [file for file in files if can_stream and file.size <= _LARGEST_STREAMED]
-        others = [file for file in files if not can_stream or file.size > _LARGEST_STREAMED]
+        streamed, others = [], []
+        for file in files:
+            if self._hasher and found.has_tar and file.size <= _LARGEST_STREAMED:
+                streamed.append(file)
+            else:
+                others.append(file)
         if streamed:
             assert self._hasher
             Shipment(self._shell, self._facts, streamed, evicted, usage).stream(self._hasher, waiting)
+            evicted = []  # that shipment has removed them
         if others:
-            Shipment(self._shell, self._facts, others, [] if streamed else evicted, usage).send_singly(self._verify)
+            Shipment(self._shell, self._facts, others, evicted, usage).send_singly(self._verify)
         self._hashed.update(file.path for file in files)
         self.pushed_bytes += size
 
+    def _require_space(self, needed: int, free: int) -> None:
+        if needed > free:
+            raise InfrastructureError(
+                f"There is no space on the device: {needed / 1e6:,.1f} MB must be pushed, and {self._folder} has "
+                f"{free / 1e6:,.1f} MB free. Free some space, or set another workdir."
+            )
+
 
 class LocalStore(Store):
-    """On this machine, files are used where they are."""
+    """The store of a device on this machine, which pushes nothing: files are used where they are."""
 
     @contextmanager
     def holding(self, bundles: Sequence[Bundle]) -> Iterator[list[dict[str, str]]]:
-        yield [{name: str(source) for name, source in bundle.items()} for bundle in bundles]
+        paths = []
+        for bundle in bundles:
+            paths.append({name: str(source) for name, source in bundle.items()})
+        yield paths
 
     def make_room(self, needed: int) -> bool:
         return False

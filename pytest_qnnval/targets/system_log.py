@@ -22,9 +22,11 @@ _ERRNO = re.compile(r"\berrno\b.*")  # FastRPC prints whatever errno was left at
 
 @dataclass
 class SystemLog:
+    """The recent part of a device's log, as `tool` gave it. `tool` is empty if there is none to read."""
+
     tool: str = ""
     text: str = ""
-    """For people to read. It has the lines of earlier runs and other processes, so nothing is concluded from it."""
+    """All of it, for people. It has the lines of earlier runs and other processes, so nothing is concluded from it."""
     errors: list[str] = field(default_factory=list)
     """The errors that this launch reported there."""
     hints: list[str] = field(default_factory=list)
@@ -37,18 +39,20 @@ def noting_pid(target: Target) -> str:
 
 
 def read_system_log(target: Target, folder: str) -> SystemLog:
-    """One command. `folder` is that of the launch."""
+    """Read logcat, slog2info or dmesg in one command. `folder` is that of the launch that failed."""
     tools = target.facts.tools
     if "logcat" in tools:
         script = f"{_RECENT['logcat']}\ncd {quote(folder)} || exit{_LOGCAT_OF_LAUNCH}"
         return parse_logcat(target.shell.run(script).text)
-    tool = next((tool for tool in _RECENT if tool in tools), None)
-    if tool is None or target.config.transport == "local":
-        return SystemLog()
-    return SystemLog(tool, target.shell.run(_RECENT[tool]).text)
+    if target.config.transport != "local":
+        for tool, command in _RECENT.items():
+            if tool in tools:
+                return SystemLog(tool, target.shell.run(command).text)
+    return SystemLog()
 
 
 def parse_logcat(text: str) -> SystemLog:
+    """Pick the runner's own errors and hints out of what the logcat script printed."""
     log = SystemLog("logcat", text)
     own = text.partition(f"\n{_OWN_LINES}\npid ")[2]
     pid = own.partition("\n")[0]

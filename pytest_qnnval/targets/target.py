@@ -25,6 +25,7 @@ from .store import LocalStore, Store
 T = TypeVar("T")
 PAUSES_BEFORE_CONTACT = (0.5, 2.0)
 PAUSES_AFTER_CONTACT = (0.5, 2.0, 15.0, 45.0)  # long enough for a reboot
+_CHARACTERS_PER_PRINTF = 20_000  # printf may be a program, and then one argument cannot be longer than 128 KB
 
 
 class DeviceAway(InfrastructureError):
@@ -41,21 +42,36 @@ class Site:
     """Where the processes of a run note the devices that stayed away."""
 
 
+def _writing(file: str, text: str) -> str:
+    """A line of shell that writes a text into a file, or else exits."""
+    commands = ["true"]
+    for start in range(0, len(text), _CHARACTERS_PER_PRINTF):
+        commands.append(f"printf %s {quote(text[start : start + _CHARACTERS_PER_PRINTF])}")
+    return f"{{ {' && '.join(commands)}; }} >{quote(file)} || exit"
+
+
 class Target:
+    """A device with a shell, as one process uses it.
+
+    A test takes it with `try_hold`, does each step on it through `retrying`, and gives it back with `release`. A fault
+    of the link lets go of the lease, and the next step takes that back.
+    """
+
     def __init__(self, config: DeviceConfig, partner: DeviceConfig | None, site: Site) -> None:
-        """`partner` is the entry whose lease this one shares."""
+        """Connect to nothing yet. `partner` is the entry whose lease this one shares, if any."""
         self.config = config
         self.events: list[str] = []
         self.generation = 0
         """Counts the faults, each of which let go of the device for a while."""
         self._site = site
         self._away_note = site.away_folder / config.name.encode().hex()[:200]
-        self._connections = [
-            Connection(entry, site.hooks, may_share=not partner) for entry in (partner, config) if entry
-        ]
+        entries = [partner, config] if partner else [config]
+        self._connections = [Connection(entry, site.hooks, may_share=not partner) for entry in entries]
+        """In the order in which their leases are taken. The last one is the device's own."""
         self._leases: list[Lease] = []
         self._store: Store | None = None
         self._purpose: str | None = None
+        """What a test wants the device for. It stays set while a fault has the lease, and is None between tests."""
         self._lock = threading.RLock()
         self._running: WeakSet[Guarded] = WeakSet()
         self._was_reached = False
@@ -65,14 +81,17 @@ class Target:
 
     @property
     def shell(self) -> Shell:
+        """The device's shell."""
         return self._connections[-1].shell
 
     @property
     def facts(self) -> Facts:
+        """What the device is and which tools it has. The first use probes it."""
         return self._connections[-1].facts
 
     @property
     def store(self) -> Store:
+        """The files that have been pushed to the device."""
         if self._store is None:
             kind = LocalStore if self.config.transport == "local" else Store
             self._store = kind(self.shell, self.facts, self.config.store_limit_mb * 1e6)
@@ -80,10 +99,11 @@ class Target:
 
     @property
     def is_held(self) -> bool:
+        """Whether we have the lease, as far as is known without asking the device."""
         return bool(self._leases)
 
     def try_hold(self, purpose: str) -> str | None:
-        """None once the device is ours, or else who has it."""
+        """Try to take the device for `purpose`, which waiters see. Return None if it is ours, or else who has it."""
         self._purpose = purpose
         try:
             holder = self._with_retries(self._try_leases)
@@ -95,22 +115,38 @@ class Target:
         return holder
 
     def _try_leases(self) -> str | None:
-        """All of the leases or none, so that two waiters cannot block each other."""
+        """Take all of the leases and return None, or keep none and return who has one.
+
+        If a waiter kept some, two waiters could block each other.
+        """
         assert self._purpose
         for connection in self._connections:
             holder = connection.try_acquire(self._purpose)
-            self._was_reached = self._was_reached or connection.is_probed
+            if connection.is_probed:
+                self._was_reached = True
             if holder is None:
                 self._leases.append(connection.lease)
-            elif not (self._leases and connection.is_probed and connection.lease.owner == self._leases[0].token):
+            elif not self._is_held_through_partner(connection):
                 self._let_go(link_is_up=True)
                 return holder
         self._leave_queues()  # two entries of one system have just queued behind each other
+        self._prepare_work_folder()
+        self.store.forget_hashing()
+        return None
+
+    def _is_held_through_partner(self, connection: Connection) -> bool:
+        """Whether a lease is busy only because the partner is the same system, and we have just taken it there."""
+        if not self._leases or not connection.is_probed:
+            return False
+        return connection.lease.owner == self._leases[0].token
+
+    def _prepare_work_folder(self) -> None:
+        """Make the plugin's folder on the device, and clear what earlier holders have left in it."""
         root = quote(self.facts.root)
-        # In a shared temporary folder, someone else could have made ours first and filled it with programs.
-        ours = (
-            "true" if self.config.workdir else f'[ -O {root} ] || {{ echo "it belongs to another user" >&2; exit 1; }}'
-        )
+        if self.config.workdir:
+            ours = "true"
+        else:  # in a shared temporary folder, someone else could have made ours first and filled it with programs
+            ours = f'[ -O {root} ] || {{ echo "it belongs to another user" >&2; exit 1; }}'
         if self._leases[0].is_shared:  # the newer folders may be other holders'
             tidy = removal_of_runs(self.facts, "-mtime +0")
         elif self._folders_in_use:  # our own results, not yet pulled, survive a fault
@@ -119,8 +155,6 @@ class Target:
             tidy = removal_of_abandoned_runs(self.facts)
         script = f"mkdir -p {root} || exit; {ours}; {tidy}; mkdir -p {root}/store {root}/runs"
         self.shell.check(script, f"use the work folder {self.facts.root} on {self.config.name}", self.shell.timeout)
-        self.store.forget_hashing()
-        return None
 
     def retrying(self, step: Callable[[], T]) -> T:
         """Run a step under the lease, and again after a transport fault. Steps must not nest."""
@@ -136,9 +170,13 @@ class Target:
 
     def _wait_for_lease(self) -> None:
         """Take back a lease that a fault or `step_aside` gave up."""
-        deadline, holder = time.monotonic() + self.config.lease_timeout, None
+        deadline = time.monotonic() + self.config.lease_timeout
+        holder = None
         try:
-            while self._purpose and not self._leases and (holder := self._try_leases()):
+            while self._purpose and not self._leases:
+                holder = self._try_leases()
+                if not holder:
+                    return
                 if time.monotonic() > deadline:
                     raise InfrastructureError(f"Device {self.config.name!r} was lost to {holder}.")
                 interrupts.sleep(POLL_SECONDS)
@@ -152,7 +190,14 @@ class Target:
             ) from None
 
     def _with_retries(self, step: Callable[[], T]) -> T:
-        name, failures, recovered = self.config.name, 0, False
+        """Run a step, and after each `LinkError` drop the connections, pause and run it again.
+
+        When the pauses are used up, the recovery hook can grant one more series. After that the device is noted as
+        away, for every process of the run, and `DeviceAway` is raised.
+        """
+        name = self.config.name
+        failures = 0
+        recovered = False
         while not self._away_note.exists():
             generation = self.generation
             try:
@@ -160,7 +205,7 @@ class Target:
             except LinkError as error:
                 fault = error
             with self._lock:
-                if generation == self.generation:
+                if generation == self.generation:  # or another thread has already acted on this fault
                     self.generation += 1
                     self._let_go(link_is_up=False)
             pauses = PAUSES_AFTER_CONTACT if self._was_reached else PAUSES_BEFORE_CONTACT
@@ -179,24 +224,31 @@ class Target:
         raise DeviceAway(self._away_note.read_text(encoding="utf-8"))
 
     def note(self, event: str) -> None:
+        """Keep an event, such as a retry, for the test's record, and show it as progress."""
         self.events.append(event)
         self._site.progress(event)
 
     def progress(self, line: str) -> None:
+        """Show a line of progress."""
         self._site.progress(line)
 
     def confirm_lease(self) -> None:
+        """Ask the device whether the lease is still ours, and raise `LinkError` if it is not."""
         if not self._leases:
             raise LinkError("the lease was lost")
         for lease in list(self._leases):
             lease.confirm()
 
     def require_awake_since(self, moment: float) -> None:
-        """Call it just after `confirm_lease`. What ran while the device stood still shows nothing, and runs again."""
+        """Raise `LinkError` if the device has stood still since `moment`, a `time.monotonic()`.
+
+        Call it just after `confirm_lease`. What ran while the device stood still shows nothing, and runs again.
+        """
         if any(lease.was_silent_since(moment) for lease in list(self._leases)):
             raise LinkError("the device stopped answering during the run, as when it is suspended")
 
     def _let_go(self, link_is_up: bool) -> None:
+        """Stop all that runs on the device, and give up the leases. If the link is down, drop the connections too."""
         for running in list(self._running):
             running.stop()
         self._leases.clear()
@@ -215,6 +267,7 @@ class Target:
             self._let_go(link_is_up=True)
 
     def release(self) -> None:
+        """Give the device back at the end of a test. The connections stay open."""
         self._purpose = None
         if self._store:
             self._store.forget_test()
@@ -224,19 +277,24 @@ class Target:
             self._leave_queues()
 
     def close(self) -> None:
+        """Give the device back, disconnect and call the teardown hook."""
         self.release()
         for connection in self._connections:
             connection.close()
 
     def new_folder(self) -> str:
-        """A path that no earlier run has used, so that no stale file can pass for a result."""
+        """A path for a launch that no earlier one has used, so that no stale file can pass for a result."""
         return f"{self.facts.root}/runs/{secrets.token_hex(8)}"
 
     @contextmanager
     def cleaning(self, folders: list[str], are_small: bool = False) -> Iterator[None]:
-        """Remove, at the end, whatever folders the list holds by then. Small ones are not worth a round trip."""
+        """Remove from the device, at the end of the block, whatever folders the list holds by then.
+
+        Small ones are not worth a round trip, so if the block ends well they go with the next launch or the lease.
+        """
         self._folders_in_use += 1
-        timeout, can_wait = self.config.timeout, False
+        timeout = self.config.timeout
+        can_wait = False
         try:
             yield
             can_wait = are_small and self.config.transport != "local"
@@ -251,7 +309,8 @@ class Target:
                 self._remove(folders, timeout)
 
     def _take_spent(self) -> list[str]:
-        """Without the lock, which a thread can hold for as long as it waits for the lease."""
+        """Empty the list of spent folders, and return what it held."""
+        # This does without the lock, which a thread can hold for as long as it waits for the lease.
         spent = []
         with suppress(IndexError):
             while True:
@@ -259,6 +318,7 @@ class Target:
         return spent
 
     def _remove(self, folders: list[str], timeout: float) -> None:
+        """Remove these folders and the spent ones. Without the lease or the link, keep them all as spent."""
         folders = [*folders, *self._take_spent()]
         if folders and self._leases:
             with suppress(LinkError):
@@ -275,18 +335,32 @@ class Target:
         follow_ups: Sequence[str] = (),
         talks: bool = False,
     ) -> Guarded:
-        """Write `files` into `folder`, run `script` there under guard, and then `follow_ups`, all in one command."""
-        contents = {f"{name}.sh": f"cd {quote(folder)} || exit\n{script}\n", **(files or {})}
-        setup = [f"rm -rf {words(spent)}"] if (spent := self._take_spent()) else []
+        """Write `files` into `folder`, run `script` there under guard, and then `follow_ups`, all in one command.
+
+        The script is saved as `name`.sh. The follow-ups run only if it succeeds. If it `talks`, it can exchange data
+        with the host through descriptors 5 and 6.
+        """
+        script_name = f"{name}.sh"
+        contents = {script_name: f"cd {quote(folder)} || exit\n{script}\n"}
+        if files:
+            contents.update(files)
+        setup = []
+        spent = self._take_spent()
+        if spent:
+            setup.append(f"rm -rf {words(spent)}")
         setup.append(f"mkdir -p {quote(folder)} && cd {quote(folder)} || exit")
-        for file, text in contents.items():
-            # printf may be a program, and then one argument cannot be longer than 128 KB.
-            parts = (quote(text[start : start + 20_000]) for start in range(0, len(text), 20_000))
-            setup.append(f"{{ true{''.join(f' && printf %s {part}' for part in parts)}; }} >{quote(file)} || exit")
+        setup += [_writing(file, text) for file, text in contents.items()]
         if not self._leases:
             raise LinkError("the lease was lost")
         setup.append(self._leases[-1].variables)
-        has_setsid = "setsid" in self.facts.tools
-        running = Guarded(self.shell, "\n".join(setup), folder, f"{name}.sh", has_setsid, follow_ups, talks)
+        running = Guarded(
+            self.shell,
+            setup="\n".join(setup),
+            folder=folder,
+            name=script_name,
+            has_setsid="setsid" in self.facts.tools,
+            follow_ups=follow_ups,
+            talks=talks,
+        )
         self._running.add(running)
         return running

@@ -15,9 +15,14 @@ done 2>/dev/null
 
 
 def read_thermal(target: Target) -> tuple[dict[str, float], int | None]:
-    script = _ZONES + ("dumpsys thermalservice | grep 'Thermal Status'" if "dumpsys" in target.facts.tools else "")
+    """The NPU's temperatures by zone, in degrees Celsius, and Android's thermal status or None."""
+    script = _ZONES
+    if "dumpsys" in target.facts.tools:
+        script += "dumpsys thermalservice | grep 'Thermal Status'"
     text = target.retrying(lambda: target.shell.run(script)).text
-    status = re.search(r"Thermal Status: (\d+)", text)
-    zones = {name: int(millidegrees) / 1000 for name, millidegrees in re.findall(r"(?m)^zone (\S+) (-?\d+)$", text)}
+    readings = re.findall(r"(?m)^zone (\S+) (-?\d+)$", text)
+    zones = {name: int(millidegrees) / 1000 for name, millidegrees in readings}
     zones = {name: celsius for name, celsius in zones.items() if celsius > _ABSOLUTE_ZERO}
-    return zones, int(status[1]) if status else None
+    match = re.search(r"Thermal Status: (\d+)", text)
+    status = int(match[1]) if match else None
+    return zones, status

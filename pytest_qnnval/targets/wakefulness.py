@@ -9,7 +9,10 @@ _KEPT_DELAYS = 10_000
 
 
 class Wakefulness:
-    """A device stood still if one answer was very late, or if many were late and make up much of the time."""
+    """The delays of a device's answers to heartbeats. All times are in seconds, by `time.monotonic()`.
+
+    A device stood still if one answer was very late, or if many were late and make up much of the time.
+    """
 
     def __init__(self, longest_delay: float) -> None:
         self._longest_delay = longest_delay
@@ -19,6 +22,7 @@ class Wakefulness:
         """When each late answer came, and by how much it was later than the quickest."""
 
     def take_answer(self, now: float, waited: float) -> None:
+        """Note that an answer came at `now`, after a wait of `waited`."""
         self._round_trip = min(self._round_trip, waited)
         if waited > self._longest_delay:
             self._woke_at = now
@@ -26,5 +30,6 @@ class Wakefulness:
             self._delays.append((now, waited - self._round_trip))
 
     def stood_still(self, since: float, now: float) -> bool:
+        """Whether the device stood still at some time between `since` and `now`."""
         lost = sum(delay for moment, delay in list(self._delays) if moment > since)
         return self._woke_at > since or lost > max(self._longest_delay, _ASLEEP_SHARE * (now - since))
