@@ -20,6 +20,7 @@ from .service import Service
 
 
 def _values(board: Any, key: str) -> list[str]:
+    """The values of a board's attributes of the form key:value."""
     return [each.removeprefix(f"{key}:") for each in board.attributes if each.startswith(f"{key}:")]
 
 
@@ -33,6 +34,7 @@ def _chipsets(board: Any) -> list[Soc]:
 
 
 def _soc_models(board: Any) -> list[int]:
+    """The QNN numbers of the SoCs that a board states, or else of those that its chipsets name."""
     stated = [int(each) for each in _values(board, "soc-model") if each.isdecimal()]
     return stated or [soc.model for soc in _chipsets(board)]
 
@@ -45,7 +47,9 @@ def _has_chip(board: Any, chip: Soc) -> bool:
 
 
 def _stated_chip(board: Any) -> str:
-    socs = " and ".join(map(describe_soc_model, dict.fromkeys(_soc_models(board)))) or "a SoC that it does not state"
+    """A board's SoC and HTP as its attributes state them, for a message."""
+    models = dict.fromkeys(_soc_models(board))
+    socs = " and ".join(describe_soc_model(model) for model in models) or "a SoC that it does not state"
     return " with HTP ".join([socs, *_values(board, "hexagon")])
 
 
@@ -54,7 +58,7 @@ def _numbers(version: str) -> list[int]:
 
 
 class HubDevice:
-    """A kind of board that the service hosts. There is nothing to hold: each job waits in the service's queue."""
+    """The `DeviceHandle` of a kind of hosted board. There is nothing to hold: each job waits in the service's queue."""
 
     def __init__(self, config: DeviceConfig, settings: Settings, progress: Callable[[str], None]) -> None:
         self.config = config
@@ -64,29 +68,41 @@ class HubDevice:
 
     @cached_property
     def board(self) -> Any:
+        """The hosted board that `hub_device` names, or else the first with the device's SoC. It is never a proxy."""
         everything = self.service.call("list the hosted devices", self.service.client.get_devices)
-        boards = sorted(
-            (each for each in everything if "qnn" in _values(each, "framework")), key=lambda b: (b.name, b.os)
+        boards = [board for board in everything if "qnn" in _values(board, "framework")]
+        boards.sort(key=lambda board: (board.name, board.os))
+        chip = self.config.chip
+        name = self.config.options.get("hub_device")
+        fitting = self._called(name, boards) if name else self._with_chip(boards)
+        fitting.sort(key=lambda board: (not _has_chip(board, chip), chip not in _chipsets(board)))  # best first
+        for board in fitting:
+            if not _is_proxy(board):
+                return board
+        raise UsageError(
+            f"Device {self.config.name!r}: {fitting[0].name!r} on AI Hub is a proxy, which is another chip, so its "
+            f"results would say nothing of a {chip.name}."
         )
-        chip, name, where = self.config.chip, self.config.options.get("hub_device"), f"Device {self.config.name!r}"
-        if name:
-            fitting = [each for each in boards if each.name.casefold() == name.casefold()]
-            missing = f"no device for QNN called {name!r}. {did_you_mean(name, (each.name for each in boards))}"
-        else:
-            # A proxy is listed as the chip that it stands in for, and is kept so that it is refused as a proxy.
-            fitting = [each for each in boards if _has_chip(each, chip)]
-            fitting += [each for each in boards if _is_proxy(each) and chip in _chipsets(each)]
-            hosted = {_stated_chip(each) for each in boards if _soc_models(each) and not _is_proxy(each)}
-            missing = f"no {chip.name}. It has {some(sorted(hosted), 30) or 'no device for QNN'}."
+
+    def _called(self, name: str, boards: list[Any]) -> list[Any]:
+        """The boards with this name. Raise if there are none."""
+        fitting = [board for board in boards if board.name.casefold() == name.casefold()]
         if not fitting:
-            raise UsageError(f"{where}: AI Hub hosts {missing}")
-        fitting.sort(key=lambda each: (not _has_chip(each, chip), chip not in _chipsets(each)))
-        if (real := next((each for each in fitting if not _is_proxy(each)), None)) is None:
-            raise UsageError(
-                f"{where}: {fitting[0].name!r} on AI Hub is a proxy, which is another chip, so its results would say "
-                f"nothing of a {chip.name}."
-            )
-        return real
+            hint = did_you_mean(name, (board.name for board in boards))
+            raise UsageError(f"Device {self.config.name!r}: AI Hub hosts no device for QNN called {name!r}. {hint}")
+        return fitting
+
+    def _with_chip(self, boards: list[Any]) -> list[Any]:
+        """The boards with the device's SoC. Raise if there are none."""
+        chip = self.config.chip
+        fitting = [board for board in boards if _has_chip(board, chip)]
+        # A proxy is listed as the chip that it stands in for, and is kept so that it is refused as a proxy.
+        fitting += [board for board in boards if _is_proxy(board) and chip in _chipsets(board)]
+        if not fitting:
+            hosted = {_stated_chip(board) for board in boards if _soc_models(board) and not _is_proxy(board)}
+            listed = some(sorted(hosted), 30) or "no device for QNN"
+            raise UsageError(f"Device {self.config.name!r}: AI Hub hosts no {chip.name}. It has {listed}.")
+        return fitting
 
     @cached_property
     def _releases(self) -> list[Release]:
@@ -94,13 +110,17 @@ class HubDevice:
         return [Release(each.api_version, f"v{each.full_version}") for each in offered if each.name.upper() == "QAIRT"]
 
     def release_for(self, sdk: Sdk | None) -> Release:
-        """Always a definite one, since the service's default changes: an SDK's, the device's, or the build SDK's."""
+        """The service's runtime that matches `sdk`, or else the device's `runtime`, or else the build SDK.
+
+        It is always a definite one, since the service's default changes.
+        """
         settings = self._settings
         if self.config.runtime and not sdk:
             wanted = _numbers(self.config.runtime)
         else:
             try:
-                wanted = _numbers((sdk or settings.build_sdk()).build_id(settings.cache))[:2]
+                sdk = sdk or settings.build_sdk()
+                wanted = _numbers(sdk.build_id(settings.cache))[:2]  # the major and minor release
             except UsageError as error:
                 raise UsageError(
                     f"Device {self.config.name!r} names no runtime, so it needs the build SDK. {error}"
@@ -116,10 +136,12 @@ class HubDevice:
 
     @property
     def system(self) -> System:
-        return System(False, next(iter(_values(self.board, "os")), "unknown"), self.board.os, self.board.name)
+        systems = _values(self.board, "os")
+        os = systems[0] if systems else "unknown"
+        return System(emulated=False, os=os, build=self.board.os, identity=self.board.name)
 
     def try_hold(self, purpose: str) -> str | None:
-        _ = self.board
+        _ = self.board  # this raises if the service hosts no such board
         return None
 
     def require_configured_soc(self) -> None:

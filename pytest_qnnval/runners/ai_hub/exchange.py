@@ -15,7 +15,7 @@ from typing import Any
 from ...host import interrupts
 
 SHORTEST_SECONDS = 2.0
-"""What a call is given however near its deadline is, so that a job's last state is still asked for."""
+"""The time that a call gets however near its deadline is, so that a job's last state is still asked for."""
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
 _TICK_SECONDS = 0.05
 _RATE_LIMITED, _FIRST_SERVER_ERROR = 429, 500
@@ -23,16 +23,20 @@ _current: ContextVar["Exchange | None"] = ContextVar("exchange", default=None)
 
 
 class GaveUp(Exception):
-    """Ends a call, since the client does not retry it. Its text completes "AI Hub"."""
+    """An exchange has run out of time or tries. The client does not retry this. Its text completes "AI Hub"."""
 
 
 @cache
 def take_over(sessions: Any) -> None:
-    """`sessions` is the client's module `util.session`. Other users of the client in this process see no change."""
+    """Patch the client so that a thread which runs an `Exchange` sends its requests through that.
+
+    `sessions` is the client's module `util.session`. Other users of the client in this process see no change.
+    """
     original = sessions.SessionWithRetryAndTimeout.send
 
     def send(session: Any, request: Any, **options: Any) -> Any:
-        if (exchange := _current.get()) is None:
+        exchange = _current.get()
+        if exchange is None:
             return original(session, request, **options)
         session.get_adapter(request.url).max_retries = sessions.Retry(0, read=False)
         return exchange.send(partial(original, session), request, options)
@@ -41,31 +45,41 @@ def take_over(sessions: Any) -> None:
 
 
 def _is_cut_in_headers(response: Any) -> bool:
-    """HTTP libraries take that for a whole reply without a body, which the client reads as an empty list."""
+    """Whether a reply broke off within its headers.
+
+    HTTP libraries take that for a whole reply without a body, which the client reads as an empty list.
+    """
     is_framed = "Content-Length" in response.headers or "Transfer-Encoding" in response.headers
     return response.status_code == 200 and not is_framed and not response.content
 
 
 def _asked_pause(response: Any) -> float:
+    """The seconds that a reply asks us to wait, or 0."""
     seconds = response.headers.get("Retry-After", "")
     return float(seconds) if seconds.isdecimal() else 0
 
 
 class Exchange:
-    """One call. It may take `seconds`, and longer only to wait out a rate limit, for which it has `patience`."""
+    """The requests of one call of the client, with their retries and their deadline.
+
+    The call may take `seconds`, and longer only to wait out a rate limit, for which it has `patience` seconds.
+    """
 
     def __init__(self, sessions: Any, seconds: float, patience: float, on_wait: Callable[[], None]) -> None:
-        self._sessions, self._on_wait = sessions, on_wait
-        self._seconds, self._began = max(seconds, SHORTEST_SECONDS), time.monotonic()
+        self._sessions = sessions
+        self._on_wait = on_wait
+        self._seconds = max(seconds, SHORTEST_SECONDS)
+        self._began = time.monotonic()
         self._deadline = self._began + self._seconds
         self._end_of_patience = self._began + max(patience, SHORTEST_SECONDS)
         self._is_over = threading.Event()
-        self._refusals, self._is_limited = 0, False
+        self._refusals = 0
+        self._is_limited = False
         self.unanswered_jobs = 0
         """How many requests to make a job got no clear answer. The service may have taken each."""
 
     def run(self, call: Callable[[], object]) -> bool:
-        """Whether it ended in time. However this returns, the call starts no request afterwards."""
+        """Make the call in a thread, and return whether it ended in time. It starts no request after this returns."""
 
         def work() -> None:
             _current.set(self)
@@ -87,6 +101,7 @@ class Exchange:
         return was_limited
 
     def lateness(self) -> GaveUp:
+        """The error for a call that has missed its deadline."""
         return GaveUp(f"did not answer within {self._deadline - self._began:.0f} s")
 
     def send(self, transmit: Callable[..., Any], request: Any, options: dict[str, Any]) -> Any:
@@ -105,7 +120,8 @@ class Exchange:
                     continue
                 if response.status_code not in self._sessions.RETRIABLE_STATUSES:
                     return response
-                problem, asked = f"is unavailable right now ({response.status_code})", _asked_pause(response)
+                problem = f"is unavailable right now ({response.status_code})"
+                asked = _asked_pause(response)
             earlier = next(failures)
             pause = max(asked, self._pause(earlier))
             if earlier >= self._sessions.MAX_RETRIES or time.monotonic() + pause >= self._deadline:
@@ -113,27 +129,30 @@ class Exchange:
             self._is_over.wait(pause)
 
     def _once(self, transmit: Callable[..., Any], request: Any, options: dict[str, Any]) -> Any:
+        """Send a request once. If the reply is a rate limit, wait that out before returning it."""
         left = self._deadline - time.monotonic()
         if left <= 0 or self._is_over.is_set():
             raise self.lateness()
         makes_job = request.method == "POST" and request.path_url.rstrip("/").endswith("/jobs")
-        self.unanswered_jobs += makes_job
+        if makes_job:
+            self.unanswered_jobs += 1
         timeouts = tuple(min(each, left + 1) for each in options["timeout"])  # so that a stalled socket is closed
         response = transmit(request, **{**options, "timeout": timeouts})
         if _is_cut_in_headers(response):
             raise self._sessions.requests.ConnectionError
-        if response.status_code < _FIRST_SERVER_ERROR:
-            self.unanswered_jobs -= makes_job
+        if makes_job and response.status_code < _FIRST_SERVER_ERROR:
+            self.unanswered_jobs -= 1
         self._is_limited = response.status_code == _RATE_LIMITED
         if self._is_limited:
             self._wait_out(_asked_pause(response))
         return response
 
     def _pause(self, earlier: int) -> float:
-        """The client's own pauses, which double."""
+        """The seconds to wait after `earlier` failures before this one. They double, as the client's own do."""
         return float(min(self._sessions.BACKOFF_FACTOR * 2 ** min(earlier, 10), _LONGEST_PAUSE))
 
     def _wait_out(self, asked: float) -> None:
+        """Pause for a rate limit, for at least `asked` seconds, and move the deadline. Give up if patience is over."""
         now = time.monotonic()
         left = self._end_of_patience - now
         if asked >= left:

@@ -19,7 +19,7 @@ from ...host.cache import key_of
 from ...latency.plan import FEWEST_SAMPLES
 from ...targets.preflight import check_program
 from ...wording import counted
-from ..executor import Chooser, Outputs, Queue, pull_nothing
+from ..executor import Chooser, Hashes, Outputs, Queue, pull_nothing
 from ..protocol import Launch
 from .service import Job, Service
 from .tensors import Unrecoverable, as_input, is_supported, matched, recovered
@@ -38,6 +38,10 @@ class Release:
     build_id: str
 
 
+def _hashes_of(outputs: dict[str, bytes]) -> Hashes:
+    return {name: hashlib.sha256(data).hexdigest() for name, data in outputs.items()}
+
+
 class HubExecutor:
     """The executor for a hosted board. Each launch is a job."""
 
@@ -47,10 +51,13 @@ class HubExecutor:
     queue: Queue | None = Queue(launches=10, samples=100, at_once=5)
 
     def __init__(self, device: DeviceConfig, service: Service, board: Any, release: Release, scratch: Path) -> None:
-        self.device, self.runtime = device, Runtime(None, release.build_id)
+        self.device = device
+        self.runtime = Runtime(None, release.build_id)
         self.runtime_build: str | None = release.build_id
         self.warnings: list[str] = []
-        self._service, self._board, self._release = service, board, release
+        self._service = service
+        self._board = board
+        self._release = release
         self._scratch = scratch
 
     def environment(self) -> str:
@@ -58,44 +65,62 @@ class HubExecutor:
         return key_of(self._service.url, board, self._release, self.device.perf_profile)
 
     def check(self, program: Program) -> None:
-        where, graph = f"{program.label} cannot run on AI Hub", program.graph
+        where = f"{program.label} cannot run on AI Hub"
+        graph = program.graph
         if not program.is_context or program.op_packages:
             raise UsageError(f"{where}, which is given only context binaries without op packages.")
-        if spec := next((spec for spec in (*graph.inputs, *graph.outputs) if not is_supported(spec)), None):
-            raise UsageError(f"{where}, which has no type for {spec.name!r} ({spec.dtype}). Expose fewer layers.")
+        for spec in (*graph.inputs, *graph.outputs):
+            if not is_supported(spec):
+                raise UsageError(f"{where}, which has no type for {spec.name!r} ({spec.dtype}). Expose fewer layers.")
         if len(program.info.graphs) > 1 and not re.fullmatch(r"[\w.-]+", graph.name, re.ASCII):
             raise UsageError(f"{where}, whose options cannot name the graph {graph.name!r}. Give it a plainer name.")
-        self.warnings += check_program(program, self.device, False, self.runtime)
+        self.warnings += check_program(program, self.device, is_emulated=False, runtime=self.runtime)
 
     def _options(self, program: Program) -> list[str]:
-        chosen = {
-            "context_enable_graphs": program.graph.name if len(program.info.graphs) > 1 else None,
-            "context_htp_performance_mode": (self.device.perf_profile or "burst").upper(),
-        }
-        settings = ";".join(f"{key}={value}" for key, value in chosen.items() if value)
-        return ["--qairt_version", self._release.option, "--qnn_options", settings]
+        """The options that every job for a program has: its runtime, its graph and the clocks."""
+        settings = []
+        if len(program.info.graphs) > 1 and program.graph.name:
+            settings.append(f"context_enable_graphs={program.graph.name}")
+        perf_profile = self.device.perf_profile or "burst"
+        settings.append(f"context_htp_performance_mode={perf_profile.upper()}")
+        return ["--qairt_version", self._release.option, "--qnn_options", ";".join(settings)]
 
-    def _job(self, program: Program, inputs: Sequence[InputSet], iterations: int | None) -> Job:
-        """A job that has succeeded. A failure may be the service's own, so it counts only if it repeats."""
-        self.check(program)
-        service, specs, label = self._service, program.graph.inputs, program.label
+    def _dataset(self, program: Program, inputs: Sequence[InputSet]) -> Any:
+        """The inputs as a dataset of the service. They are read only if they have to be uploaded."""
+        specs = program.graph.inputs
+        key = []
+        for spec in specs:
+            digests = [input_set.files[spec.name].name for input_set in inputs]
+            key.append((spec.name, spec.dtype, spec.shape, digests))
 
         def arrays() -> dict[str, list[Any]]:
-            return {
-                spec.name: [as_input(spec, each.files[spec.name].read_bytes()) for each in inputs] for spec in specs
-            }
+            by_name = {}
+            for spec in specs:
+                by_name[spec.name] = [as_input(spec, input_set.files[spec.name].read_bytes()) for input_set in inputs]
+            return by_name
 
-        key = [(spec.name, spec.dtype, spec.shape, [each.files[spec.name].name for each in inputs]) for spec in specs]
+        size = len(inputs) * sum(spec.nbytes for spec in specs)
+        return self._service.dataset(key, arrays, size)
+
+    def _job(self, program: Program, inputs: Sequence[InputSet], iterations: int | None) -> Job:
+        """Run a job, which is timed if it has `iterations`, and return it once it has succeeded.
+
+        A failure may be the service's own, so it counts against the binary only if a second job fails too.
+        """
+        self.check(program)
+        service, label = self._service, program.label
         model = service.model(program.path, program.sha256, label, self._scratch)
-        dataset = service.dataset(key, arrays, len(inputs) * sum(spec.nbytes for spec in specs))
-        options, seconds = self._options(program), self.device.timeout
+        dataset = self._dataset(program, inputs)
+        options = self._options(program)
+        seconds = self.device.timeout
         if iterations:
             options += ["--max_profiler_iterations", str(iterations), "--max_profiler_time", str(math.ceil(seconds))]
             seconds *= _TIMED_JOB_SHARE
         failures: list[str] = []
         while len(failures) < 2:
             job = service.submit(label, model, self._board, dataset, " ".join(options), is_timed=bool(iterations))
-            if (reason := service.failure_of(job, seconds)) is None:
+            reason = service.failure_of(job, seconds)
+            if reason is None:
                 break
             failures.append(f"{reason} ({job.url})")
         if len(failures) == 2:
@@ -108,32 +133,39 @@ class HubExecutor:
         return job
 
     def outputs(self, program: Program, inputs: Sequence[InputSet], choose: Chooser = pull_nothing) -> Outputs:
-        per_input = 4 * sum(spec.size for spec in (*program.graph.inputs, *program.graph.outputs))
-        step, collected = max(1, min(BATCH_INPUTS, BATCH_BYTES // max(1, per_input))), Outputs()
+        elements = sum(spec.size for spec in (*program.graph.inputs, *program.graph.outputs))
+        bytes_per_input = 4 * elements  # as float32
+        inputs_that_fit = BATCH_BYTES // max(1, bytes_per_input)
+        batch_size = max(1, min(BATCH_INPUTS, inputs_that_fit))
+        collected = Outputs()
         folder = self._scratch / secrets.token_hex(8)
-        for start in range(0, len(inputs), step):
-            tensors = dict(enumerate(self._batch(program, inputs[start : start + step], per_input), start))
-            hashes = {
-                n: {name: hashlib.sha256(raw).hexdigest() for name, raw in each.items()} for n, each in tensors.items()
-            }
+        for start in range(0, len(inputs), batch_size):
+            results = self._batch(program, inputs[start : start + batch_size], bytes_per_input)
+            tensors = dict(enumerate(results, start))
+            hashes = {number: _hashes_of(outputs) for number, outputs in tensors.items()}
             collected.hashes += hashes.values()
             for number, name in dict.fromkeys(choose(hashes)):
                 folder.mkdir(parents=True, exist_ok=True)
-                file = collected.files[number, name] = folder / str(len(collected.files))
+                file = folder / str(len(collected.files))
                 file.write_bytes(tensors[number][name])
+                collected.files[number, name] = file
         return collected
 
-    def _batch(self, program: Program, inputs: Sequence[InputSet], per_input: int) -> list[dict[str, bytes]]:
-        job, specs = self._job(program, inputs, None), program.graph.outputs
+    def _batch(self, program: Program, inputs: Sequence[InputSet], bytes_per_input: int) -> list[dict[str, bytes]]:
+        """Run inputs in one job, and return the bytes that the device wrote for each input and output."""
+        job = self._job(program, inputs, iterations=None)
+        specs = program.graph.outputs
         what = f"download the outputs of {program.label}"
-        given = self._service.call(what, job.outputs, len(inputs) * per_input) or {}
+        given = self._service.call(what, job.outputs, len(inputs) * bytes_per_input) or {}
         try:
             names = matched(specs, given)
-            if counts := {len(arrays) for arrays in given.values()} - {len(inputs)}:
+            counts = [len(arrays) for arrays in given.values() if len(arrays) != len(inputs)]
+            if counts:
                 raise Unrecoverable(f"it gave {counted(min(counts), 'result')} for {counted(len(inputs), 'input')}")
-            return [
-                {spec.name: recovered(spec, given[names[spec.name]][n]) for spec in specs} for n in range(len(inputs))
-            ]
+            results = []
+            for number in range(len(inputs)):
+                results.append({spec.name: recovered(spec, given[names[spec.name]][number]) for spec in specs})
+            return results
         except Unrecoverable as problem:
             raise InfrastructureError(
                 f"What AI Hub gave for {program.label} is not judged: {self._service.plain(problem)}. See {job.url}"
@@ -142,10 +174,11 @@ class HubExecutor:
     def timings(
         self, program: Program, inputs: Sequence[InputSet], count: int, profile: Literal["basic", "detailed"] = "basic"
     ) -> Launch:
-        """On the first input alone, since the service divides its iterations among the inputs."""
+        """Time the first input alone, since the service would divide its iterations among several."""
         job = self._job(program, inputs[:1], count)
         found = self._service.call(f"download the times of {program.label}", job.profile)
-        summary, layers = found.get("execution_summary", {}), found.get("execution_detail", ())
+        summary = found.get("execution_summary", {})
+        layers = found.get("execution_detail", ())
         times = list(map(float, summary.get("all_inference_times", ())))
         if not times or min(times) <= 0:
             raise InfrastructureError(f"The job for {program.label} gave no usable time for each inference: {job.url}")

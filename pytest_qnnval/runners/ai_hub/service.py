@@ -43,17 +43,22 @@ class Job:
     _handle: Any = field(repr=False)
 
     def outputs(self) -> Any:
+        """Download the outputs: for each name, an array for each input."""
         return self._handle.download_output_data()
 
     def profile(self) -> Any:
+        """Download the timings."""
         return self._handle.download_profile()
 
     def status(self) -> Any:
+        """Ask the service for the job's state."""
         return self._handle.get_status()
 
 
 @dataclass(frozen=True)
 class _Status:
+    """A job's state. `failure` is the service's reason, if the job has failed."""
+
     code: str
     is_finished: bool
     failure: str | None
@@ -68,7 +73,7 @@ def _import_client() -> Any:
 
 
 def client_config(device: DeviceConfig) -> Any:
-    """The device's own keys, and for those that it lacks, the client's file.
+    """The client's config for a device: the device's own keys, and for those that it lacks, the client's file.
 
     No variable holds the bare token, because pytest can print the variables of a failure.
     """
@@ -78,7 +83,9 @@ def client_config(device: DeviceConfig) -> Any:
         def __repr__(self) -> str:
             return f"<AI Hub at {self.api_url}>"  # the client's own shows the token
 
-    config, url, file = Config(""), device.options.get("api_url"), hub.api_utils.get_config_path()
+    config = Config("")
+    url = device.options.get("api_url")
+    file = hub.api_utils.get_config_path()
     if not device.options.get("token") or (not url and os.path.exists(file)):
         try:
             config = Config(**vars(hub.api_utils.load_default_api_config()))
@@ -101,9 +108,13 @@ class Service:
     """One account on the service. Nothing that leaves this class holds its token."""
 
     def __init__(self, device: DeviceConfig, cache: Cache, progress: Callable[[str], None]) -> None:
-        self.hub, config = _import_client(), client_config(device)
-        self.client, self.url = self.hub.Client(config), str(config.api_url)
-        self._device, self._cache, self._progress = device, cache, progress
+        self.hub = _import_client()
+        config = client_config(device)
+        self.client = self.hub.Client(config)
+        self.url = str(config.api_url)
+        self._device = device
+        self._cache = cache
+        self._progress = progress
         self._token: str = config.api_token
         self._log = CommandLog(device.name, [self._token])
         self._uploaded: dict[str, Any] = {}
@@ -112,13 +123,16 @@ class Service:
         take_over(self.hub.util.session)
 
     def plain(self, text: object) -> str:
-        """The service's words on one line, without the client's frame around them."""
-        return " ".join(re.sub(r"[┌┐└┘─|]", " ", str(text).replace(self._token, "***")).split())[:500].rstrip(".")
+        """The service's words on one line, without the token or the client's frame around them."""
+        redacted = str(text).replace(self._token, "***")
+        unframed = re.sub(r"[┌┐└┘─|]", " ", redacted)
+        return " ".join(unframed.split())[:500].rstrip(".")
 
     def call(self, what: str, request: Callable[[], T], size: int = 0, within: float = math.inf) -> T:
-        """`what` completes "Could not". `size` is how many bytes it moves. `within` is what a job has left, if any.
+        """Make one call of the client under a deadline, and turn its errors into ours.
 
-        A rate limit is a queue of another kind, so it is otherwise given as long as the queue.
+        `what` completes "Could not". `size` is how many bytes it moves. `within` is the seconds that a job has left, if
+        any. Without it, a rate limit is given as long as the queue, since it is a queue of another kind.
         """
         answers: list[T] = []
         errors: list[QnnvalError] = []
@@ -156,7 +170,8 @@ class Service:
         return answers[0]
 
     def _translated(self, what: str, error: Exception) -> QnnvalError:
-        lead, said = f"Could not {what}: AI Hub at {self.url}", self.plain(error)
+        lead = f"Could not {what}: AI Hub at {self.url}"
+        said = self.plain(error)
         if isinstance(error, GaveUp):
             return InfrastructureError(f"{lead} {said}.")
         if not isinstance(error, self.hub.UserError):
@@ -166,12 +181,18 @@ class Service:
         return _Refused(f"{lead} refused: {said}.")
 
     def _once(self, key: object, upload: Callable[[], str], find: Callable[[str], Any]) -> Any:
-        """What was uploaded under a key by any process of this host, if the service still has it, or else a new one."""
+        """Upload something once: reuse what any process of this host sent under `key`, if the service still has it.
+
+        `upload` returns a new identifier, and `find` the service's object for an identifier, or None.
+        """
         name = key_of(self.url, self._token, key)
         earlier_failure = self._upload_failures.get(name)
 
         def in_turn(step: Callable[[], T]) -> T:
-            """Jobs that waited for this upload share its failure, or each would wait out a deadline of its own."""
+            """Run a step, unless the upload that we have waited for has failed.
+
+            Jobs that waited for it share its failure, or each would wait out a deadline of its own.
+            """
             failure = self._upload_failures.get(name)
             if failure and failure is not earlier_failure:
                 raise InfrastructureError(str(failure))
@@ -204,6 +225,8 @@ class Service:
         return self._uploaded[name]
 
     def model(self, path: Path, sha256: str, label: str, scratch: Path) -> Any:
+        """The service's model for a context binary, which is uploaded unless it is there already."""
+
         def upload() -> str:
             self._progress(f"uploading {label} to AI Hub")
             scratch.mkdir(parents=True, exist_ok=True)
@@ -218,9 +241,12 @@ class Service:
         return self._once(("model", sha256), upload, self.client.get_model)
 
     def dataset(self, key: object, arrays: Callable[[], dict[str, list[Any]]], size: int) -> Any:
+        """The service's dataset for `key`. Unless it is there already, the `size` bytes of `arrays()` are sent."""
+
         def upload() -> str:
             self._progress("uploading inputs to AI Hub")
-            return str(self.call("upload the inputs", partial(self.client.upload_dataset, arrays()), size).dataset_id)
+            send = partial(self.client.upload_dataset, arrays())
+            return str(self.call("upload the inputs", send, size).dataset_id)
 
         def find(identifier: str) -> Any:
             found = self.client.get_dataset(identifier)
@@ -229,7 +255,10 @@ class Service:
         return self._once(("dataset", key), upload, find)
 
     def submit(self, label: str, model: Any, board: Any, dataset: Any, options: str, is_timed: bool) -> Job:
-        """Time that is lost to a rate limit counts as time in the queue."""
+        """Submit an inference job.
+
+        Time that is lost to a rate limit counts as time in the queue.
+        """
         queued_at = time.monotonic()
 
         def send() -> Job:
@@ -248,9 +277,14 @@ class Service:
         return _Status(status.code, status.finished, failure if status.failure else None)
 
     def failure_of(self, job: Job, seconds: float) -> str | None:
-        """Wait for a job that may run for `seconds`. The client's own wait has no deadline for the queue."""
-        pause, since = _FIRST_POLL_SECONDS, job.queued_at
-        limit, key = self._device.lease_timeout, "lease_timeout"
+        """Wait for a job, and return why it failed, or None if it succeeded.
+
+        It may wait in the queue for the device's `lease_timeout`, and then run for `seconds`. The client's own wait has
+        no deadline for the queue.
+        """
+        pause = _FIRST_POLL_SECONDS
+        since = job.queued_at
+        limit, setting = self._device.lease_timeout, "lease_timeout"
         was_queued = True
         while True:
             left = since + limit - time.monotonic()
@@ -259,12 +293,14 @@ class Service:
                 return status.failure
             state = status.code.lower().replace("_", " ")
             if was_queued and status.code not in _QUEUED:
-                since, was_queued = time.monotonic(), False
-                limit, key = seconds, "timeout"
-            if (left := since + limit - time.monotonic()) <= 0:
+                was_queued = False
+                since = time.monotonic()
+                limit, setting = seconds, "timeout"
+            left = since + limit - time.monotonic()
+            if left <= 0:
                 raise InfrastructureError(
-                    f"The job for {job.label} is still in the state '{state}' after {limit:g} s ({key}), so nothing is "
-                    f"known of the model. It may still run: {job.url}"
+                    f"The job for {job.label} is still in the state '{state}' after {limit:g} s ({setting}), so "
+                    f"nothing is known of the model. It may still run: {job.url}"
                 )
             self._progress(f"{job.label} on AI Hub: {state}, {job.url}")
             interrupts.sleep(min(pause, left))

@@ -1,4 +1,4 @@
-"""Between a binary's own tensors and the service's arrays, whose outputs come dequantized and may have other names."""
+"""Converting between a binary's tensors and the service's arrays, whose outputs are dequantized and may be renamed."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -19,10 +19,12 @@ class Unrecoverable(Exception):
 
 
 def is_supported(spec: TensorSpec) -> bool:
+    """Whether the service has a type for this tensor."""
     return spec.dtype in _TYPES
 
 
 def as_input(spec: TensorSpec, data: bytes) -> Array:
+    """A native input file's bytes as the array that the service takes."""
     array = to_array(spec, data)
     return array.view(bool) if spec.kind == "bool" else array
 
@@ -41,11 +43,12 @@ def matched(specs: Sequence[TensorSpec], given: Mapping[str, Sequence[Array]]) -
     if set(given) == set(numbered) and is_distinct:
         return {spec.name: name for spec, name in zip(specs, numbered, strict=True)}
     is_numbered = len(given) == len(specs) and all(re.fullmatch(r"output_\d+", name) for name in given)
-    raise Unrecoverable(
-        "its outputs are numbered and not named, and some have the same shape, so they cannot be told apart"
-        if is_numbered
-        else f"it gave the outputs {some(given) or 'none'}, and the binary has {some(spec.name for spec in specs)}"
-    )
+    if is_numbered:
+        raise Unrecoverable(
+            "its outputs are numbered and not named, and some have the same shape, so they cannot be told apart"
+        )
+    expected = some(spec.name for spec in specs)
+    raise Unrecoverable(f"it gave the outputs {some(given) or 'none'}, and the binary has {expected}")
 
 
 def _is_one_to_one(spec: TensorSpec) -> bool:
@@ -65,11 +68,18 @@ def recovered(spec: TensorSpec, array: Array) -> bytes:
     if flat.dtype != np.float32 or (spec.quantization and not _is_one_to_one(spec)):
         raise Unrecoverable(f"{spec.name!r} came as {flat.dtype}, from which {spec.describe()} cannot be recovered")
     with np.errstate(all="ignore"):
-        stored = quantize(spec, np.nan_to_num(flat)) if spec.quantization else flat.astype(spec.storage)
-        again = (real_values(spec, stored) if spec.quantization else stored).astype(np.float32)
-    wrong = again.view(np.uint32) != flat.view(np.uint32) if spec.is_float else again != flat
-    if not (spec.is_float or spec.quantization):
-        wrong |= np.abs(flat) >= _WHOLE_IN_FLOAT32
+        if spec.quantization:
+            stored = quantize(spec, np.nan_to_num(flat))
+            again = real_values(spec, stored).astype(np.float32)
+        else:
+            stored = flat.astype(spec.storage)
+            again = stored.astype(np.float32)
+    if spec.is_float:  # by bits, so that NaNs and the sign of zero count
+        wrong = again.view(np.uint32) != flat.view(np.uint32)
+    elif spec.quantization:
+        wrong = again != flat
+    else:  # a large integer may have been rounded on its way into float32
+        wrong = (again != flat) | (np.abs(flat) >= _WHOLE_IN_FLOAT32)
     if wrong.any():
         grid = "quantization grid" if spec.quantization else "exact values"
         raise Unrecoverable(
