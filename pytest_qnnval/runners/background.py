@@ -37,10 +37,14 @@ class Usage:
 
 
 def idle_share(usages: Sequence[Usage]) -> float:
-    """The part of the time in which the load used next to no CPU. An average would hide one that died midway."""
+    """The share of the time, from 0 to 1, in which the load used next to no CPU.
+
+    It is judged stretch by stretch, since an average would hide a load that died midway.
+    """
     total_s = usages[-1].at_s - usages[0].at_s
     shortest_s = min(_STRETCH_SECONDS, total_s * _MOST_IDLE)
-    idle_s, start = 0.0, usages[0]
+    idle_s = 0.0
+    start = usages[0]
     for end in usages[1:]:
         stretch_s = end.at_s - start.at_s
         if stretch_s < shortest_s and end is not usages[-1]:
@@ -63,8 +67,10 @@ class BackgroundLoad:
         self._was_seen = False
 
     def start(self) -> Guarded:
+        """Start the command under guard, and return once it has begun."""
         target = self._target
-        script = f"echo $$ >{_PID_FILE}\n{exports(target.config, target.facts, [])}\nexec sh -c {quote(self._command)}"
+        environment = exports(target.config, target.facts, folders=[])
+        script = f"echo $$ >{_PID_FILE}\n{environment}\nexec sh -c {quote(self._command)}"
         running = target.start(self.folder, script)
         running.wait_for_start()
         return running
@@ -72,15 +78,17 @@ class BackgroundLoad:
     def look(self) -> None:
         """Note how much CPU the load has used so far. Raise if it is waiting for the device that it should load."""
         target = self._target
+        pid_file = f"{self.folder}/{_PID_FILE}"
         script = (
-            f"read -r pid <{quote(f'{self.folder}/{_PID_FILE}')}; echo $pid\n"
+            f"read -r pid <{quote(pid_file)}; echo $pid\n"
             f"{list_waiters(target.facts.lease_folder)}\nprintf {quote(_SEPARATOR)}; {LIST_PROCESSES}"
         )
         said = target.retrying(lambda: target.shell.run(script, target.shell.timeout)).text
         pid, _, said = said.partition("\n")
         waiters, _, processes = said.partition(_SEPARATOR)
         family = cpu_seconds_of_family(processes, int(pid)) if pid.isdecimal() else {}
-        self._was_seen = self._was_seen or bool(family)
+        if family:
+            self._was_seen = True
         self._usages.append(Usage(time.monotonic(), sum(family.values())))
         if family.keys() & waiting_pids(waiters):
             raise InfrastructureError(
@@ -105,7 +113,9 @@ class BackgroundLoad:
             doubts.append(
                 "Whether the background command did any work is unknown: the device does not show its CPU time."
             )
-        elif (idle := idle_share(self._usages)) >= _MOST_IDLE:
+            return doubts
+        idle = idle_share(self._usages)
+        if idle >= _MOST_IDLE:
             doubts.append(
                 f"The background command used under {_LEAST_CPU:.0%} of a CPU for {idle:.0%} of the measurement. "
                 "Unless its work is on a GPU or NPU, or in another process, those timings were not under load."

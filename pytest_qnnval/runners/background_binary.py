@@ -17,19 +17,19 @@ _POLL_SECONDS = 0.05
 _MOST_IDLE = 0.25  # of the timed launches
 
 Tally = list[int]
+"""The lines of that file at one moment."""
 Span = tuple[Tally, Tally]
 """The tally just before a timed launch, and just after it."""
 
 
-def made_in_launches(spans: Sequence[Span]) -> list[int]:
-    """For a process that counts each inference, how many it made beside each launch."""
-    return [sum(after) - sum(before) for before, after in spans]
-
-
 def made_in_whole_rounds(spans: Sequence[Span]) -> int:
-    """For a tool that adds a line at the end of each run. The run that was under way at first began too early."""
-    before, after = spans[0][0], spans[-1][1]
-    return sum(after[len(before) + 1 :])
+    """The inferences of the rounds that lay wholly between the first timed launch's start and the last one's end.
+
+    Each round adds a line to the tally as it ends. The round that was under way at first began too early to count.
+    """
+    before_first, _ = spans[0]
+    _, after_last = spans[-1]
+    return sum(after_last[len(before_first) + 1 :])
 
 
 class BinaryLoad:
@@ -46,8 +46,10 @@ class BinaryLoad:
         self.inferences = 0
 
     def _read(self) -> Tally:
+        """Read the tally from the target. Raise if the program has ended."""
         target = self._job.target
-        script = f"cat {quote(f'{self._job.folder}/{TALLY}')}"
+        tally_file = f"{self._job.folder}/{TALLY}"
+        script = f"cat {quote(tally_file)}"
         said = target.retrying(lambda: target.shell.run(script, target.shell.timeout)).text
         if self._running.has_ended:
             self.stop()
@@ -55,9 +57,10 @@ class BinaryLoad:
         return [int(line) for line in whole_lines if line.strip().isdecimal()]
 
     def await_inference(self) -> None:
-        """Raise unless it makes another inference. One that hangs is still there, and loads nothing."""
+        """Wait for one more inference, and raise if none comes. A program that hangs is there, but is no load."""
         timeout = self._job.target.config.timeout + self._job.seconds
-        deadline, made = time.monotonic() + timeout, sum(self._read())
+        deadline = time.monotonic() + timeout
+        made = sum(self._read())
         while sum(self._read()) <= made:
             if time.monotonic() > deadline:
                 raise self._no_load(f"made no inference for {timeout:.3g} s")
@@ -65,7 +68,7 @@ class BinaryLoad:
 
     @contextmanager
     def counting(self) -> Iterator[None]:
-        """Around a timed launch."""
+        """Note the tally before and after the block, which holds one timed launch."""
         before = self._read()
         yield
         self._spans.append((before, self._read()))
@@ -87,14 +90,15 @@ class BinaryLoad:
         """Count its inferences, and raise if there were none. Gives the reasons to doubt that it was a steady load."""
         if self._job.seconds:
             return self._judge_rounds()
-        made = made_in_launches(self._spans)
+        made = [sum(after) - sum(before) for before, after in self._spans]
         self.inferences = sum(made)
         if self.inferences <= 0:
             raise self._no_load("finished no inference beside the timed launches", ". If it is slow, plan more samples")
-        if made.count(0) < _MOST_IDLE * len(made):
+        idle_launches = made.count(0)
+        if idle_launches < _MOST_IDLE * len(made):
             return []
         return [
-            f"{self._name} finished no inference beside {made.count(0)} of {len(made)} launches. Unless one takes "
+            f"{self._name} finished no inference beside {idle_launches} of {len(made)} launches. Unless one takes "
             "longer than a launch, those timings were not under load."
         ]
 

@@ -26,6 +26,8 @@ _ARCHIVE = "native.zip"
 
 
 class _Reply(msgspec.Struct):
+    """What the worker writes into reply.json after it has run a graph."""
+
     sdk_build: str
     load_us: float
     completed: int
@@ -35,7 +37,9 @@ class _Reply(msgspec.Struct):
 
 
 def _native_archive(cache: Cache) -> Path:
-    sources = {f"native/{path.name}": path.read_bytes() for path in sorted((PACKAGE_PARENT / "native").glob("*.py"))}
+    """The `native` package as a zip file in the cache, from which a target's Python can import it."""
+    modules = sorted((PACKAGE_PARENT / "native").glob("*.py"))
+    sources = {f"native/{path.name}": path.read_bytes() for path in modules}
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         for name, data in sources.items():
@@ -48,7 +52,7 @@ def _native_archive(cache: Cache) -> Path:
     def is_intact(folder: Path, _: bool) -> bool:
         return (folder / _ARCHIVE).read_bytes() == packed.getvalue()
 
-    return cache.entry("native", key_of(sources), bool, store, is_intact)[0] / _ARCHIVE
+    return cache.entry("native", key_of(sources), bool, store, is_intact).folder / _ARCHIVE
 
 
 def _read_reply(job: Job, data: bytes | None) -> _Reply:
@@ -62,17 +66,20 @@ def _read_reply(job: Job, data: bytes | None) -> _Reply:
 
 
 def _outputs(job: Job, names: list[str], listing: list[RemoteFile]) -> list[dict[str, RemoteFile]]:
-    """The worker numbers its files by input and by tensor."""
+    """Sort the listed files by input and tensor name. The worker calls each INPUT/TENSOR, both by number."""
     outputs: list[dict[str, RemoteFile]] = [{} for _ in job.inputs]
-    places = {f"{i}/{t}": (found, name) for i, found in enumerate(outputs) for t, name in enumerate(names)}
+    places = {}
+    for input_number in range(len(job.inputs)):
+        for tensor_number, name in enumerate(names):
+            places[f"{input_number}/{tensor_number}"] = (input_number, name)
     for file in listing:
         if file.path not in places:
             raise InfrastructureError(
                 f"The runner on {job.target.config.name!r} left {file.path[:100]!r} among its outputs, which is none "
                 "of them. Does something else write there?"
             )
-        found, name = places[file.path]
-        found[name] = file
+        input_number, name = places[file.path]
+        outputs[input_number][name] = file
     return outputs
 
 
@@ -87,6 +94,7 @@ class _Worker:
 
 
 def _request_to_execute(job: Job, worker: _Worker) -> dict[str, object]:
+    """The content of request.json that has the worker run a job."""
     names = [spec.name for spec in job.program.graph.outputs]
     inputs = []
     for input_set in job.inputs:
@@ -104,7 +112,25 @@ def _request_to_execute(job: Job, worker: _Worker) -> dict[str, object]:
     }
 
 
+def _unsupported_setting(job: Job) -> str | None:
+    """The first thing that a job asks for and only qnn-net-run can do, if there is any."""
+    device = job.target.config
+    if device.device_id not in (None, 0):
+        return "device_id"
+    if device.pd_session not in (None, "unsigned"):
+        return "pd_session"
+    if device.use_qmx or any(device.graph_use_qmx.values()):
+        return "use_qmx"
+    if job.program.path.suffix == ".so":
+        return "a model library"
+    if job.program.op_packages:
+        return "op_packages"
+    return None
+
+
 class BuiltinRunner:
+    """The `Runner` that calls the QNN libraries from the plugin's own worker, under the target's Python."""
+
     name = "builtin"
 
     def __init__(self, cache: Cache) -> None:
@@ -112,6 +138,7 @@ class BuiltinRunner:
 
     @contextmanager
     def _deployed(self, job: Job) -> Iterator[_Worker]:
+        """Put the worker, the runtime and the job's files on the target, and keep them there for the block."""
         target, program = job.target, job.program
         self._check(job)
         assert program.library
@@ -123,14 +150,18 @@ class BuiltinRunner:
             archive = _native_archive(self._cache)
             files[archive] = _ARCHIVE
         with deployed(target, job.runtime, [program.library], files) as there:
+            kind_of_file = "binary" if program.is_context else "dlc"
             request: dict[str, object] = {
                 "backend": there.named[program.library],
                 "system": there.named["libQnnSystem.so"],
-                "binary" if program.is_context else "dlc": there.files[program.path],
+                kind_of_file: there.files[program.path],
                 "perf_profile": target.config.perf_profile,
                 "emulated": target.facts.emulated,
             }
-            python, package = ("python3", there.files[archive]) if archive else (sys.executable, str(PACKAGE_PARENT))
+            if archive:
+                python, package = "python3", there.files[archive]
+            else:
+                python, package = sys.executable, str(PACKAGE_PARENT)
             command = [python, "-I", "-S", "-c", BOOTSTRAP, package, "request.json", "reply.json"]
             yield _Worker(there, command, request)
 
@@ -154,34 +185,30 @@ class BuiltinRunner:
     def launch(self, job: Job) -> Launch:
         names = [spec.name for spec in job.program.graph.outputs]
         with self._deployed(job) as worker:
-            there, request = worker.there, _request_to_execute(job, worker)
-            texts, listed = {"request.json": json.dumps(request)}, "out" if job.keep_outputs else None
-            left = run_and_collect(job, there, worker.command, texts, read=["reply.json"], listed=listed)
-        reply = _read_reply(job, left.contents.get("reply.json"))
+            texts = {"request.json": json.dumps(_request_to_execute(job, worker))}
+            listed = "out" if job.keep_outputs else None
+            collected = run_and_collect(job, worker.there, worker.command, texts, read=["reply.json"], listed=listed)
+        reply = _read_reply(job, collected.contents.get("reply.json"))
         return Launch(
             completed=reply.completed,
-            outputs=_outputs(job, names, left.listing) if job.keep_outputs else [],
+            outputs=_outputs(job, names, collected.listing) if job.keep_outputs else [],
             execute_us=reply.call_us,
             accelerator_us=reply.accelerator_us,
             load_us=reply.load_us,
             op_cycles=reply.op_cycles,
             runtime_build=reply.sdk_build,
-            log=left.log,
+            log=collected.log,
         )
 
     @staticmethod
     def _check(job: Job) -> None:
+        """Raise `UsageError` if this runner cannot run the job on its device."""
         device = job.target.config
         if device.transport != "local" and "python3" not in job.target.facts.tools:
             raise UsageError(
                 f"The builtin runner needs python3 on device {device.name!r}. Add its folder to PATH in the device's "
                 'env, or set runner = "net-run".'
             )
-        asked = {key: getattr(device, key) for key in ("device_id", "pd_session")}
-        asked["use_qmx"] = device.use_qmx or any(device.graph_use_qmx.values()) or None
-        asked["a model library"] = job.program.path.suffix == ".so" or None
-        asked["op_packages"] = job.program.op_packages or None
-        if ignored := [key for key, value in asked.items() if value not in (None, 0, "unsigned")]:
-            raise UsageError(
-                f'The builtin runner cannot honour {ignored[0]}. Set runner = "net-run" for {device.name!r}.'
-            )
+        setting = _unsupported_setting(job)
+        if setting:
+            raise UsageError(f'The builtin runner cannot honour {setting}. Set runner = "net-run" for {device.name!r}.')

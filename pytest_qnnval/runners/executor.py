@@ -1,4 +1,4 @@
-"""All that a check knows of a device: an executor gives outputs, timings, sensor readings and facts."""
+"""The `Executor` protocol, which is all that a check knows of a device: outputs, timings, sensors and facts."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -13,17 +13,24 @@ from ..config.sdk import Runtime
 from .protocol import Launch
 
 Hashes = dict[str, str]
+"""The digests of one inference's outputs, by tensor name."""
 Key = tuple[int, str]
+"""One output of one inference: the number of the input, and the tensor's name."""
 Chooser = Callable[[dict[int, Hashes]], Iterable[Key]]
 """Given a batch's hashes by input number, the tensors to pull before the batch is deleted."""
 
 
 def pull_nothing(batch: dict[int, Hashes]) -> Iterable[Key]:
+    """A `Chooser` for a caller that needs only hashes."""
     return ()
 
 
 def pull_everything(batch: dict[int, Hashes]) -> Iterable[Key]:
-    return [(number, name) for number, hashes in batch.items() for name in hashes]
+    """A `Chooser` of every output of every input."""
+    keys = []
+    for number, hashes in batch.items():
+        keys += [(number, name) for name in hashes]
+    return keys
 
 
 @dataclass
@@ -44,9 +51,11 @@ class Queue:
     """How a device is timed if each launch is a job that waits for any one of several like boards."""
 
     launches: int
+    """The default number of launches in a measurement."""
     samples: int
-    """These two are the default plan."""
+    """The default number of inferences in a launch."""
     at_once: int
+    """How many jobs may be under way together."""
 
 
 NO_TURNS = "jobs may run on different boards, so two builds cannot be timed in turns on one"
@@ -107,7 +116,7 @@ class CountedLoad(Protocol):
     """How many it made beside the timed launches. It is known once the program has been stopped."""
 
     def counting(self) -> AbstractContextManager[None]:
-        """Around a timed launch."""
+        """Count the inferences that it makes during the block, which holds one timed launch."""
 
 
 @runtime_checkable
@@ -122,7 +131,8 @@ class RunsBeside(Protocol):
 class KeepsLoaded(Protocol):
     """An executor that may be able to keep a binary loaded between the steps of a loop."""
 
-    def can_stay_loaded(self, program: Program) -> bool: ...
+    def can_stay_loaded(self, program: Program) -> bool:
+        """Whether `loaded` works for this program."""
 
     def loaded(self, program: Program) -> AbstractContextManager[Step]:
-        """The means to run any graph of this program's file, which is loaded once for the whole block."""
+        """Keep this program's file loaded for the block, and yield a function that runs any of its graphs."""

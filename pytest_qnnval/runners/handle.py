@@ -30,19 +30,25 @@ class DeviceHandle(Protocol):
 
     @property
     def system(self) -> System:
-        """Known once the device has been held."""
+        """What the device is. It is known once the device has been held."""
 
     def try_hold(self, purpose: str) -> str | None:
-        """None once the device is ours, or else who has it."""
+        """Try to take the device for `purpose`, which waiters see. Return None if it is ours, or else who has it."""
 
-    def require_configured_soc(self) -> None: ...
+    def require_configured_soc(self) -> None:
+        """Raise `UsageError` if the device reports another SoC than its entry states."""
 
     def executor(self, runner: Runner | None, sdk: Sdk | None, scratch: Path, logs: Path) -> Executor:
-        """With this runner and this SDK's runtime, or for None the device's own."""
+        """Make an executor with this runner and this SDK's runtime. For either, None means the device's own.
+
+        Pulled tensors go into the host's folder `scratch`, and the logs of failed launches into `logs`.
+        """
 
     def set_aside(self) -> AbstractContextManager[None]:
         """Let go for the block, so that waiting for a second device cannot deadlock with another test."""
 
-    def release(self) -> None: ...
+    def release(self) -> None:
+        """Let go of the device at the end of a test, and keep its connection."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Let go of the device and disconnect, at the end of the run."""

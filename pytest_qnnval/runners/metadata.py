@@ -15,6 +15,8 @@ _TENSOR = re.compile(
 
 @dataclass(frozen=True)
 class Metadata:
+    """What qnn-net-run says of one run: how many inferences it made, and its graphs' outputs."""
+
     completed: int | None
     outputs: list[TensorSpec]
     mode: str | None
@@ -26,15 +28,25 @@ def result_stem(tensor: str) -> str:
     return tensor.replace("/", "-")
 
 
+def _output_specs(text: str) -> list[TensorSpec]:
+    """The output tensors of all graphs."""
+    specs = []
+    for section in text.split("output_tensors:")[1:]:
+        of_one_graph = section.partition("- graph_name:")[0]
+        for name, tensor_id, kind, bits, dimensions in _TENSOR.findall(of_one_graph):
+            dtype = _KINDS.get(kind, kind.lower()) + bits
+            shape = tuple(int(length) for length in re.findall(r"\d+", dimensions))
+            specs.append(TensorSpec(name, dtype, shape, id=int(tensor_id)))
+    return specs
+
+
 def parse_metadata(text: str) -> Metadata:
+    """Read the file's text. A field that it does not state is None or empty."""
     text = text.replace("\r\n", "\n")
     completed = re.search(r"(?m)^inferences_completed: (\d{1,18})", text)
     mode = re.search(r"(?m)^execution_mode: (\w{1,40})", text)
-    outputs = [
-        TensorSpec(
-            name, _KINDS.get(kind, kind.lower()) + bits, tuple(map(int, re.findall(r"\d+", shape))), id=int(number)
-        )
-        for graph in text.split("output_tensors:")[1:]
-        for name, number, kind, bits, shape in _TENSOR.findall(graph.split("- graph_name:")[0])
-    ]
-    return Metadata(int(completed[1]) if completed else None, outputs, mode[1] if mode else None)
+    return Metadata(
+        completed=int(completed[1]) if completed else None,
+        outputs=_output_specs(text),
+        mode=mode[1] if mode else None,
+    )

@@ -18,31 +18,36 @@ from .protocol import Job
 
 @dataclass(frozen=True)
 class Answer:
-    """What one step gave."""
+    """The result of one step: each output's bytes by name, and the build id of the runtime that made them."""
 
     tensors: dict[str, bytes]
     runtime_build: str
 
 
 class ResidentProcess:
-    """One such process. It knows which tensors the device holds, and sends no input that is there already."""
+    """A worker that stays running on the target, and runs one graph for each request.
+
+    This side knows which tensors the worker holds, and sends no input that is there already.
+    """
 
     def __init__(self, job: Job, there: Deployment, command: list[str], request: dict[str, object]) -> None:
         self._job = job
         self._mark = f"step-{secrets.token_hex(8)}"
         texts = {"request.json": json.dumps({**request, "action": "stay_loaded", "mark": self._mark})}
         self._running = start_process(job, there, command, texts, talks=True)
+        # For each graph, the SHA-256 of each tensor of its latest step. An input's file is named by its SHA-256.
         self._held_inputs: dict[str, dict[str, str]] = {}
         self._held_outputs: dict[str, dict[str, str]] = {}
-        """These two have, for each graph, the SHA-256 of each tensor of its latest step."""
 
     def step(self, program: Program, input_set: InputSet) -> Answer:
-        target, specs = self._job.target, program.graph.outputs
-        size = sum(spec.nbytes for spec in specs)
+        """Run a graph on one input, and wait for all of its outputs."""
+        specs = program.graph.outputs
+        input_bytes = sum(spec.nbytes for spec in program.graph.inputs)
+        output_bytes = sum(spec.nbytes for spec in specs)
         self._running.wait_for_start()
         self._running.say(self._request(program, input_set))
-        timeout = target.shell.transfer_timeout(size + sum(spec.nbytes for spec in program.graph.inputs))
-        said = self._running.hear(size, self._mark, timeout)
+        timeout = self._job.target.shell.transfer_timeout(input_bytes + output_bytes)
+        said = self._running.hear(output_bytes, self._mark, timeout)
         if said is None:
             require_good_end(replace(self._job, program=program), self._running.wait(0), timeout)
             raise LinkError("the runner ended without an answer, so its link to this host must have closed")
@@ -53,10 +58,14 @@ class ResidentProcess:
         graph = program.graph.name
         self._held_inputs[graph] = {name: file.name for name, file in input_set.files.items()}
         self._held_outputs[graph] = {name: hashlib.sha256(data).hexdigest() for name, data in tensors.items()}
-        ending = said[size:].decode(errors="replace")
+        ending = said[output_bytes:].decode(errors="replace")
         return Answer(tensors, ending.removeprefix(self._mark).strip())
 
     def _request(self, program: Program, input_set: InputSet) -> Iterator[bytes]:
+        """The bytes that ask for a step: a line of JSON, and then the inputs that the worker lacks.
+
+        An input is left as it is if it has not changed, copied on the target if it is an earlier output, or else sent.
+        """
         sources = {}
         for graph, digests in self._held_outputs.items():
             sources.update({digest: (graph, name) for name, digest in digests.items()})
@@ -89,4 +98,5 @@ class ResidentProcess:
         return ended.log
 
     def stop(self) -> None:
+        """Tell the process to end, without waiting for it."""
         self._running.stop()

@@ -16,15 +16,22 @@ from .protocol import Runner
 from .shell_executor import ShellExecutor
 
 
+def _lease_partner(config: DeviceConfig, settings: Settings) -> DeviceConfig | None:
+    """The other device whose lease this one shares, if its `lease` key names one."""
+    if not config.lease or config.lease == config.name:
+        return None
+    partner = settings.device(config.lease)
+    if partner.lease not in (None, partner.name):
+        raise UsageError(f"Device {config.name!r} shares the lease of {partner.name!r}, which shares another's.")
+    return partner
+
+
 class ShellDevice:
-    """A target behind the local, adb, SSH or a third party's transport."""
+    """The `DeviceHandle` of a target behind the local, adb, SSH or a third party's transport."""
 
     def __init__(self, config: DeviceConfig, settings: Settings, site: Site) -> None:
-        partner = settings.device(config.lease) if config.lease and config.lease != config.name else None
-        if partner and partner.lease not in (None, partner.name):
-            raise UsageError(f"Device {config.name!r} shares the lease of {partner.name!r}, which shares another's.")
         self.config = config
-        self.target = Target(config, partner, site)
+        self.target = Target(config, _lease_partner(config, settings), site)
         self.events = self.target.events
         self._settings = settings
         self._hooks = site.hooks
@@ -32,7 +39,7 @@ class ShellDevice:
     @property
     def system(self) -> System:
         facts = self.target.facts
-        return System(facts.emulated, facts.os, facts.build or facts.release, facts.identity)
+        return System(emulated=facts.emulated, os=facts.os, build=facts.build or facts.release, identity=facts.identity)
 
     def try_hold(self, purpose: str) -> str | None:
         return self.target.try_hold(purpose)
@@ -41,7 +48,8 @@ class ShellDevice:
         check_soc(self.config, self.target.facts)
 
     def executor(self, runner: Runner | None, sdk: Sdk | None, scratch: Path, logs: Path) -> ShellExecutor:
-        runner = runner or choose_runner(self.target, self._settings, self._hooks)
+        if not runner:
+            runner = choose_runner(self.target, self._settings, self._hooks)
         runtime = runtime_of(sdk, self._settings) if sdk else choose_runtime(self.target, self._settings)
         return ShellExecutor(self.target, runner, runtime, scratch, logs)
 

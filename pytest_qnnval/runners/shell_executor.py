@@ -1,4 +1,4 @@
-"""Running programs on a target with a shell, and believing only complete results."""
+"""The executor for a target with a shell: it launches programs through a runner, and checks what comes back."""
 
 import re
 import secrets
@@ -34,7 +34,7 @@ from ..wording import counted, some
 from .background import BackgroundLoad
 from .background_binary import BinaryLoad
 from .builtin import BuiltinRunner
-from .executor import Chooser, Key, Outputs, Queue, Step, pull_nothing
+from .executor import Chooser, Hashes, Key, Outputs, Queue, Step, pull_nothing
 from .net_run import NetRunRunner
 from .protocol import Job, Launch, Runner
 from .stepping import ResidentSteps, as_outputs
@@ -53,10 +53,32 @@ _REMOTE_EMULATOR_RUNS = 4  # OpenSSH allows ten channels on a connection
 
 
 def _room_for(job: Job) -> int:
-    """The bytes that a launch may write."""
+    """The free bytes that a launch of the job needs on the target."""
     if not job.keep_outputs:
         return _SPARE_BYTES
     return _SPARE_BYTES + len(job.inputs) * sum(spec.nbytes for spec in job.program.graph.outputs)
+
+
+def _parallel_runs(target: Target) -> int:
+    """How many untimed launches may go on at once."""
+    if not target.facts.emulated:
+        return 1
+    if target.config.transport == "local":
+        return cores()
+    return _REMOTE_EMULATOR_RUNS
+
+
+def _hashes_of(outputs: dict[str, RemoteFile]) -> Hashes:
+    return {name: file.digest for name, file in outputs.items()}
+
+
+def _flaw_in_timings(launch: Launch, count: int) -> str | None:
+    """What a launch gave in place of `count` usable timings, or None if it gave those."""
+    if len(launch.execute_us) != count or len(launch.accelerator_us) not in (0, count):
+        return f"{counted(len(launch.execute_us), 'timing')} for {counted(count, 'inference')}"
+    if not all(launch.execute_us):
+        return "durations of zero, which no real inference takes"
+    return None
 
 
 def _abandon(running: Guarded) -> None:
@@ -67,11 +89,15 @@ def _abandon(running: Guarded) -> None:
 
 
 class ShellExecutor:
-    """The executor for a target with a shell. It verifies whatever its runner returns."""
+    """The `Executor` for a target with a shell. It verifies whatever its runner returns.
+
+    It is also a `RunsBeside` and a `KeepsLoaded`. Those three protocols describe its public methods.
+    """
 
     queue: Queue | None = None
 
     def __init__(self, target: Target, runner: Runner, runtime: Runtime, scratch: Path, logs: Path) -> None:
+        """Pulled tensors go into the host's folder `scratch`, and the logs of failed launches into `logs`."""
         self.target = target
         self.device = target.config
         self.runner = runner
@@ -79,15 +105,14 @@ class ShellExecutor:
         try:
             self.runner_name = text(getattr(runner, "name", None), "its name")
         except BadReturn as problem:
-            raise InfrastructureError(f"The runner of device {target.config.name!r} {problem}.") from None
+            raise InfrastructureError(f"The runner of device {self.device.name!r} {problem}.") from None
         self.runtime = runtime
         self.runtime_build = runtime.build_id
         self.warnings: list[str] = []
         self._scratch = scratch
         self._logs = logs
         self._load: BackgroundLoad | None = None
-        is_local = target.config.transport == "local"
-        self.parallel_runs = 1 if not target.facts.emulated else cores() if is_local else _REMOTE_EMULATOR_RUNS
+        self.parallel_runs = _parallel_runs(target)
         self._slots = threading.BoundedSemaphore(self.parallel_runs)
 
     @property
@@ -95,27 +120,31 @@ class ShellExecutor:
         return self.target.generation
 
     def environment(self) -> str:
-        device, facts, runtime = self.target.config, self.target.facts, self.runtime
+        device, facts, runtime = self.device, self.target.facts, self.runtime
         options = {key: value for key, value in device.options.items() if not _SECRET.search(key)}
-        bundles = [extra_bundle(device)]
-        if runtime.sdk:
-            with suppress(QnnvalError):  # a third-party runner may bring libraries of its own
-                bundles += sdk_bundles(runtime.sdk, device, facts, ["libQnnHtp.so"])
-        return key_of(
-            VERSION,
-            msgspec.structs.replace(device, password=None, options=options),
-            (
-                facts.identity,
-                facts.os,
-                facts.machine,
-                facts.release,
-                facts.distribution,
-                facts.build,
-                facts.reported_soc,
-            ),
-            (self.runner_name, runtime.build_id or self.runtime_build),
-            [{name: file_digest(path) for name, path in bundle.items()} for bundle in bundles],
+        without_secrets = msgspec.structs.replace(device, password=None, options=options)
+        system = (
+            facts.identity,
+            facts.os,
+            facts.machine,
+            facts.release,
+            facts.distribution,
+            facts.build,
+            facts.reported_soc,
         )
+        software = (self.runner_name, runtime.build_id or self.runtime_build)
+        return key_of(VERSION, without_secrets, system, software, self._library_digests())
+
+    def _library_digests(self) -> list[dict[str, str]]:
+        """The hashes of the device's extra files and of the runtime's HTP libraries, by bundle and name."""
+        bundles = [extra_bundle(self.device)]
+        if self.runtime.sdk:
+            with suppress(QnnvalError):  # a third-party runner may bring libraries of its own
+                bundles += sdk_bundles(self.runtime.sdk, self.device, self.target.facts, ["libQnnHtp.so"])
+        digests = []
+        for bundle in bundles:
+            digests.append({name: file_digest(path) for name, path in bundle.items()})
+        return digests
 
     def sensors(self) -> tuple[dict[str, float], int | None]:
         return read_thermal(self.target)
@@ -146,7 +175,8 @@ class ShellExecutor:
         self._try_alone(job)
         if isinstance(runner, NetRunRunner):
             # The first try has pushed the files, so the second shows how long the gap between two rounds is.
-            job = replace(job, seconds=max(_SHORTEST_ROUND_SECONDS, _ROUND_PER_START * self._try_alone(job)))
+            gap_seconds = self._try_alone(job)
+            job = replace(job, seconds=max(_SHORTEST_ROUND_SECONDS, _ROUND_PER_START * gap_seconds))
 
         def start(placed: Job) -> BinaryLoad:
             running = stack.enter_context(runner.repeating(placed))
@@ -161,14 +191,15 @@ class ShellExecutor:
             try:
                 yield load
             except (CheckFailed, InfrastructureError):
-                load.await_inference()  # one that fell may have brought the timed binary down, and spared its baseline
+                # A load that crashed may have brought the timed binary down, and spared its baseline.
+                load.await_inference()
                 raise
             load.await_inference()
             load.stop()
         self.warnings += load.judge()
 
     def _try_alone(self, job: Job) -> float:
-        """The seconds that one launch of a background binary takes. Its crash blames no binary."""
+        """Launch a background binary once, and return the seconds that took. Its crash blames no binary."""
         started = time.monotonic()
         try:
             self.launch(job.program, job.inputs[:1], 1)
@@ -177,57 +208,63 @@ class ShellExecutor:
         return time.monotonic() - started
 
     def require_intact_files(self) -> None:
-        if damaged := self.target.retrying(self.target.store.remove_damaged):
+        damaged = self.target.retrying(self.target.store.remove_damaged)
+        if damaged:
             raise DamagedFile(
                 f"The stored copy of {damaged[0]} on device {self.device.name!r} was damaged, so the result is void. "
                 "It will be sent anew: run the test again."
             )
 
     def check(self, program: Program) -> None:
-        self.warnings += check_program(program, self.target.config, self.target.facts.emulated, self.runtime)
+        self.warnings += check_program(program, self.device, self.target.facts.emulated, self.runtime)
 
     def outputs(self, program: Program, inputs: Sequence[InputSet], choose: Chooser = pull_nothing) -> Outputs:
-        """Inputs run in batches that are deleted in turn, so the target's disk use does not grow with their number."""
-        per_input = sum(spec.nbytes for spec in (*program.graph.inputs, *program.graph.outputs))
-        most = _BATCH_STEPS if inputs and inputs[0].loop else BATCH_INPUTS
-        step = max(1, min(most, BATCH_BYTES // max(1, per_input)))
+        """Run each input once, and bring to the host the tensors that `choose` names.
+
+        Inputs run in batches that are deleted in turn, so the target's disk use does not grow with their number.
+        """
+        bytes_per_input = sum(spec.nbytes for spec in (*program.graph.inputs, *program.graph.outputs))
+        most_inputs = _BATCH_STEPS if inputs and inputs[0].loop else BATCH_INPUTS
+        inputs_that_fit = BATCH_BYTES // max(1, bytes_per_input)
+        batch_size = max(1, min(most_inputs, inputs_that_fit))
         collected = Outputs(self._algorithm)
-        for start in range(0, len(inputs), step):
-            batch = inputs[start : start + step]
+        for start in range(0, len(inputs), batch_size):
+            batch = inputs[start : start + batch_size]
             if start:
                 self.target.progress(f"running {program.label}: {start:,} of {len(inputs):,} inputs")
+            job = replace(self._job(program, batch, len(batch)), keep_outputs=True)
+            is_small = len(batch) * bytes_per_input <= _SMALL_BYTES
             folders: list[str] = []
-            with self._slots, self.target.cleaning(folders, are_small=len(batch) * per_input <= _SMALL_BYTES):
-                launch = self._launch(replace(self._job(program, batch, len(batch)), keep_outputs=True), folders)
+            with self._slots, self.target.cleaning(folders, are_small=is_small):
+                launch = self._launch(job, folders)
                 files = dict(enumerate(launch.outputs, start))
-                hashes = {number: {name: f.digest for name, f in found.items()} for number, found in files.items()}
+                hashes = {number: _hashes_of(outputs) for number, outputs in files.items()}
                 collected.hashes += hashes.values()
-                collected.files.update(self._pull({key: files[key[0]][key[1]] for key in choose(hashes)}))
+                wanted = {(number, name): files[number][name] for number, name in choose(hashes)}
+                collected.files.update(self._pull(wanted))
         return collected
 
     def timings(
         self, program: Program, inputs: Sequence[InputSet], count: int, profile: Literal["basic", "detailed"] = "basic"
     ) -> Launch:
-        folders: list[str] = []
-        with self.target.cleaning(folders, are_small=True):
-            launch = self._launch(replace(self._job(program, inputs[:count], count), profile=profile), folders)
-        problem = None
-        if len(launch.execute_us) != count or len(launch.accelerator_us) not in (0, count):
-            problem = f"{counted(len(launch.execute_us), 'timing')} for {counted(count, 'inference')}"
-        elif not all(launch.execute_us):
-            problem = "durations of zero, which no real inference takes"
-        if problem:
-            errors = f" The backend logged: {some(found, 3)}." if (found := error_lines(launch.log)) else ""
-            raise InfrastructureError(f"Timing {program.label} on {self.target.config.name!r} gave {problem}.{errors}")
+        job = replace(self._job(program, inputs[:count], count), profile=profile)
+        launch = self._launch_and_clean_up(job)
+        flaw = _flaw_in_timings(launch, count)
+        if flaw:
+            message = f"Timing {self._where(program)} gave {flaw}."
+            errors = error_lines(launch.log)
+            if errors:
+                message += f" The backend logged: {some(errors, 3)}."
+            raise InfrastructureError(message)
         return launch
 
     def launch(self, program: Program, inputs: Sequence[InputSet], count: int, seconds: float = 0) -> Launch:
-        folders: list[str] = []
-        with self.target.cleaning(folders, are_small=True):
-            return self._launch(replace(self._job(program, inputs[:BATCH_INPUTS], count), seconds=seconds), folders)
+        job = replace(self._job(program, inputs[:BATCH_INPUTS], count), seconds=seconds)
+        return self._launch_and_clean_up(job)
 
     def _job(self, program: Program, inputs: Sequence[InputSet], count: int) -> Job:
-        return Job(self.target, self.runtime, program, inputs, "", self._logs, count)
+        """A job without a folder. `_attempt` gives it a new one for each try."""
+        return Job(self.target, self.runtime, program, inputs, folder="", logs=self._logs, count=count)
 
     def can_stay_loaded(self, program: Program) -> bool:
         return type(self.runner) is BuiltinRunner and program.is_context
@@ -235,7 +272,8 @@ class ShellExecutor:
     @contextmanager
     def loaded(self, program: Program) -> Iterator[Step]:
         assert isinstance(self.runner, BuiltinRunner)
-        steps, job = ResidentSteps(self.runner), self._job(program, [], 1)
+        steps = ResidentSteps(self.runner)
+        job = self._job(program, inputs=[], count=1)
 
         def step(graph: Program, input_set: InputSet) -> Outputs:
             answer = self._attempt(replace(job, program=graph), [], partial(steps.step, input_set))
@@ -246,11 +284,19 @@ class ShellExecutor:
         with self.target.cleaning(steps.folders, are_small=True):
             try:
                 yield step
-                self._take_report(program, None, self._attempt(job, [], steps.finish))
+                log = self._attempt(job, [], steps.finish)
+                self._take_report(program, runtime_build=None, log=log)
             finally:
                 steps.abandon()
 
+    def _launch_and_clean_up(self, job: Job) -> Launch:
+        """Launch a job that leaves nothing to pull."""
+        folders: list[str] = []
+        with self.target.cleaning(folders, are_small=True):
+            return self._launch(job, folders)
+
     def _launch(self, job: Job, folders: list[str]) -> Launch:
+        """Check a job's program and run it. The folders that it uses are added to `folders`."""
         self.check(job.program)
         if self._load and not job.seconds:  # a load may take the time of a soak to get going
             self._load.look()
@@ -259,10 +305,14 @@ class ShellExecutor:
         return launch
 
     def _attempt(self, job: Job, folders: list[str], call: Callable[[Job], T]) -> T:
-        """Make a call for a job under the lease, in a new folder, and again after a fault that can be mended."""
+        """Call `call` with the job under the lease, and again after a lost link or once a full disk has room.
+
+        Each try gets a new folder on the target, which is added to `folders` for the caller to remove.
+        """
 
         def attempt() -> T:
-            folders.append(folder := self.target.new_folder())
+            folder = self.target.new_folder()
+            folders.append(folder)
             try:
                 return call(replace(job, folder=folder))
             except LinkError:
@@ -295,10 +345,12 @@ class ShellExecutor:
         self.warnings += [f"The backend logged an error for {where}: {line}" for line in error_lines(log)[:3]]
 
     def _where(self, program: Program) -> str:
-        return f"{program.label} on {self.target.config.name!r}"
+        return f"{program.label} on {self.device.name!r}"
 
     def _call_runner(self, job: Job) -> Launch:
-        started, where = time.monotonic(), self._where(job.program)
+        """Have the runner launch a job. A result or a crash counts only if the lease was held throughout."""
+        started = time.monotonic()
+        where = self._where(job.program)
         try:
             launch = self.runner.launch(job)
         except LaunchError:
@@ -318,7 +370,10 @@ class ShellExecutor:
             raise InfrastructureError(f"The runner of {where} {problem}.") from None
 
     def _full_disk(self, job: Job, error: InfrastructureError) -> InfrastructureError | None:
-        """A runner without room may crash, or say nothing. This asks before its files are removed, which frees it."""
+        """The error to raise in place of `error` if the target lacks room for the job, or else None.
+
+        A runner without room may crash, or say nothing. Call this before its files are removed, which frees room.
+        """
         target = self.target
         needed = _room_for(job) - _SPARE_BYTES
         free = free_bytes(target.shell, target.facts.root)
@@ -331,15 +386,21 @@ class ShellExecutor:
         )
 
     def _pull(self, wanted: dict[Key, RemoteFile]) -> dict[Key, Path]:
-        """Retried by itself: running the program again could make a mismatch go away."""
+        """Copy output files to the host, and return where each one is.
+
+        After a lost link only the copying is repeated: running the program again could make a mismatch go away.
+        """
         if not wanted:
             return {}
         folder = self._scratch / secrets.token_hex(8)
         folder.mkdir(parents=True)
         paths = {key: folder / str(number) for number, key in enumerate(wanted)}
+        keys_by_folder: dict[str, list[Key]] = {}
+        for key, file in wanted.items():
+            keys_by_folder.setdefault(file.folder, []).append(key)
         target = self.target
-        for source in dict.fromkeys(file.folder for file in wanted.values()):
-            keys = [key for key, file in wanted.items() if file.folder == source]
-            files, destinations = [wanted[key] for key in keys], [paths[key] for key in keys]
+        for keys in keys_by_folder.values():
+            files = [wanted[key] for key in keys]
+            destinations = [paths[key] for key in keys]
             target.retrying(partial(pull, target.shell, target.facts, files, destinations))
         return paths

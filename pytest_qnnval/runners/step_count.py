@@ -17,6 +17,7 @@ class StepCount:
         self._done = 0
 
     def has_advanced(self) -> bool:
+        """Whether more steps have finished than at the last call. If so, show the progress."""
         job = self._job
         done = min(self._count(), len(job.inputs))
         if done <= self._done:

@@ -27,9 +27,10 @@ class ResidentSteps:
         self._process: ResidentProcess | None = None
         self._generation = 0
         self.folders: list[str] = []
-        """Those that its processes have used on the target."""
+        """The folders that its processes have used on the target."""
 
     def step(self, input_set: InputSet, job: Job) -> Answer:
+        """Run the job's graph on one input. Start a process first if there is none, or if a fault has ended it."""
         if self._generation != job.target.generation:
             self.abandon()
         if self._process is None:
@@ -47,10 +48,15 @@ class ResidentSteps:
         return ""
 
     def abandon(self) -> None:
+        """Stop the process, if there is one, without waiting for it."""
         self._process = None
         self._stack.close()
 
     def _watching(self, job: Job, call: Callable[[], T]) -> T:
+        """Make a call to the process, and abandon the process after any error.
+
+        A crash or hang while the device stood still becomes a `LinkError`, so that the step is made again.
+        """
         started = time.monotonic()
         try:
             return call()
@@ -62,11 +68,12 @@ class ResidentSteps:
 
 
 def as_outputs(answer: Answer, algorithm: str, scratch: Path) -> Outputs:
-    """An answer as if it had been hashed on the device and pulled."""
+    """Turn a step's answer into `Outputs`, as if it had been hashed on the device and pulled into `scratch`."""
     scratch.mkdir(parents=True, exist_ok=True)
-    outputs = Outputs(algorithm, [{}])
+    hashes, files = {}, {}
     for name, data in answer.tensors.items():
-        outputs.hashes[0][name] = hashlib.new(algorithm, data).hexdigest()
-        outputs.files[0, name] = scratch / secrets.token_hex(8)
-        outputs.files[0, name].write_bytes(data)
-    return outputs
+        hashes[name] = hashlib.new(algorithm, data).hexdigest()
+        file = scratch / secrets.token_hex(8)
+        file.write_bytes(data)
+        files[0, name] = file
+    return Outputs(algorithm, [hashes], files)

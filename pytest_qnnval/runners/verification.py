@@ -18,7 +18,7 @@ _LARGEST = 1e18  # far beyond any duration or count, and far from overflowing a 
 
 
 class BadReturn(Exception):
-    """Its text finishes the sentence "The runner ..."."""
+    """A runner returned something that cannot be used. The text finishes the sentence "The runner ..."."""
 
 
 def _wrong(what: str, value: Any, wanted: str) -> BadReturn:
@@ -26,6 +26,7 @@ def _wrong(what: str, value: Any, wanted: str) -> BadReturn:
 
 
 def text(value: Any, what: str) -> str:
+    """A runner's value as a plain string. Raise `BadReturn`, which calls it `what`, if it is not text."""
     if not isinstance(value, str):
         raise _wrong(what, value, "text")
     return value.encode(errors="replace").decode()  # JSON can hold neither a lone surrogate nor a subclass
@@ -45,7 +46,9 @@ def _whole(value: Any, what: str) -> int:
 
 
 def _items(value: Any, what: str) -> Sequence[Any]:
-    items = value.tolist() if isinstance(value, np.ndarray) else () if value is None else value
+    if value is None:
+        return ()
+    items = value.tolist() if isinstance(value, np.ndarray) else value
     if isinstance(items, str | bytes) or not isinstance(items, Sequence):
         raise _wrong(what, value, "a list")
     return items
@@ -62,7 +65,10 @@ def _durations(value: Any, what: str) -> list[float]:
 
 
 def verified(launch: Any, job: Job, algorithm: str) -> Launch:
-    """The launch in plain values, if it is a whole answer to the job. `algorithm` is that of the target's hashes."""
+    """Return a launch in plain values, or raise `BadReturn` unless it is a whole answer to the job.
+
+    `algorithm` is that of the target's hashes.
+    """
     if not isinstance(launch, Launch):
         raise _wrong("its result", launch, "a Launch")
     completed = _whole(launch.completed, "completed")
@@ -82,27 +88,36 @@ def verified(launch: Any, job: Job, algorithm: str) -> Launch:
 
 
 def _outputs(given: Sequence[Any], job: Job, algorithm: str) -> list[dict[str, RemoteFile]]:
+    """The output files, if each input has exactly the graph's outputs, with their sizes and well-formed digests."""
     sizes = {spec.name: spec.nbytes for spec in job.program.graph.outputs}
-    digest = re.compile(f"[0-9a-f]{{{2 * hashlib.new(algorithm, usedforsecurity=False).digest_size}}}")
+    hex_digits = 2 * hashlib.new(algorithm, usedforsecurity=False).digest_size
+    digest = re.compile(f"[0-9a-f]{{{hex_digits}}}")
     but = "exited with 0, but"
+
+    def checked(file: Any, expected_size: int, what: str) -> RemoteFile:
+        if not (isinstance(file, RemoteFile) and isinstance(file.folder, str) and isinstance(file.path, str)):
+            raise _wrong(what, file, "a RemoteFile whose folder and path are text")
+        size = _whole(file.size, f"the size of {what}")
+        if size != expected_size:
+            raise BadReturn(f"{but} {what} has {size:,} bytes, not {expected_size:,}")
+        if not (isinstance(file.digest, str) and digest.fullmatch(file.digest)):
+            raise _wrong(f"the digest of {what}", file.digest, f"its {algorithm} in lower-case hex")
+        if type(file.size) is int and type(file.digest) is str:
+            return file
+        return replace(file, size=size, digest=str(file.digest))
+
     if len(given) != len(job.inputs):
         raise BadReturn(f"{but} left results for {len(given)} of {counted(len(job.inputs), 'input')}")
     outputs = []
-    for input_set, each in zip(job.inputs, given, strict=True):
-        files = _by_name(each, "an item of outputs")
-        if missing := [name for name in sizes if name not in files]:
+    for input_set, of_one_input in zip(job.inputs, given, strict=True):
+        files = _by_name(of_one_input, "an item of outputs")
+        missing = [name for name in sizes if name not in files]
+        if missing:
             raise BadReturn(f"{but} the output {some(missing)} is missing for {input_set.label}")
-        if extra := [name for name in files if name not in sizes]:
+        extra = [name for name in files if name not in sizes]
+        if extra:
             raise BadReturn(f"{but} gave the output {some(extra)}, which the graph does not have")
         for name, file in files.items():
-            what = f"the output {name!r} for {input_set.label}"
-            if not (isinstance(file, RemoteFile) and isinstance(file.folder, str) and isinstance(file.path, str)):
-                raise _wrong(what, file, "a RemoteFile whose folder and path are text")
-            if (size := _whole(file.size, f"the size of {what}")) != sizes[name]:
-                raise BadReturn(f"{but} {what} has {size:,} bytes, not {sizes[name]:,}")
-            if not (isinstance(file.digest, str) and digest.fullmatch(file.digest)):
-                raise _wrong(f"the digest of {what}", file.digest, f"its {algorithm} in lower-case hex")
-            if type(file.size) is not int or type(file.digest) is not str:
-                files[name] = replace(file, size=size, digest=str(file.digest))
+            files[name] = checked(file, sizes[name], f"the output {name!r} for {input_set.label}")
         outputs.append(files)
     return outputs
