@@ -104,7 +104,8 @@ def options_for(
         config.require_covers(graphs)
     levels = config.graph_values("O", graphs)
     if len(levels) > 1 and recipe.o is None:
-        raise UsageError(f"The graphs in {config.path} have different values of O. Choose one with o=.")
+        remedy = "Give them one value there, or choose one with o= (--o)"
+        raise UsageError(f"The graphs in {config.path} have different values of O. {remedy}.")
     level = _setting(recipe.o, levels)
     options = BuildOptions(
         soc_model=soc.model,

@@ -165,7 +165,7 @@ def mark_if_hollow(build: Build, reference: Reference, result: Closeness) -> Non
     if _misses_every_inner_layer(build, reference, result):
         result.mark_hollow(
             f"No inner layer of the twin was judged against {reference.label}. Use a reference whose tensors have the "
-            "model's names and a threshold that applies to them, or pass layers=False."
+            "model's names and a threshold that applies to them, or pass layers=False (--outputs-only)."
         )
     outputs = [row for row in result.layers if row.pair == "outputs"]
     unscored = [repr(row.layer) for row in outputs if not (row.scored or row.opening)]
