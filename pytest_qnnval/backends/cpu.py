@@ -126,7 +126,7 @@ class CpuBackend(Backend):
         model = binary.recipe.model
         info = msgspec.structs.replace(described.info, backend=CPU_BACKEND, soc_model=None, arch=None)
         sha256 = file_digest(source.path)
-        _, _, graph = pick_graph(source.path, [Contained(None, source.path, info)], binary.graph)
+        graph = pick_graph(source.path, [Contained(None, source.path, info)], binary.graph).graph
         return Program(
             path=source.path,
             sha256=sha256,

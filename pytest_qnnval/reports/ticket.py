@@ -24,7 +24,7 @@ def headline(contest: Contest, found: Reduction) -> str:
     """One line that says to which ops the difference was reduced, or why it was not."""
     if not found.models:
         return f"not reduced: {found.why_whole}"
-    _, cut = found.models["candidate"]
+    cut = found.models["candidate"].facts
     ops = cut.ops
     nodes = some(f"{kind} ({name})" if name else kind for kind, name in ops)
     compiled = [op.type for op in found.showing.builds[-1].notes.ops if op.type not in _ONLY_MOVE_VALUES]

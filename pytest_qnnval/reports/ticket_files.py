@@ -103,8 +103,8 @@ def sides_of(contest: Contest, found: Reduction) -> list[TicketSide]:
 
 def model_name(found: Reduction, role: str) -> str:
     """The file name of a role's cut. One file serves all roles whose cuts are the same."""
-    own, _ = found.models[role]
-    candidates, _ = found.models["candidate"]
+    own = found.models[role].path
+    candidates = found.models["candidate"].path
     return "model.onnx" if own.read_bytes() == candidates.read_bytes() else f"{role}.onnx"
 
 
