@@ -15,7 +15,7 @@ myst_heading_anchors = 3
 # Docstrings put code in single backticks.
 default_role = "literal"
 autodoc_member_order = "bysource"
-autodoc_default_options = {"members": True}
-autodoc_typehints_format = "short"
+# Sphinx would spell out `Inputs` over ten lines in each signature. The docstrings say what each argument takes.
+autodoc_typehints = "none"
 python_use_unqualified_type_names = True
 python_maximum_signature_line_length = 100
