@@ -1,4 +1,7 @@
-"""HTP builds and descriptions of binaries, made on this host or taken from the folder of a build host."""
+"""HTP builds and descriptions of binaries, made on this host or taken from the folder of a build host.
+
+Without `--qnn-builds` there is no such folder, and `site.provide` simply calls the function that makes the thing.
+"""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -50,14 +53,16 @@ def supplied_build(site: BuildSite, recipe: Recipe, workers: int | None) -> Buil
     """Compile a recipe and its twins, or take them from the build host."""
 
     def make() -> Made[int]:
+        """Compile. Returns the files, which are the binary, its twins, manifest and config, and the twins' number."""
         built = builder_at(site).build(recipe, workers)
-        papers = (manifest_path(built.path), built.path.with_name(HTP_CONFIG))
-        return (built.path, *built.layers, *papers), len(built.layers)
+        descriptions = (manifest_path(built.path), built.path.with_name(HTP_CONFIG))
+        return (built.path, *built.layers, *descriptions), len(built.layers)
 
-    (path, *others), twin_count = site.provide(lambda: _need(site, recipe), int, make)
+    files, twin_count = site.provide(lambda: _need(site, recipe), int, make)
+    path, *others = files
     if site.supply and not site.other_sdk:
         _require_current_sdk(site, recipe, path)
-    return BuiltBinary(path, recipe, "htp", others[:twin_count])
+    return BuiltBinary(path, recipe, backend="htp", layers=others[:twin_count])
 
 
 def _require_current_sdk(site: BuildSite, recipe: Recipe, path: Path) -> None:

@@ -78,11 +78,14 @@ class Build:
     backend: "Backend"
     binary: Binary
     shipped: Program
+    """The binary that would be released, which gives only the final outputs."""
     twins: tuple[Program, ...] = ()
+    """The same model and options, compiled to give its layers too. Empty unless they were asked for."""
     recipe: Recipe | None = None
     """None for a binary that was built elsewhere."""
     manifest: Manifest | None = None
     notes: GraphNotes = field(default_factory=GraphNotes)
+    """What is known of its graph beyond the binary itself, such as the ops and the compiler's estimate."""
     other_graphs: tuple[str, ...] = ()
     """The graphs of the same file that this build leaves out."""
     files: tuple[Path, ...] = ()

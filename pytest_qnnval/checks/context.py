@@ -38,6 +38,7 @@ class Context:
     on_other_device: Callable[[str], AbstractContextManager["Context"]]
     """Holds another device, by name, in place of this one."""
     keep_golden: bool = False
+    """Whether compared tensors are kept in the results folder, and not only their hashes."""
     given_outputs: GivenOutputs = field(default_factory=GivenOutputs)
     kept_reference: KeptReference | None = None
     """Set while a loop is rolled out on an ONNX reference."""

@@ -1,4 +1,7 @@
-"""Leaving hashes of a binary's tensors in its result, for a later diff."""
+"""Leaving hashes of a binary's tensors in its result, for a later diff.
+
+"Plain" here is random data that follows from types and shapes alone, as against data fitted to a model's ranges.
+"""
 
 from collections.abc import Mapping, Sequence
 

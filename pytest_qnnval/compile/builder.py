@@ -44,7 +44,7 @@ class _Entry(msgspec.Struct):
     compiled: Compiled
 
 
-class _Context(NamedTuple):
+class _CachedBinary(NamedTuple):
     """One compiled context in the cache: the binary to ship, or its twin."""
 
     file: Path
@@ -101,7 +101,7 @@ def _matching_layers(patterns: Sequence[str], graphs: dict[str, GraphNotes]) -> 
 
 
 def _manifest(
-    job: _Job, name: Path, shipped: _Context, twins: Sequence[_Context], graphs: dict[str, GraphNotes]
+    job: _Job, name: Path, shipped: _CachedBinary, twins: Sequence[_CachedBinary], graphs: dict[str, GraphNotes]
 ) -> Manifest:
     fields = {
         **job.identity,
@@ -135,7 +135,9 @@ class Builder:
         `workers` is how many compilations may run at once, by default one for each core.
         """
         job = self._job(recipe)
-        exposures = [False, True] if recipe.layers is True else [False]
+        exposures = [False]  # the shipped binary exposes no layer
+        if recipe.layers is True:
+            exposures.append(True)  # and a full twin all of them
         shipped, *twins = in_parallel(lambda expose: self._compile(job, expose), exposures, workers or cores())
         for line in reduced_options(job.request.options, shipped.compiled.info):
             self.progress(Waiting(f"{job.what}: {line}"))
@@ -208,7 +210,7 @@ class Builder:
             return Generator(self.sdk, self.settings.cache)
         return BuiltinCompiler(self.sdk)
 
-    def _compile(self, job: _Job, expose: bool | tuple[str, ...]) -> _Context:
+    def _compile(self, job: _Job, expose: bool | tuple[str, ...]) -> _CachedBinary:
         """The context that exposes these layers: from the cache, or else compiled now and confirmed."""
         cache = self.settings.cache
         request = replace(job.request, expose=expose)
@@ -230,7 +232,7 @@ class Builder:
 
         key = key_of(job.identity, job.tools, expose, self.soc.arch)
         folder, entry = cache.entry("compiled", key, _Entry, produce, is_intact)
-        return _Context(folder / _CONTEXT, entry.sha256, entry.compiled)
+        return _CachedBinary(folder / _CONTEXT, entry.sha256, entry.compiled)
 
     def _run_compiler(self, compiler: Compiler, request: Request, folder: Path, what: str) -> Compiled:
         """Compile into a folder. A failure is laid on the user's files, the host or the build, by its step."""

@@ -1,4 +1,7 @@
-"""The rule by which every timing check takes its data: one look and, only if that is inconclusive, one more."""
+"""The rule by which every timing check takes its data: one look and, only if that is inconclusive, one more.
+
+A look is a planned number of measurements, followed by a verdict on all that have been taken so far.
+"""
 
 from collections.abc import Callable
 from typing import TypeVar

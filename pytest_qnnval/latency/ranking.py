@@ -1,4 +1,7 @@
-"""Comparing builds that take turns on one device, and choosing among a sweep's points."""
+"""Comparing builds that take turns on one device, and choosing among a sweep's points.
+
+A point goes by its place, which is its index in `Sweep.points`, and not by its P.
+"""
 
 import math
 import random

@@ -7,17 +7,17 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-_BATCH = 5
-_SETTLED = 1.02
-_STRETCHES = 10
-_THROTTLED = 1.25
-_DRIFT = 1.05
+_BATCH = 5  # the fewest samples whose median is looked at
+_SETTLED = 1.02  # warm-up ends at a batch within this factor of the launch's second half
+_STRETCHES = 10  # into about how many parts the steady samples are cut, to see whether they slow down
+_THROTTLED = 1.25  # a part that is slower by this factor than the fastest before it shows throttling
+_DRIFT = 1.05  # a last third that is slower by this factor than the first shows drift
 
 Unsteadiness = Literal["throttling", "drift", "slow warm-up"]
 
 
 class Series(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One process launch. Every sample is kept, and the first `warmup` are left out of the statistics."""
+    """The timings of one launch. Every sample is kept, and the first `warmup` are left out of the statistics."""
 
     samples_us: list[float]
     warmup: int

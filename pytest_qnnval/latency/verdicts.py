@@ -1,4 +1,7 @@
-"""From launches to pass, fail or inconclusive. The launch, not the sample, is the independent unit."""
+"""From launches to pass, fail or inconclusive. The launch, not the sample, is the independent unit.
+
+A sample is the time of one inference. `forgiven` is how many launches may be disturbed without blocking a pass.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -157,9 +160,9 @@ def overall(budgets: Sequence[Budget]) -> Verdict:
 def measure_in_looks(
     launch: Callable[[Sequence[Series]], Series], count: int, limits: Mapping[str, float]
 ) -> tuple[list[Series], list[Budget]]:
-    """Make `count` launches to a look, and return them with their budgets.
+    """Make `count` launches and, if they are inconclusive, as many again. Returns them all, with their budgets.
 
-    In the second look, one disturbed launch is forgiven.
+    In that second look, one disturbed launch is forgiven.
     """
 
     def judge_look(launches: list[Series], is_second: bool) -> tuple[Verdict, list[Budget]]:

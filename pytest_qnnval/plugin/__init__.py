@@ -3,6 +3,14 @@
 pytest loads this in every project, so everything else is imported only once a test or an option needs it. Then
 `Running` (or `Building`, under `--qnn-build-only`) gives each test its device, in whichever process runs it, and
 `Recording` keeps the record in the main process.
+
+A verdict travels from the one to the other on pytest's reports, so that it also arrives from an xdist worker:
+
+1. `Running` has the test's `Reporter` work out its entry, and attaches that to the report as `qnnval_entry`.
+2. `_Watcher` hands each report to `Recording`, which writes the entry into the record.
+3. At the end of the run, `Recording` sets the exit status from the record.
+
+What happens inside a test, and the words that this package uses, are described in `session/bench.py`.
 """
 
 from __future__ import annotations
@@ -30,7 +38,7 @@ _EARLY_END = pytest.StashKey[str]()
 
 # The names under which the parts of this plugin are registered with pytest.
 RECORDING = "qnnval-recording"
-_RUNNING = "qnnval-running"
+_DEVICE_TESTS = "qnnval-running"
 _TIMERS = "qnnval-timers"
 _WATCHER = "qnnval-watcher"
 
@@ -119,12 +127,12 @@ def _device_tests(config: pytest.Config) -> DeviceTests:
     from .setup import Setup
     from .time_limit import TimerWatch
 
-    if not config.pluginmanager.has_plugin(_RUNNING):
+    if not config.pluginmanager.has_plugin(_DEVICE_TESTS):
         kind = Building if config.option.qnn_build_only else Running
         setup = Setup(config, config.stash[_SHARED])
-        config.pluginmanager.register(kind(setup), _RUNNING)
+        config.pluginmanager.register(kind(setup), _DEVICE_TESTS)
         config.pluginmanager.register(TimerWatch(), _TIMERS)
-    found = config.pluginmanager.get_plugin(_RUNNING)
+    found = config.pluginmanager.get_plugin(_DEVICE_TESTS)
     assert isinstance(found, DeviceTests)
     return found
 
@@ -173,7 +181,7 @@ class _Watcher:
         self._shared = config.stash[_SHARED]
         self._recording: Recording | None = None
         self._uncollected: list[pytest.CollectReport] = []
-        if config.pluginmanager.has_plugin(_RUNNING):
+        if config.pluginmanager.has_plugin(_DEVICE_TESTS):
             self.recording()
 
     def recording(self) -> Recording:
@@ -214,7 +222,7 @@ class _Watcher:
             self.recording().expect(take_over(self._shared["selection"]))
 
     def pytest_sessionfinish(self, exitstatus: int) -> None:
-        is_in_use = self._config.pluginmanager.has_plugin(_RUNNING)
+        is_in_use = self._config.pluginmanager.has_plugin(_DEVICE_TESTS)
         if is_in_use and exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             self._config.stash[_EARLY_END] = "no test was selected"
         elif exitstatus == pytest.ExitCode.INTERRUPTED and any(report.failed for report in self._uncollected):

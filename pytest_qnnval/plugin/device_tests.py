@@ -62,6 +62,7 @@ class DeviceTests:
         )
 
     def _hooks(self) -> Any:
+        """The caller of the project's `pytest_qnn_` hooks."""
         return self.setup.config.hook
 
     def check_options(self) -> None:

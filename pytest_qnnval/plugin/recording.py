@@ -1,4 +1,4 @@
-"""Reports a pytest run's events to its account, in the main process, and keeps its record."""
+"""Keeps a pytest run's record in the main process, and sets the exit status as `session/account.py` decides it."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -46,7 +46,7 @@ class Recording:
         self._write_error: QnnvalError | None = None
 
     @cached_property
-    def _kept(self) -> RunRecord:
+    def _run_record(self) -> RunRecord:
         return RunRecord(self._setup.run_folder, new_record(self._setup.root))
 
     def _write(self, step: Callable[[], None]) -> None:
@@ -66,8 +66,8 @@ class Recording:
     def expect(self, selection: Selection) -> None:
         """Take note of the selected tests, each of which will get an entry, and of what was left out."""
         self._selected.update(selection.entries)
-        self._kept.record.deselected = selection.deselected
-        self._kept.record.narrowed_by = narrowing_arguments(self._config, self._setup.root)
+        self._run_record.record.deselected = selection.deselected
+        self._run_record.record.narrowed_by = narrowing_arguments(self._config, self._setup.root)
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
         # Without an option of ours, only collection shows that the plugin is used, and by then the header is out.
         if terminal and terminal.showheader and not (self._has_shown_header or self._config.option.no_header):
@@ -81,7 +81,7 @@ class Recording:
     def note_under_way(self, nodeid: str, entry: Entry) -> None:
         """Write a test's entry as lost, which is what will stand for it if it never ends."""
         self._under_way[nodeid] = entry
-        self._write(partial(self._kept.begin, account.lost(entry)))
+        self._write(partial(self._run_record.begin, account.lost(entry)))
 
     def take(self, report: pytest.TestReport) -> None:
         """Record the entry that a report carries. That of a test's teardown is final."""
@@ -101,8 +101,8 @@ class Recording:
 
     def _finish(self, nodeid: str, entry: Entry) -> None:
         self._under_way.pop(nodeid, None)
-        self._selected[nodeid] = msgspec.structs.replace(entry, checks=[], runs=[])
-        self._write(partial(self._kept.put, entry))
+        self._selected[nodeid] = msgspec.structs.replace(entry, checks=[], runs=[])  # the record keeps the results
+        self._write(partial(self._run_record.put, entry))
 
     def _finish_lost(self, nodeid: str, reported: Entry, cause: str | None = None) -> Entry:
         """Finish a test that never ended, with the fullest entry that it left behind."""
@@ -116,6 +116,7 @@ class Recording:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Any:
         """Finish the entry of a test whose xdist worker has died."""
         yield
+        # xdist reports a dead worker's test under a phase that is none of pytest's.
         is_lost_with_worker = report.when not in ("setup", "call", "teardown")
         reported = self._under_way.get(report.nodeid) or self._selected.get(report.nodeid)
         if is_lost_with_worker and reported:
@@ -133,10 +134,10 @@ class Recording:
             lost[nodeid] = self._finish_lost(nodeid, entry)
         unreached = {}
         for nodeid, entry in self._selected.items():
-            if self._kept.finished(entry.key) is None:
+            if self._run_record.finished(entry.key) is None:
                 unreached[nodeid] = account.not_reached(entry)
         if unreached:
-            self._write(partial(self._kept.put, *unreached.values()))
+            self._write(partial(self._run_record.put, *unreached.values()))
         for nodeid, entry in (lost | unreached).items():
             telling.close_in_junit(self._config, nodeid, entry)
         return bool(lost or unreached)
@@ -149,7 +150,7 @@ class Recording:
 
     def _unused_option(self) -> str | None:
         """A message about an option that was given and had nothing to apply to, if there is one."""
-        option, tests = self._config.option, self._kept.record.tests
+        option, tests = self._config.option, self._run_record.record.tests
         if option.qnn_p and not self._used_p:
             return "--qnn-p was given, but no test that uses the qnn_p fixture ran"
         if option.qnn_upgrade_from and not any(_has_compared_sdks(entry) for entry in tests):
@@ -160,6 +161,7 @@ class Recording:
         return None
 
     def _story(self, own_status: int) -> RunStory:
+        """Finish every entry that is still open, and gather how the run ended. `own_status` is pytest's exit status."""
         is_cut_short = self._account_for_the_rest()
         return RunStory(
             is_gated=self._is_gated(),
@@ -180,13 +182,13 @@ class Recording:
 
     def _conclude(self, own_status: int) -> int:
         """Finish the record, and give the exit status."""
-        record = self._kept.record
+        record = self._run_record.record
         story = self._story(own_status)
         account.take_ending(record, story)
         self._compare_with_earlier(record)
         account.conclude(record, story)
         if record.tests or record.findings:
-            self._write(self._kept.finish)
+            self._write(self._run_record.finish)
         if self._write_error:
             account.take_write_error(record, story, self._write_error)
         return account.exit_status_of_pytest(record, story)
@@ -198,7 +200,7 @@ class Recording:
         if option.collectonly or option.showfixtures or option.show_fixtures_per_test:
             return
         session.exitstatus = self._conclude(session.exitstatus)
-        failed = [each for each in self._kept.record.findings if each.asserted and is_failure(each.verdict)]
+        failed = [each for each in self._run_record.record.findings if each.asserted and is_failure(each.verdict)]
         if failed and not any(report.failed for report in self._uncollected):
             telling.fail_the_run(self._config, failed)
 
@@ -206,13 +208,13 @@ class Recording:
         remove_scratch(self._setup.run_folder)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        record = self._kept.record
+        record = self._run_record.record
         if record.tests or record.findings:
             terminalreporter.write_line("")
             terminalreporter.section("qnnval")
             if self._setup.reference:
                 terminalreporter.write_line(f"against {self._setup.reference}")
-            path = None if self._write_error else self._kept.path
+            path = None if self._write_error else self._run_record.path
             for verdict, line in summary_lines(record, path):
                 markup = {_COLOURS.get(verdict, "red"): True} if verdict else {}
                 terminalreporter.write_line(line, **markup)

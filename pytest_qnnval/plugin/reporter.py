@@ -1,4 +1,4 @@
-"""Reports one test's phases to its account, and makes pytest's reports agree with what that decides."""
+"""Adds one test's phases to its story, and makes pytest's reports agree with the verdict of `session/account.py`."""
 
 import pytest
 
@@ -42,11 +42,12 @@ class Reporter:
     def __init__(self, item: pytest.Item, test_run: TestRun, differ: Differ | None) -> None:
         self.test_run = test_run
         self.is_in_phase = False
-        """While this is set, a report is that of a subtest."""
+        """Whether setup, call or teardown is running. Its own report comes afterwards, so any other is a subtest's."""
         self._story = test_run.story
         self._item = item
         self._differ = differ
         self._has_run = False
+        """Whether there has been a report of the call, or of a setup that did not pass."""
         self._shown: set[str] = set()
         """The failures and warnings that pytest has been given, so that none is shown twice."""
 
@@ -64,6 +65,7 @@ class Reporter:
             account.take_skip(story, "the test was set up, and not run")
         self._has_run = True
         if report.failed and call.excinfo is None and account.verdict_of_test(story) is Verdict.PASS:
+            # Nothing was raised, as when a test with a strict xfail mark passes.
             failure = self._fail_test(f"the test failed: {report.longreprtext[:300]}")
             self._shown.add(str(failure))
         is_final = call.when == "teardown"

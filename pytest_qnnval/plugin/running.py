@@ -66,20 +66,24 @@ class Running(DeviceTests):
             unfinished.leave(self.setup.run_folder, item.nodeid, entry)
 
     def bench(self, item: pytest.Item, device: str | None) -> Iterator[Bench]:
+        """The body of the `qnn` fixture: wait for the device, yield a `Bench` on it, and then release it."""
         if item not in self._selected:  # it asked for the fixture by name, while it ran
             self._selected.add(item)
             self._open_reporter(item).is_in_phase = True
         if device is None and len(self.setup.groups) > 1:
             raise UsageError("With several devices, qnn must be an argument of the test or of one of its fixtures.")
         test_run = item.stash[_REPORTER].test_run
-        test_run.folders = [*test_run.folders[:-1], Path.cwd()]  # an earlier fixture may have changed it
+        # The last folder is the working folder, which an earlier fixture may have changed.
+        test_run.folders = [*test_run.folders[:-1], Path.cwd()]
         with self._progress, closing(test_run):
             with suppress(QnnvalError):  # raised again in the call, where it fails the test instead of its setup
-                _ = test_run.context
+                _ = test_run.context  # the first use connects to the device, and waits until it is ours
             yield Bench(test_run)
 
+    # `specname` gives a hook a second implementation here, beside that of the base class or the one further down.
     @pytest.hookimpl(wrapper=True, specname="pytest_runtest_protocol")
     def pytest_runtest_protocol_account(self, item: pytest.Item) -> Generator[None, object, object]:
+        """Drop a test's reporter once the test is over."""
         try:
             return (yield)
         finally:
@@ -113,7 +117,7 @@ class Running(DeviceTests):
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> None:
-        """Fail the test if it did not get its device, and give it that device's entry of a P point by device."""
+        """Fail the test if it did not get its device. If `qnn_p` is a mapping by device, pick this device's value."""
         arguments = getattr(item, "funcargs", {})
         if _REPORTER in item.stash:
             device = item.stash[_REPORTER].test_run.context.device
@@ -138,6 +142,7 @@ class Running(DeviceTests):
         return report
 
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        """Name the verdict beside FAILED if the failure is not known to be the model's."""
         verdict = getattr(report, "qnnval_verdict", None)
         if report.failed and report.when == "call" and verdict in (Verdict.INFRASTRUCTURE, Verdict.INCONCLUSIVE):
             return "failed", "F", f"FAILED ({verdict})"

@@ -64,6 +64,9 @@ NO_TURNS = "jobs may run on different boards, so two builds cannot be timed in t
 class Executor(Protocol):
     """Runs programs on one device that is held, with one runner and one runtime. What it returns is complete.
 
+    The runner is the tool that executes a program there, such as qnn-net-run. The runtime is the QNN libraries that it
+    loads. `ShellExecutor` implements this for adb, SSH and the local shell, and `ai_hub/` for hosted boards.
+
     A crash or hang of a program raises `LaunchError`, and any other fault of the device `InfrastructureError`.
     """
 

@@ -91,7 +91,7 @@ class _Backend:
 class _Invocation:
     """The tool on a target, ready to be started."""
 
-    there: Deployment
+    deployment: Deployment
     command: list[str]
     texts: dict[str, str]
     """The files that it needs in its folder, by name."""
@@ -183,7 +183,7 @@ def _check_names(job: Job) -> None:
             raise refusal(repr(spec.name), "to a file whose name is too long")
 
 
-def _making_folders(job: Job, there: Deployment) -> Deployment:
+def _making_folders(job: Job, deployment: Deployment) -> Deployment:
     """The deployment, with lines before its exports that make the folders for want of which the tool fails.
 
     One is its output folder, if it keeps no result. The others are for the NAME.raw.json with which it describes a
@@ -198,7 +198,7 @@ def _making_folders(job: Job, there: Deployment) -> Deployment:
     script = ""
     for start in range(0, len(ordered), _FOLDERS_PER_LINE):
         script += f"mkdir -p {words(ordered[start : start + _FOLDERS_PER_LINE])} || exit\n"
-    return replace(there, exports=script + there.exports)
+    return replace(deployment, exports=script + deployment.exports)
 
 
 def _input_list(job: Job, links: dict[Path, str]) -> str:
@@ -259,13 +259,13 @@ def _outputs(job: Job, listing: list[RemoteFile]) -> list[dict[str, RemoteFile]]
     return outputs
 
 
-def _completed(job: Job, left: Collected) -> int:
+def _completed(job: Job, collected: Collected) -> int:
     """How many inferences ran. Raise if the tool replaced a setting, or did not time them one after the other."""
     where = f"qnn-net-run on {job.target.config.name!r}"
-    replaced = _REPLACED_SETTING.search(left.log)
+    replaced = _REPLACED_SETTING.search(collected.log)
     if replaced:
         raise UsageError(f"{where} does not take a setting of the device: {replaced[0].strip()}. Change or remove it.")
-    described = parse_metadata(left.contents.get(_METADATA, b"").decode(errors="replace"))
+    described = parse_metadata(collected.contents.get(_METADATA, b"").decode(errors="replace"))
     if job.profile and described.completed and described.mode != "synchronous":
         problem = f"ran in {described.mode} mode" if described.mode else "does not state its execution mode"
         raise InfrastructureError(
@@ -309,22 +309,27 @@ class NetRunRunner:
         for input_set in job.inputs:
             inputs.update(dict.fromkeys(input_set.files.values(), "input.raw"))
         stored_as = "context.bin" if program.is_context else f"model{program.path.suffix}"
-        with deployed(target, job.runtime, names, {**inputs, _model_file(job): stored_as}, libraries) as there:
-            links = self._plain_paths(job, {path: there.files[path] for path in inputs})
+        with deployed(target, job.runtime, names, {**inputs, _model_file(job): stored_as}, libraries) as deployment:
+            links = self._plain_paths(job, {path: deployment.files[path] for path in inputs})
             texts = {"inputs.txt": _input_list(job, links)}
-            command = [there.named[TOOL], "--backend", there.named[backend.library], *self._source(job, there)]
+            command = [
+                deployment.named[TOOL],
+                "--backend",
+                deployment.named[backend.library],
+                *self._source(job, deployment),
+            ]
             command += _input_and_output_flags(job)
             release = release_of(job.runtime.build_id)
             if not release or release < _SYNCHRONOUS_BY_DEFAULT:
                 command.append("--synchronous")
             if backend.config:
                 texts["backend.json"] = json.dumps(backend.config)
-                texts["wrapper.json"] = wrapper_for(there.named[backend.extensions], "backend.json")
+                texts["wrapper.json"] = wrapper_for(deployment.named[backend.extensions], "backend.json")
                 command += ["--config_file", "wrapper.json"]
             if packages:
                 command += ["--op_packages", ",".join(package.argument(package.library.name) for package in packages)]
             command += _timing_flags(job)
-            yield _Invocation(there, command, texts)
+            yield _Invocation(deployment, command, texts)
 
     @contextmanager
     def repeating(self, job: Job) -> Iterator[Guarded]:
@@ -333,51 +338,51 @@ class NetRunRunner:
         The tool tells its number of inferences only as it ends, so it runs in rounds of the job's `seconds`.
         """
         with self._deployed(job) as tool:
-            script = _ROUNDS.format(tool=with_libraries(tool.there, tool.command), metadata=_METADATA, tally=TALLY)
+            script = _ROUNDS.format(tool=with_libraries(tool.deployment, tool.command), metadata=_METADATA, tally=TALLY)
             yield job.target.start(job.folder, script, tool.texts)
 
     def launch(self, job: Job) -> Launch:
         with self._deployed(job) as tool:
-            left = self._run(job, tool)
-        completed = _completed(job, left)
-        profile = self._profile(job, left) if job.profile else Profile()
+            collected = self._run(job, tool)
+        completed = _completed(job, collected)
+        profile = self._profile(job, collected) if job.profile else Profile()
         return Launch(
             completed=completed,
-            outputs=_outputs(job, left.listing) if job.keep_outputs else [],
+            outputs=_outputs(job, collected.listing) if job.keep_outputs else [],
             execute_us=profile.execute_us,
             accelerator_us=profile.accelerator_us,
             load_us=profile.load_us,
             op_cycles=profile.op_cycles,
             runtime_build=profile.backend_build,
-            log=_HARMLESS.sub("", left.log),
+            log=_HARMLESS.sub("", collected.log),
         )
 
     @staticmethod
     def _run(job: Job, tool: _Invocation) -> Collected:
         """Run the tool and its viewer in one command on the target, and bring back all that is needed of them."""
-        there = tool.there
+        deployment = tool.deployment
         read = [_METADATA]
         then = {}
-        if job.profile and VIEWER in there.named:
-            then["read the profile"] = with_libraries(there, [there.named[VIEWER], *_VIEWER_ARGUMENTS])
+        if job.profile and VIEWER in deployment.named:
+            then["read the profile"] = with_libraries(deployment, [deployment.named[VIEWER], *_VIEWER_ARGUMENTS])
             read.append(_PROFILE_CSV)
         elif job.profile:
             read.append(_PROFILE_LOG)
         listed = "out" if job.keep_outputs else None
-        there = _making_folders(job, there)
-        return run_and_collect(job, there, tool.command, tool.texts, then=then, read=read, listed=listed)
+        deployment = _making_folders(job, deployment)
+        return run_and_collect(job, deployment, tool.command, tool.texts, then=then, read=read, listed=listed)
 
     @staticmethod
-    def _source(job: Job, there: Deployment) -> list[str]:
+    def _source(job: Job, deployment: Deployment) -> list[str]:
         """The flags that name what to load: a context binary, a model library or a DLC."""
         program = job.program
-        path = there.files[_model_file(job)]
+        path = deployment.files[_model_file(job)]
         if program.is_context:
             return ["--retrieve_context", path]
         if program.path.suffix == ".so":
             flags = ["--model", path]
         else:
-            flags = ["--model", there.named["libQnnModelDlc.so"], "--dlc_path", path]
+            flags = ["--model", deployment.named["libQnnModelDlc.so"], "--dlc_path", path]
         if program.exposes_all:
             flags.append("--debug")
         return flags
@@ -397,14 +402,14 @@ class NetRunRunner:
         return links
 
     @staticmethod
-    def _profile(job: Job, left: Collected) -> Profile:
+    def _profile(job: Job, collected: Collected) -> Profile:
         """The launch's profile, as read by the target's viewer, or by the host's if the SDK has none for the target."""
         device, sdk = job.target.config, job.runtime.sdk
-        if _PROFILE_CSV in left.contents:
-            return parse_profile(left.contents[_PROFILE_CSV].decode(errors="replace"))
-        if _PROFILE_LOG not in left.contents:
+        if _PROFILE_CSV in collected.contents:
+            return parse_profile(collected.contents[_PROFILE_CSV].decode(errors="replace"))
+        if _PROFILE_LOG not in collected.contents:
             raise InfrastructureError(f"qnn-net-run on {device.name!r} exited with 0 but left no profile.")
         viewer = sdk.find_for_host(VIEWER) if sdk else None
         if not viewer:
             raise UsageError(f"Timing needs {VIEWER}, and there is none for device {device.name!r} or this host.")
-        return _view_on_host(viewer, left.contents[_PROFILE_LOG], job.target.shell.timeout)
+        return _view_on_host(viewer, collected.contents[_PROFILE_LOG], job.target.shell.timeout)

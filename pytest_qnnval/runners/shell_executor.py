@@ -1,4 +1,8 @@
-"""The executor for a target with a shell: it launches programs through a runner, and checks what comes back."""
+"""The executor for a target with a shell: it launches programs through a runner, and checks what comes back.
+
+The way down is `_launch`, `_attempt` and `_call_runner`. The runner, by default `net_run.py` on a board, deploys the
+files and starts its tool through `process.py` and `Target.start`, whose `Shell` sends the script over the transport.
+"""
 
 import re
 import secrets
@@ -323,6 +327,7 @@ class ShellExecutor:
                     raise
                 if not self.target.store.make_room(_room_for(job)):
                     raise full_disk from error.__cause__
+            # Only a full disk on which room has been made gets here.
             self.target.note(f"{self.device.name}: the disk was full, so old files were removed from the store")
             self.target.shell.run(f"rm -rf {quote(folder)}", self.device.timeout)
             return attempt()

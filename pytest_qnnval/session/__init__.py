@@ -1,1 +1,1 @@
-"""What both fronts call: `Bench`, one test's run on a device, and a process's devices."""
+"""What pytest and the `qnnval` command both call: `Bench`, one test's run on a device, and a process's devices."""

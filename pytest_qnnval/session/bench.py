@@ -9,6 +9,25 @@ The path of a check, such as `qnn.assert_bit_accurate(binary)`:
    (`transports/`). For a device at AI Hub it calls the service instead.
 5. The check returns a result (`records/`). The `TestRun` adds it to the test's story, and raises if it is a failure.
 6. `account.py` turns the story into the test's verdict and its entry in the record, and those into the exit status.
+   Under pytest, `plugin/reporter.py` asks it for the first two, and `plugin/recording.py` for the last.
+
+The words for what is checked:
+
+- The HTP is the NPU in Qualcomm's chips. Its compiler turns a model into a context binary for one SoC.
+- A P point is a numbered preset of that compiler, which may change a model's speed and must not change its outputs.
+- The candidate is the build under test. Its baseline, which it is compared with, is by default the same without P.
+- The shipped binary is the one to release, and gives only the final outputs. Its twin is compiled with the same
+  options to give every layer too, which is every tensor that an op computes. A build is the two together.
+- A program is one graph of one binary, and a launch is one process that runs it on the device.
+
+The words for where it runs, and for what comes of it:
+
+- The host runs pytest. A target is a device with a shell. The lab is all that can fail without the model being at
+  fault: the device, its link and the host.
+- A check gives a result, which has a verdict. A pass is hollow if it shows little, as when outputs ignore the inputs.
+- A test's story is all that has happened to it on one device. Its entry is what the record, the run's JSON file, keeps
+  of that.
+- The release gate, which `require_hardware` turns on, fails whatever is hollow, emulated or not judged.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -116,14 +135,18 @@ class Bench:
     def __init__(self, test_run: TestRun) -> None:
         """Wrap one test's run. The `qnn` fixture does this, and a test never needs to."""
         self._test_run = test_run
-        self._revalidation = Revalidation(test_run)
+        self._revalidation = Revalidation(test_run)  # it does nothing without --qnn-upgrade-from
 
     @property
     def _context(self) -> Context:
+        """What every function of `checks/` is given: the device, with its backends and executors."""
         return self._test_run.context
 
     def _assert(self, checks: Iterable[Callable[[], R]]) -> R:
-        """Make the checks, one for each graph, and raise if any is a failure."""
+        """Make the checks, one for each graph, and raise if any is a failure.
+
+        Each is a function of `checks/` with its arguments bound, so that the `TestRun` sees whatever it raises.
+        """
         __tracebackhide__ = True
         return self._test_run.judge(checks)
 
@@ -146,9 +169,9 @@ class Bench:
         self, binary: Subject, inputs: Inputs | None, check: Callable[[Subject, Any], R]
     ) -> Iterable[Callable[[], R]]:
         """The checks to make: one for the binary or, if the inputs are a loop, one for each graph that it runs."""
-        inputs = self._revalidation.compare(binary, inputs, layers=False)
+        inputs = self._revalidation.compare_if_upgrading(binary, inputs, layers=False)
         replay = as_replay(inputs, binary)
-        if replay is None:
+        if replay is None:  # the inputs are no loop
             return [partial(check, binary, inputs)]
         with self._test_run.noting_errors():
             graphs = unpicked_graphs(self._context, binary)
@@ -166,7 +189,7 @@ class Bench:
     ) -> Callable[[], Comparison]:
         """The bit-accuracy check to make, which covers all graphs itself."""
         candidate, baseline = self._picked_pair(candidate, baseline, graph)
-        inputs = self._revalidation.compare(candidate, inputs, layers)
+        inputs = self._revalidation.compare_if_upgrading(candidate, inputs, layers)
         return partial(check_bit_accuracy, self._context, candidate, baseline, inputs, layers, repeats)
 
     def _latency_checks(self, binary: Subject, timing: Timing, graph: str | None) -> Iterable[Callable[[], Latency]]:
@@ -252,7 +275,7 @@ class Bench:
                 answers = [outputs["logits"].argmax() for outputs in results]
         """
         binary = self._picked(binary, graph)
-        inputs = self._revalidation.compare(binary, inputs, layers=False, gives_outputs=True)
+        inputs = self._revalidation.compare_if_upgrading(binary, inputs, layers=False, gives_outputs=True)
         with self._test_run.checking():
             run, outputs = run_to_arrays(self._context, binary, inputs, dequantize)
         self._test_run.keep(run, asserted=False)
@@ -292,7 +315,7 @@ class Bench:
         binary = self._picked(binary, graph)
         with self._test_run.noting_errors():
             loop = as_loop(function)
-        self._revalidation.compare_free_run(binary, loop)
+        self._revalidation.compare_loop_if_upgrading(binary, loop)
         with self._test_run.checking():
             runs, returned = run_loop(self._context, binary, loop)
         for run in runs:
@@ -513,7 +536,7 @@ class Bench:
             plan=plan,
         )
         if not timing.has_budget:
-            with self._test_run.noting_errors():
+            with self._test_run.noting_errors():  # so that the record has it even if the test catches it
                 raise UsageError(
                     "assert_latency has no budget to assert. Give median_ms or p99_ms, or use qnn.measure."
                 )
@@ -765,7 +788,7 @@ class Bench:
         result = self._test_run.record(check, asserted=False)
         if self._test_run.session.upgrade_from:
             baseline = self._picked(self.build(model), graph)
-            self._revalidation.compare(baseline, inputs=None, layers=True)
+            self._revalidation.compare_if_upgrading(baseline, inputs=None, layers=True)
         return result
 
     def _sweep_check(self, model: Model | PathLike, **arguments: Any) -> Callable[[], Sweep]:

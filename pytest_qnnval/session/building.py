@@ -169,7 +169,7 @@ class BuildingBench(Bench):
         The test's own assertions need real outputs, or it would end before it has asked for all its builds.
         """
         binary = self._picked(binary, graph)
-        inputs = self._revalidation.compare(binary, inputs, layers=False)
+        inputs = self._revalidation.compare_if_upgrading(binary, inputs, layers=False)
         self._context.load(binary)
         self._build_run.has_pretended = True
         try:
@@ -181,7 +181,7 @@ class BuildingBench(Bench):
         """Run the whole loop on the build host's emulator."""
         binary = self._picked(binary, graph)
         loop = as_loop(function)
-        self._revalidation.compare_free_run(binary, loop)
+        self._revalidation.compare_loop_if_upgrading(binary, loop)
         load_any_graph(self._context, binary)
         self._build_run.has_pretended = True
         try:

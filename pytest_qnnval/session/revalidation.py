@@ -1,4 +1,4 @@
-"""In an upgrade run, each binary that a test uses is also compared with the old SDK's, on the test's own inputs."""
+"""`--qnn-upgrade-from`: each binary that a test uses is also compared with the old SDK's, on the test's own inputs."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -50,7 +50,7 @@ class Revalidation:
         self._made: set[_Comparison] = set()
         self._has_given_changed_outputs = False
 
-    def compare(
+    def compare_if_upgrading(
         self, binary: Subject, inputs: Inputs | None, layers: bool, gives_outputs: bool = False
     ) -> Inputs | None:
         """In an upgrade run, compare a binary with the old SDK's on these inputs. In any other run, do nothing.
@@ -75,7 +75,7 @@ class Revalidation:
             self._compare_once(old_sdk, subject, inputs, layers, gives_outputs)
         return inputs
 
-    def compare_free_run(self, binary: Subject, loop: Loop) -> None:
+    def compare_loop_if_upgrading(self, binary: Subject, loop: Loop) -> None:
         """Do the same for `run_loop`. A picked graph is only a default there, so every graph that runs is compared."""
         old_sdk = self._test_run.session.upgrade_from
         if old_sdk is None:

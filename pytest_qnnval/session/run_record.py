@@ -11,7 +11,7 @@ from . import account
 
 
 class RunRecord(Recorder):
-    """The record of a run of either front, whose summary is written from it at the end."""
+    """The record of a run of pytest or of a command, whose summary is written from it at the end."""
 
     def put(self, *entries: Entry) -> None:
         """Add finished entries. One for a test that already has an entry is merged with that."""

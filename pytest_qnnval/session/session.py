@@ -37,6 +37,7 @@ OpenDevice = Callable[[DeviceConfig, Settings, Site], DeviceHandle]
 
 
 def _open_device(config: DeviceConfig, settings: Settings, site: Site) -> DeviceHandle:
+    """The handle for a device with a shell, as over adb or SSH, or else for one that AI Hub hosts."""
     if config.transport != HOSTED:
         return ShellDevice(config, settings, site)
     settings.require_named(config.name)
@@ -52,9 +53,12 @@ class Session:
     run_folder: Path
     progress: Callable[[str], None]
     keep_golden: bool = False
+    """Whether compared tensors are kept in the results folder, and not only their hashes."""
     upgrade_from: Sdk | None = None
+    """The old SDK of `--qnn-upgrade-from`."""
     open_device: OpenDevice = _open_device
     supply: Supply | None = None
+    """The folder of `--qnn-builds`, if there is one."""
 
     def __post_init__(self) -> None:
         self._handles: dict[str, DeviceHandle] = {}

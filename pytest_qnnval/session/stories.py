@@ -1,4 +1,4 @@
-"""What happened to a test and to a run, as the fronts report it. `account.py` decides what that comes to."""
+"""What happened to a test and to a run, as pytest or a command reports it. `account.py` decides the verdicts."""
 
 from dataclasses import dataclass, field
 

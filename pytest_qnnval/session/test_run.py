@@ -1,4 +1,8 @@
-"""One test's run on one device: holding it, and keeping the results."""
+"""One test's run on one device: holding it, and keeping the results.
+
+A check comes in through `record`, which makes it and keeps its result, or through `judge`, which also raises a failure.
+Before a failure counts, the files on the device are verified to be whole, which means as they were sent.
+"""
 
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -69,9 +73,11 @@ class TestRun:
         self.handle: DeviceHandle | None = None
         self._context: Context | None = None
         self._refusal: QnnvalError | None = None
+        """Why the test did not get its device."""
         self._executors: dict[_ExecutorKey, Executor] = {}
         self._events: list[str] = []
         self._noted: WeakKeyDictionary[QnnvalError, Outcome] = WeakKeyDictionary()
+        """The errors that the story already has, each with its outcome there."""
         self._is_closed = False
         self._sound_outcomes = 0
         """How many of the test's outcomes are known to rest on whole files."""
@@ -90,7 +96,8 @@ class TestRun:
                 self._context = self._context_on(self.handle)
             except QnnvalError as error:
                 self._refusal = error
-                self.note_error(error).is_binding = True
+                outcome = self.note_error(error)
+                outcome.is_binding = True  # the test fails even if it catches the error
         if self._context is None:
             assert self._refusal
             raise self._refusal
@@ -216,7 +223,7 @@ class TestRun:
         with self.noting_errors():
             if may_blame(result):
                 self._require_whole_files()
-                self._sound_outcomes = len(self.story.outcomes) + 1
+                self._sound_outcomes = len(self.story.outcomes) + 1  # with the one that is about to be added
             if not asserted:
                 result.asserted = False
             result.warnings += self._take_warnings()
@@ -276,7 +283,7 @@ class TestRun:
         result, outcome = self._record_each(checks, asserted=True)
         if is_failure(result.verdict):
             error = CheckFailed(str(result), result.verdict)
-            self._noted[error] = outcome
+            self._noted[error] = outcome  # the story has the result, and must not get the error as a second one
             raise error
         return result
 

@@ -1,4 +1,9 @@
-"""Running a program on a target so that it ends when we say so, when we vanish, or when the lease is lost."""
+"""Running a program on a target so that it ends when we say so, when we vanish, or when the lease is lost.
+
+The command is a pipeline. `_START` runs the program, and tells `_GUARD` its pid and in the end its status. The guard
+kills it if the host closes the command's input, or if the lease file L no longer holds our token T. `_LOG` then prints
+the program's log. SCRIPT is the path of the program's script, and a follow-up is a script that runs after a success.
+"""
 
 import secrets
 import time

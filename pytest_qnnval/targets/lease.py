@@ -29,6 +29,9 @@ _SILENT_SECONDS = 2.0  # a device that takes longer to answer a heartbeat was no
 POLL_SECONDS = 0.2
 _TICKET_SECONDS = 5  # a ticket that its waiter has not renewed for so long is passed over
 
+# The keeper is the shell that holds the lease. It prints "held" and then echoes each heartbeat, or else prints "busy".
+# It is given T (our token), WHO (our description), TICKET (our place in the queue, if we have one), STALE (the token of
+# a holder whom it may replace) and PATIENCE (the seconds for which a ticket lasts).
 # X is the file of the one holder who has the device alone, and L is ours: the same, unless we only share the device.
 # Each side writes its own file before it looks for the other's, so the two kinds never both get in.
 _KEEPER = r"""

@@ -1,4 +1,7 @@
-"""One device: connected, leased, and brought back after a fault for a bounded number of times."""
+"""One device: connected, leased, and brought back after a fault for a bounded number of times.
+
+The lease is a lock that is kept on the device, so that runs from any host take turns on it (`lease.py`).
+"""
 
 import secrets
 import threading
@@ -39,7 +42,7 @@ class Site:
     hooks: Any
     progress: Callable[[str], None]
     away_folder: Path
-    """Where the processes of a run note the devices that stayed away."""
+    """Where the processes of a run note the devices that no retry could reach, so that none tries them again."""
 
 
 def _writing(file: str, text: str) -> str:
@@ -181,7 +184,7 @@ class Target:
                     raise InfrastructureError(f"Device {self.config.name!r} was lost to {holder}.")
                 interrupts.sleep(POLL_SECONDS)
         except (Exception, KeyboardInterrupt, SystemExit):
-            raise
+            raise  # so that the next clause gets only what is none of these
         except BaseException as stop:  # as pytest-timeout ends a test
             if holder is None:
                 raise

@@ -1,4 +1,8 @@
-"""The bit-accuracy check: is a candidate bit-accurate with its baseline?"""
+"""The bit-accuracy check: does a candidate give the same bytes as its baseline?
+
+`check_bit_accuracy` loads the two builds, and `judge_pair` words the result. In between, `comparison.py` pairs their
+programs, and `pairs.py` runs each pair on the device. `old` is the baseline and `new` the candidate.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -61,10 +65,12 @@ def _pairing_notes(baseline: Build, candidate: Build) -> list[str]:
     if baseline.manifest and candidate.manifest:
         if baseline.manifest.model_sha256 != candidate.manifest.model_sha256:
             return ["These binaries were built from different model files."]
-        # Still a pair: two graphs picked from like files, or one graph that lies among different others.
         has_same_graphs = old.info.graphs == new.info.graphs
         is_same_graph = old.graph == new.graph
-        if _is_built_alike(baseline.manifest, candidate.manifest) and has_same_graphs == is_same_graph:
+        are_two_graphs_of_like_files = has_same_graphs and not is_same_graph
+        is_one_graph_among_different_others = is_same_graph and not has_same_graphs
+        is_still_a_pair = are_two_graphs_of_like_files or is_one_graph_among_different_others
+        if _is_built_alike(baseline.manifest, candidate.manifest) and not is_still_a_pair:
             raise UsageError(
                 f"{new.label} is the same build as {old.label} (one model, SDK and set of options, "
                 f"P={baseline.manifest.options.p}), so comparing them would prove nothing."
@@ -147,7 +153,7 @@ def _check_each_graph(
             if isinstance(error, UsageError) and not is_from_the_loop:
                 raise UsageError(f"In the graph {graph!r}: {error}") from None
             raise
-        if old is None:
+        if old is None:  # the candidate is its own baseline, so no graph can be judged
             return results[graph]
     assert old
     return Comparison.of_graphs(results, caption_of(context, new), old.shipped.label, unreached)
@@ -165,7 +171,7 @@ def _check_graph(
         require_twins(new)
     input_sets = read_inputs(context, inputs, new, old)
     result = judge_pair(context, old, new, input_sets, repeats)
-    if not result and new.backend.compiles:
+    if not result and new.backend.compiles:  # a result is false unless it passed
         case = Case(kind="bit accuracy", sides=[side_of(context, old), side_of(context, new)])
         result.case = save_case(context, case, first_input(result.divergences, input_sets))
     return result

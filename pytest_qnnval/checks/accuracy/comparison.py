@@ -73,7 +73,9 @@ def _twin_pairs(baseline: Build, candidate: Build) -> list[tuple[Program, Progra
 
 def require_same_inputs(baseline: Program, candidate: Program) -> None:
     """Fail the check if the two programs' inputs differ in name, type, shape or encoding."""
-    for name, problem in spec_differences(baseline.graph.inputs, candidate.graph.inputs).items():
+    problems = spec_differences(baseline.graph.inputs, candidate.graph.inputs)
+    if problems:
+        name, problem = next(iter(problems.items()))
         raise CheckFailed(f"{candidate.label} takes other inputs than {baseline.label}: the input {name!r} {problem}.")
 
 
@@ -135,7 +137,7 @@ def compare_builds(
         divergences=findings.divergences,
         ignores_inputs=ignores_inputs(input_sets, shipped.observed),
     )
-    for pair in pairs:
+    for pair in pairs:  # the hashes go into the record, for `--qnn-against` in a later run
         program = pair.candidate.program
         plain = plain_outputs(context, new, program, candidate.executor, input_sets, pair.observed)
         leave_hashes(context, result, pair.pair, program, pair.observed, order, plain)

@@ -17,7 +17,7 @@ from ...runners.executor import Executor, Hashes, Key, Outputs, pull_everything
 from ..blame import as_yardstick, blame
 
 EVIDENCE_BYTES = 256 << 20
-_SHELF = "baselines"
+_SHELF = "baselines"  # the part of the run's scratch cache that holds the baselines' hashes
 _SMALL_OUTPUT_BYTES = 64 << 10
 _ALL_SMALL_OUTPUTS_BYTES = 1 << 20
 
@@ -71,6 +71,7 @@ class ProgramPair:
     """One pair of programs, and what running them showed."""
 
     pair: Pair
+    """Which of the two it is: "outputs" for the shipped binaries, or "layers" for twins."""
     baseline: Placement
     candidate: Placement
     input_sets: Sequence[InputSet]
@@ -79,7 +80,9 @@ class ProgramPair:
     finals: Sequence[TensorSpec]
     """The candidate's final outputs."""
     expected: list[Hashes] = field(default_factory=list)
+    """The baseline's hashes, for each input."""
     observed: Outputs = field(default_factory=Outputs)
+    """What the candidate gave in its latest run."""
     baseline_files: dict[Key, Path] = field(default_factory=dict)
     differing: dict[int, list[str]] = field(default_factory=dict)
     """For each input that has any, the differing tensors in graph order."""
@@ -89,8 +92,10 @@ class ProgramPair:
     def __post_init__(self) -> None:
         self.specs = {spec.name: spec for spec in self.candidate.program.graph.outputs}
         self.problems = spec_differences(self.baseline.program.graph.outputs, self.specs.values())
+        """The outputs whose bytes cannot be compared, each with the reason."""
         self.comparable = sorted(self.specs.keys() - self.problems.keys(), key=self.order.__getitem__)
         self._evidence: list[Key] = []
+        """The differing tensors that are pulled from both sides, to measure the difference and to save."""
 
     def only_side_with(self, name: str) -> Literal["baseline", "candidate"] | None:
         """Which program alone has this output. None if both have it."""
@@ -113,6 +118,7 @@ class ProgramPair:
         small = self._small_outputs()
 
         def choose(batch: dict[int, Hashes]) -> Iterable[Key]:
+            """Compare a batch's hashes with the baseline's, which is the check itself, and name the tensors to pull."""
             for number, hashes in batch.items():
                 names = [name for name in self.comparable if hashes[name] != self.expected[number][name]]
                 if names:
@@ -137,7 +143,10 @@ class ProgramPair:
             self.baseline.executor.outputs(baseline, self.input_sets)
 
     def _small_outputs(self) -> list[Key]:
-        """Final outputs that are cheap to pull, and whose hashes cannot tell whether they are alive, or how near."""
+        """The small final outputs that are pulled even if they match.
+
+        A hash does not show whether an output is constant or NaN, or how near a twin's is to the shipped binary's.
+        """
         is_one_input = len({input_set.digest for input_set in self.input_sets}) == 1
         wants_integers = self.pair == "outputs" and is_one_input
         small = [spec for spec in self.finals if spec.name in self.specs and spec.nbytes <= _SMALL_OUTPUT_BYTES]
@@ -190,6 +199,7 @@ class ProgramPair:
         if not numbers:
             return
         executor, program = self.baseline.executor, self.baseline.program
+        # Only these inputs run, so the executor numbers them anew, by their places in `numbers`.
         places = {number: place for place, number in enumerate(numbers)}
         wanted = [(places[number], name) for number, name in self._evidence]
         input_sets = [self.input_sets[number] for number in numbers]

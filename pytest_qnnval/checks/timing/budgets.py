@@ -1,4 +1,8 @@
-"""Is a binary within its latency budgets?"""
+"""The latency check: is a binary within its budgets?
+
+`launches.py` times it on the device, `latency/steady.py` drops each launch's warm-up, and `latency/verdicts.py` holds
+the rest to the budgets.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -58,7 +62,8 @@ def check_latency(context: Context, binary: Any, timing: Timing) -> Latency:
         raise UsageError(f"ops is True or False, not {wants_ops!r}.")
     plan = read_plan(timing.plan)
     build = context.load(binary)
-    is_estimated = context.is_estimated or limits.keys() == {"ddr"}
+    has_only_ddr_budget = limits.keys() == {"ddr"}  # which the compiler's figure answers, without any timing
+    is_estimated = context.is_estimated or has_only_ddr_budget
     result = Latency(
         verdict=Verdict.NOT_JUDGED,
         summary="",
@@ -74,7 +79,7 @@ def check_latency(context: Context, binary: Any, timing: Timing) -> Latency:
     result.warnings += clipping_warnings(input_sets)
 
     if is_estimated:
-        result.budgets = [_estimated(build, name, limit) for name, limit in limits.items() if name != "ddr"]
+        result.budgets = [_judge_by_estimate(build, name, limit) for name, limit in limits.items() if name != "ddr"]
         if companion:
             result.warnings.append("Nothing was timed, so the background binary was not run.")
     else:
@@ -83,7 +88,7 @@ def check_latency(context: Context, binary: Any, timing: Timing) -> Latency:
         with held_against(build):
             _measure(context, build, input_sets, plan=plan, limits=limits, companion=companion, result=result)
     if "ddr" in limits:
-        result.budgets.append(_traffic(build, limits["ddr"]))
+        result.budgets.append(_judge_traffic(build, limits["ddr"]))
 
     result.verdict = overall(result.budgets)
     result.setup = setup_of(executor, input_sets)
@@ -163,7 +168,7 @@ def _measure(
     result.thermal = timed.thermal
 
 
-def _estimated(build: Build, name: str, limit: float) -> Budget:
+def _judge_by_estimate(build: Build, name: str, limit: float) -> Budget:
     """Judge a time budget by the compiler's estimate.
 
     An estimate never passes a budget. It fails one that even its lower figure exceeds.
@@ -179,7 +184,7 @@ def _estimated(build: Build, name: str, limit: float) -> Budget:
     return Budget(name, limit, verdict, observed=estimate.us / 1e3, lower=estimate.us_lower / 1e3, upper=upper / 1e3)
 
 
-def _traffic(build: Build, limit: float) -> Budget:
+def _judge_traffic(build: Build, limit: float) -> Budget:
     """Judge the budget for DDR traffic, in MB, by the compiler's figure."""
     traffic = build.notes.estimate.ddr_mb if build.notes.estimate else None
     if traffic is None:

@@ -45,7 +45,10 @@ def _pace_of(launch: Launch) -> Pace:
 
 
 class TimedLaunches:
-    """The launches of one timing check: its pilot, its plan, the device's regime, and the sensors between launches.
+    """Makes the launches of one timing check, on a device that gives a time for each inference.
+
+    `measure` goes through the steps: `fit` sizes the plan from pilot launches, `cool` waits for the NPU's temperature,
+    `regime` sets up any heat and background load, and `launch` is repeated under those.
 
     `baseline` gives the program that has to survive a job before another is blamed for failing it.
     """
@@ -88,6 +91,7 @@ class TimedLaunches:
             return self.jobs.run(program, count, job, pilot=None if is_pilot else self._pilot)
 
     def _counting(self) -> AbstractContextManager[None]:
+        """Count the background binary's inferences during the block, if there is one."""
         return self.companion.counting() if self.companion else nullcontext()
 
     def _under_load(self, command: str | None) -> AbstractContextManager[None]:
@@ -96,7 +100,8 @@ class TimedLaunches:
         return nullcontext() if command is None else self._executor.under_load(command)
 
     def _pilot(self, program: Program) -> PilotTimes:
-        self._timings(program, 1, is_pilot=True)  # a push is no part of a launch's cost
+        """Find out how long a program's launches take, from a short one."""
+        self._timings(program, 1, is_pilot=True)  # this one pushes the files, which is no part of a launch's cost
         started = time.monotonic()
         times_us = self._timings(program, _PILOT_SAMPLES, is_pilot=True).execute_us
         return PilotTimes(
@@ -109,8 +114,8 @@ class TimedLaunches:
 
         The plan keeps within its own time limit and, as far as paces are known, within the device's timeout.
         """
-        is_stated = self._plan.launches and self._plan.samples
-        pilots = [] if is_stated else [self._pilot(program) for program in programs]
+        states_both_numbers = self._plan.launches and self._plan.samples
+        pilots = [] if states_both_numbers else [self._pilot(program) for program in programs]
         self._inference_s = sum(pilot.inference_s for pilot in pilots)
         overhead_s = max(0.0, sum(pilot.overhead_s for pilot in pilots))
         most_samples = max(FEWEST_SAMPLES, self.jobs.most_samples(samples))
@@ -156,7 +161,7 @@ class TimedLaunches:
 
     @contextmanager
     def regime(self, program: Program, soak_s: float, background: str | None) -> Iterator[None]:
-        """Start the background load and soak the device, and then run the block under that load.
+        """Start the background load, heat the device by running it for `soak_s`, and run the block under that load.
 
         Heat and load have to last for the whole block, or what it measured is not what was asked for.
         """
@@ -180,6 +185,7 @@ class TimedLaunches:
             self._has_sensors = bool(self.thermal)
 
     def _begin(self, program: Program) -> None:
+        """Read the sensors before a planned launch, count it, and show it as progress."""
         self._read_sensors()
         self._launched += 1
         self._context.progress(f"timing {program.label}: launch {self._launched}, {self.samples_per_launch} inferences")

@@ -1,4 +1,9 @@
-"""Which build is best for this model, SoC and SDK?"""
+"""The sweep: which build is best for this model, SoC and SDK?
+
+A point is one build that is tried. Its place is its index in `Sweep.points`, where the baseline comes first. Each point
+is compared with the baseline (`sweep_points.py`), the bit-accurate ones are raced (`latency/ranking.py`), and
+`sweep_choice.py` names the winner. A journal keeps what was found of each, so that an interrupted sweep can resume.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -83,12 +88,13 @@ def run_sweep(
     if executor.queue:
         result.source = "estimated"
         result.warnings.append(f"The builds are ranked by estimates, because {NO_TURNS}.")
+    # The baseline runs first, since no point can be judged without it. Its hashes are cached for the comparisons.
     output_hashes = in_parallel(
         lambda program: baseline_hashes(Placement(executor, program), input_sets, context.folders.scratch),
         (*baseline.twins, baseline.shipped),
         executor.parallel_runs,
     )
-    if space.axes:
+    if space.axes:  # other options are searched beside P
         OptionSearch(context, space, baseline, input_sets, result).run(wanted_plan)
     else:
         with _journal(context, executor, baseline, input_sets, output_hashes) as journal:
@@ -134,13 +140,14 @@ def _check_every_p(
     programs = {BASELINE: baseline.shipped}
 
     def examine(p: int) -> Finding:
+        """Build one point, and compare it with the baseline unless the journal already knows the outcome."""
         point = Point(p=p, status="not checked")
         try:
             build = backend.load(backend.build(space.recipe(point), workers=1), with_twins=True)
         except BuildError as error:
             return Finding(Point(p=p, status="does not build", note=str(error)))
         index = space.p.index(p)
-        programs[1 + index] = build.shipped
+        programs[1 + index] = build.shipped  # place 0 is the baseline's
         finding = journal.recall(p, build)
         if finding:
             finding.point.resumed = True

@@ -13,6 +13,7 @@ from .sweep_command import settling_command
 from .sweep_space import Space
 
 SHORTLIST = 5
+"""How many of the builds with the best estimates are named for timing on a board."""
 
 
 def _cost(point: Point, result: Sweep) -> float | None:
@@ -38,7 +39,7 @@ def _choose_by_estimate(result: Sweep, ranked: list[int]) -> str:
     points = result.points
     baseline, fastest = points[BASELINE], points[ranked[0]]
     result.shortlist = [place for place in ranked if place != BASELINE][:SHORTLIST]
-    if result.searched:
+    if result.searched:  # other options beside P
         lead = points[result.shortlist[0]] if result.shortlist else baseline
         return (
             f"only a board can name a winner; first on the shortlist is {lead.label}{_against_baseline(lead, result)}"

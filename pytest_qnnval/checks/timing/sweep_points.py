@@ -40,7 +40,8 @@ def check_point(
 
     What is not this point's own fault, such as a baseline that disagrees with itself, ends the sweep.
     """
-    if not set(program_hashes(build)).isdisjoint(program_hashes(baseline)):
+    shared_binaries = set(program_hashes(build)) & set(program_hashes(baseline))
+    if shared_binaries:
         point.status = "same as baseline"
         if build.shipped.sha256 != baseline.shipped.sha256:
             point.note = "its twin has the bytes of the baseline's, so its layers cannot be checked"
