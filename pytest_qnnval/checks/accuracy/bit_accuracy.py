@@ -1,7 +1,7 @@
 """The bit-accuracy check: does a candidate give the same bytes as its baseline?
 
-`check_bit_accuracy` loads the two builds, and `judge_pair` words the result. In between, `comparison.py` pairs their
-programs, and `pairs.py` runs each pair on the device. `old` is the baseline and `new` the candidate.
+`check_bit_accuracy` loads the two builds, and `judge_pair` compares them: `comparison.py` pairs their programs, and
+`pairs.py` runs each pair on the device. `old` is the baseline and `new` the candidate.
 """
 
 from collections.abc import Sequence
