@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 import msgspec
 import numpy as np
 
-from ..artifacts.manifest import Op
+from ..artifacts.manifest import Op, layers_of
 from ..artifacts.quantize import in_steps
 from ..artifacts.tensors import Array, TensorSpec
 from .difference import SQNR_LIMIT_DB, UNBOUNDED, Similarity
@@ -139,7 +139,7 @@ def harmful_excess(
                 found = name
             if is_harmful or name == failing or name not in scored:
                 chain.update(op.inputs)
-    produced = {name for op in ops for name in op.outputs}
+    produced = set(layers_of(ops))
     for name in excess:
         # An input of the graph comes before any layer. Without recorded ops, any tensor may start the chain.
         starts_chain = name not in produced and (name in chain or not ops)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from ..artifacts.manifest import Op
+from ..artifacts.manifest import Op, layers_of
 from ..artifacts.tensors import TensorSpec
 
 
@@ -44,7 +44,7 @@ def copies_of(ops: Sequence[Op], tensor: str) -> set[str]:
 
 def behind_unseen(ops: Sequence[Op], observed: Collection[str]) -> set[str]:
     """The observed layers that are fed by a layer that is not, as at the edge of a partial twin."""
-    unseen = {name for op in ops for name in op.outputs}.difference(observed)
+    unseen = set(layers_of(ops)).difference(observed)
     found: set[str] = set()
     for op in ops:
         if unseen.intersection(op.inputs):
@@ -58,7 +58,7 @@ def unseen_before(ops: Sequence[Op], observed: Collection[str], layer: str) -> l
     for op in reversed(ops):
         if layer in op.outputs or feeding.intersection(op.outputs):
             feeding.update(name for name in op.inputs if name not in observed)
-    return [name for op in ops for name in op.outputs if name in feeding]
+    return [name for name in layers_of(ops) if name in feeding]
 
 
 def origins(ops: Sequence[Op], observed: Collection[str], differing: Collection[str]) -> set[str]:

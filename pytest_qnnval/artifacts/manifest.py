@@ -1,6 +1,7 @@
 """The file beside a binary that says what the binary cannot: its P, its twins, its ops and its estimates."""
 
 import math
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -62,6 +63,22 @@ class Op(msgspec.Struct, frozen=True, omit_defaults=True):
     perm: tuple[int, ...] | None = None
     source: str | None = None
     """The ONNX node that this op came from."""
+
+
+def layers_of(ops: Iterable[Op]) -> list[str]:
+    """The names of the tensors that these ops write, in the ops' order."""
+    layers: list[str] = []
+    for op in ops:
+        layers += op.outputs
+    return layers
+
+
+def producers_of(ops: Iterable[Op]) -> dict[str, Op]:
+    """The op that writes each tensor, by the tensor's name."""
+    producers: dict[str, Op] = {}
+    for op in ops:
+        producers.update(dict.fromkeys(op.outputs, op))
+    return producers
 
 
 class SourceTensor(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -1,5 +1,6 @@
 """`Program`: one graph of one file, as a backend hands it to a runner."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from ..host.cache import key_of
 from ..host.digests import file_digest
 from .info import BinaryInfo, GraphInfo
 from .op_packages import OpPackage
+from .tensors import TensorSpec
 
 
 @dataclass(frozen=True)
@@ -55,3 +57,12 @@ class Program:
             if None not in (mine, theirs[key]) and mine != theirs[key]:
                 return f"{key} is {mine} in {self.label} and {theirs[key]} in {other.label}"
         return None
+
+
+def output_specs(programs: Iterable[Program]) -> dict[str, TensorSpec]:
+    """The outputs of all these programs, by name. Of several with one name, the last program's is kept."""
+    specs = {}
+    for program in programs:
+        for spec in program.graph.outputs:
+            specs[spec.name] = spec
+    return specs

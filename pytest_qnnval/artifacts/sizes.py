@@ -73,5 +73,7 @@ def sizes_of(info: BinaryInfo, file_bytes: int | None) -> Sizes:
 
 def total_of(contexts: Sequence[Sizes], file_bytes: int) -> Sizes:
     """The sizes of a container, whose contexts are all loaded together."""
-    parts = {part: _sum(getattr(sizes, part) for sizes in contexts) for part in _PARTS}
+    parts = {}
+    for part in _PARTS:
+        parts[part] = _sum(getattr(sizes, part) for sizes in contexts)
     return Sizes(file=file_bytes, **parts)

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from ..artifacts.declarations import Binary, BuiltBinary, Model, Recipe
-from ..artifacts.manifest import GraphNotes, Manifest
+from ..artifacts.manifest import GraphNotes, Manifest, layers_of
 from ..artifacts.onnx_files import digest_with, external_data
-from ..artifacts.programs import Program
+from ..artifacts.programs import Program, output_specs
 from ..config.device import DeviceConfig
 from ..config.sdk import Sdk
 from ..config.settings import Settings
@@ -129,9 +129,8 @@ class Build:
         Without recorded ops the order is inferred: intermediates by id, then the shipped outputs.
         """
         final = [spec.name for spec in self.shipped.graph.outputs]
-        recorded = [name for op in self.notes.ops for name in op.outputs]
-        exposed = [spec for twin in self.twins for spec in twin.graph.outputs]
-        ids = {spec.name: spec.id for spec in exposed if spec.name not in final}
+        recorded = layers_of(self.notes.ops)
+        ids = {name: spec.id for name, spec in output_specs(self.twins).items() if name not in final}
         inferred = sorted(ids, key=ids.__getitem__)
         return list(dict.fromkeys(recorded + inferred + final))
 

@@ -8,7 +8,7 @@ import numpy as np
 from ..accuracy.locate import copies_of
 from ..artifacts.clipping import bounds_of
 from ..artifacts.interface import Ends
-from ..artifacts.manifest import InputUse, manifest_of_twin
+from ..artifacts.manifest import InputUse, layers_of, manifest_of_twin
 from ..artifacts.quantize import real_values
 from ..artifacts.tensors import Array, TensorSpec, to_array
 from ..backends.protocol import Build
@@ -63,7 +63,7 @@ def in_graph_order(build: Build) -> list[TensorSpec]:
     manifest = build.manifest or manifest_of_twin(program.path, program.sha256)
     places: dict[str, int] = {}
     if manifest and program.graph.name in manifest.graphs:
-        computed = [name for op in manifest.graphs[program.graph.name].ops for name in op.outputs]
+        computed = layers_of(manifest.graphs[program.graph.name].ops)
         places = {name: place for place, name in enumerate(computed)}
     specs = (msgspec.structs.replace(spec, id=places.get(spec.name, spec.id)) for spec in program.graph.outputs)
     return sorted(specs, key=lambda spec: spec.id)

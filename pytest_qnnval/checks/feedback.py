@@ -24,5 +24,7 @@ class GivenOutputs:
 
     def feed(self, input_sets: Sequence[InputSet]) -> bool:
         """Whether a remembered output is, byte for byte, among these inputs."""
-        hashes = {file.name for input_set in input_sets for file in input_set.files.values()}
+        hashes: set[str] = set()
+        for input_set in input_sets:
+            hashes.update(file.name for file in input_set.files.values())  # each file is named by its hash
         return not hashes.isdisjoint(self._hashes)

@@ -1,6 +1,6 @@
 """What makes a pass show less than it seems to: spoilt inputs, dead outputs, and graphs that did not run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,22 @@ def hollow_reasons(program: Program, input_sets: Sequence[InputSet], outputs: Ou
     watch = HollowWatch(program)
     watch.add(input_sets, outputs)
     return watch.reasons()
+
+
+def distinct_hollow_reasons(results: Iterable[Result]) -> list[str]:
+    """The hollow reasons of all these results, in order and each once."""
+    reasons = []
+    for result in results:
+        reasons += result.hollow
+    return list(dict.fromkeys(reasons))
+
+
+def distinct_warnings(results: Iterable[Result]) -> list[str]:
+    """The warnings of all these results, in order and each once."""
+    warnings = []
+    for result in results:
+        warnings += result.warnings
+    return list(dict.fromkeys(warnings))
 
 
 def _flatness_of(outputs: Outputs, spec: TensorSpec, number: int) -> Flatness | None:

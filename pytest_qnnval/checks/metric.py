@@ -15,6 +15,7 @@ from ..scalars import finite_number, plain
 from ..wording import some
 from .context import Context
 from .graphs import unpicked_graphs, with_graph
+from .hollow import distinct_hollow_reasons
 
 
 class _GraphId(NamedTuple):
@@ -58,7 +59,7 @@ def check_metric(
         is_settled=True,
         setup=_setup_of(runs),
     )
-    result.hollow = list(dict.fromkeys(reason for run in runs for reason in run.hollow))  # the runs warn of these
+    result.hollow = distinct_hollow_reasons(runs)  # the runs warn of these
     result.describe(context.place, len(runs))
     return result
 

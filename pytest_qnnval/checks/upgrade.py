@@ -18,6 +18,7 @@ from ..records.waivers import read_waivers, waive
 from .accuracy.bit_accuracy import require_twins, wants_layers
 from .accuracy.comparison import Side, compare_builds, discard_pulled
 from .context import Context
+from .hollow import distinct_hollow_reasons, distinct_warnings
 from .inputs import read_inputs
 from .loops.free_run import run_freely, steps_on_old_sdk
 from .loops.replay import Replay, as_replay
@@ -117,8 +118,8 @@ class _Comparer:
 def _take_caveats(result: Upgrade) -> None:
     """Give an upgrade the hollow reasons and the warnings of its comparisons, each once."""
     shares = [share for share in (result.total, result.runtime, result.compiler) if share is not None]
-    result.hollow = list(dict.fromkeys(reason for share in shares for reason in share.hollow))
-    result.warnings += dict.fromkeys(warning for share in shares for warning in share.warnings)
+    result.hollow = distinct_hollow_reasons(shares)
+    result.warnings += distinct_warnings(shares)
 
 
 def _is_newer(build_id: str | None, than: str | None) -> bool:

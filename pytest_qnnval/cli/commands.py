@@ -345,7 +345,10 @@ def doctor(arguments: Namespace) -> Verdict:
                 print(name, *map(_line_of_step, found[name]), sep="\n", flush=True)
     if arguments.json:
         print_json(found)
-    return worst(step.verdict for steps in found.values() for step in steps)
+    verdicts = []
+    for steps in found.values():
+        verdicts += [step.verdict for step in steps]
+    return worst(verdicts)
 
 
 def _line_of_step(step: Step) -> str:
@@ -356,7 +359,10 @@ def _line_of_step(step: Step) -> str:
 def _to_examine(settings: Settings, wanted: list[str] | None) -> list[str]:
     """The names of the wanted devices, or else of all but the hosted ones that are not a default."""
     if wanted:
-        return [member.name for group in settings.select(wanted) for member in group.members]
+        names = []
+        for group in settings.select(wanted):
+            names += [member.name for member in group.members]
+        return names
     hosted = [name for name in settings.device_names if settings.is_hosted(name)]
     named = [name for name in hosted if settings.is_default(name)]
     if named:

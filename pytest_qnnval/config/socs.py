@@ -82,7 +82,17 @@ _TABLE = (
     ("SSG2125P", 58, 73, 2),
     ("SW6100", 96, 81, 4),
 )
-SOCS = {name: Soc(name, model, arch, vtcm_mb) for names, model, arch, vtcm_mb in _TABLE for name in names.split()}
+
+
+def _socs_by_name() -> dict[str, Soc]:
+    socs = {}
+    for names, model, arch, vtcm_mb in _TABLE:
+        for name in names.split():
+            socs[name] = Soc(name, model, arch, vtcm_mb)
+    return socs
+
+
+SOCS = _socs_by_name()
 
 
 def soc_by_model(model: int) -> Soc | None:

@@ -3,7 +3,7 @@
 A sample is the time of one inference. `forgiven` is how many launches may be disturbed without blocking a pass.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import msgspec
 
@@ -46,6 +46,14 @@ def _in_ms(samples_us: Sequence[float], quantile: float) -> Bounds:
     )
 
 
+def _pooled_p99(samples_by_launch: Iterable[Sequence[float]]) -> Bounds:
+    """The p99 of the samples of several launches taken together, in milliseconds."""
+    pooled: list[float] = []
+    for samples_us in samples_by_launch:
+        pooled += samples_us
+    return _in_ms(pooled, 0.99)
+
+
 def _budget(name: str, limit: float | None, found: Bounds) -> Budget:
     """A budget that is judged by its bounds alone."""
     verdict = against(limit, found)
@@ -75,7 +83,7 @@ def _warmup_note(launches: Sequence[Series], threat: str) -> str:
 
 def _tail_in_warmup(launches: Sequence[Series], limit: float | None, forgiven: int) -> str | None:
     """Why the p99 would not pass if no more than the fixed cold start were dropped, if so."""
-    pooled = _in_ms([sample for launch in launches for sample in launch.untrimmed_us], 0.99)
+    pooled = _pooled_p99(launch.untrimmed_us for launch in launches)
     if against(limit, pooled) is not Verdict.PASS:
         return _warmup_note(launches, f"the p99 may be {pooled.upper:.4g} ms")
     over = sum(against(limit, _in_ms(launch.untrimmed_us, 0.99)) is Verdict.FAIL for launch in launches)
@@ -109,7 +117,7 @@ def _p99(launches: Sequence[Series], limit: float | None, forgiven: int) -> Budg
 
     Pooled samples overstate what is known when launches differ, so the launches have to agree with them.
     """
-    pooled = _in_ms([sample for launch in launches for sample in launch.steady_us], 0.99)
+    pooled = _pooled_p99(launch.steady_us for launch in launches)
     verdict = against(limit, pooled)
     by_launch = [_in_ms(launch.steady_us, 0.99) for launch in launches]
     over = sum(against(limit, own) is Verdict.FAIL for own in by_launch)

@@ -62,7 +62,9 @@ class Follower:
         graph = load_exposing(Path(self._request["model"]), judged).graph
         computed = feeding(graph, judged, given).difference(given)
         self._nodes = [node for node in open_nodes(graph) if node.result in computed]
-        needed = [name for node in self._nodes for name in (node.result, node.scores) if name]
+        needed = []
+        for node in self._nodes:
+            needed += [name for name in (node.result, node.scores) if name]
         # Further tensors come last, so that the reference finds its own where they were.
         self._wanted = list(dict.fromkeys([*judged, *needed]))
         if self._wanted != judged:
@@ -233,8 +235,10 @@ class Follower:
 
     def _has_ties(self, op: Op) -> bool:
         """Whether the reference's scores for an op are known, and tie. The shapes tell which axis is ranked."""
-        graphs = [program.graph for program in (self._build.shipped, *self._build.twins)]
-        specs = {spec.name: spec for graph in graphs for spec in (*graph.inputs, *graph.outputs)}
+        specs = {}
+        for program in (self._build.shipped, *self._build.twins):
+            for spec in (*program.graph.inputs, *program.graph.outputs):
+                specs[spec.name] = spec
         scores, indices = specs.get(op.inputs[0]), specs.get(op.outputs[-1])
         if not (scores and indices):
             return False

@@ -246,7 +246,9 @@ def _set_edges_apart(build: Build, result: Closeness, judged: Collection[str]) -
 
     Judged alone, such a layer would be charged with the error of all that the twin hides.
     """
-    on_edge = {name for twin in build.twins for name in edge_layers(build, [twin])}
+    on_edge: set[str] = set()
+    for twin in build.twins:
+        on_edge |= edge_layers(build, [twin])
     names = [name for name in result.unmapped if name in on_edge and name not in judged]
     if names:
         result.warnings.append(f"Not judged alone, because the twin does not expose their inputs: {some(names, 10)}.")

@@ -8,6 +8,7 @@ from ...accuracy.difference import SQNR_LIMIT_DB
 from ...accuracy.locate import unseen_before
 from ...accuracy.ranges import Excess, input_excess
 from ...artifacts.inputs import InputSet
+from ...artifacts.manifest import layers_of, producers_of
 from ...backends.protocol import Build
 from ...errors import UsageError, Verdict
 from ...records.kinds.closeness import RangeCause, Underflow
@@ -35,7 +36,7 @@ def layer_rows(
     input_sets: Sequence[InputSet],
 ) -> list[LayerDistance]:
     """A row for each scored tensor that is not excluded, in graph order, the twin's before the shipped binary's."""
-    nodes = {name: op.source or op.name for op in build.notes.ops for name in op.outputs}
+    nodes = {name: op.source or op.name for name, op in producers_of(build.notes.ops).items()}
     excluded, positions = set(result.excluded), layer_positions(build)
     rows = []
     for pair, found in measured.items():
@@ -145,7 +146,7 @@ def _unmapped_before(build: Build, result: Closeness, first: LayerDistance) -> l
     ops = build.notes.ops
     # The steps of the failing layer's own node, such as those of an LSTM, cast no doubt on that node.
     own_ops = [op for op in ops if op.source and op.source == first.source]
-    doubtful = set(result.unmapped) - {name for op in own_ops for name in op.outputs}
+    doubtful = set(result.unmapped) - set(layers_of(own_ops))
     mapped = {row.layer for row in result.layers}
     return [name for name in unseen_before(ops, mapped, first.layer) if name in doubtful]
 

@@ -65,10 +65,15 @@ def _twin_pairs(baseline: Build, candidate: Build) -> list[tuple[Program, Progra
         )
     unpaired, pairs = list(candidate.twins), []
     for twin in baseline.twins:
-        names = {spec.name for spec in twin.graph.outputs}
-        shared = [len(names & {spec.name for spec in other.graph.outputs}) for other in unpaired]
-        pairs.append((twin, unpaired.pop(shared.index(max(shared)))))
+        counts = [_count_shared_outputs(twin, other) for other in unpaired]
+        partner = unpaired.pop(counts.index(max(counts)))
+        pairs.append((twin, partner))
     return pairs
+
+
+def _count_shared_outputs(first: Program, second: Program) -> int:
+    names = {spec.name for spec in first.graph.outputs}
+    return len(names.intersection(spec.name for spec in second.graph.outputs))
 
 
 def require_same_inputs(baseline: Program, candidate: Program) -> None:
@@ -124,7 +129,9 @@ def compare_builds(
 
     ops = old.notes.ops or new.notes.ops
     findings = Findings(pairs, ops)
-    compared = {name for pair in twins for name in pair.comparable}
+    compared: set[str] = set()
+    for pair in twins:
+        compared.update(pair.comparable)
     result = Comparison(
         verdict=Verdict.FAIL if findings.divergences else Verdict.PASS,
         summary="",

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...accuracy.difference import Difference, measure_difference
 from ...accuracy.locate import origins
-from ...artifacts.manifest import Op
+from ...artifacts.manifest import Op, producers_of
 from ...artifacts.tensors import TensorSpec, file_name, to_array
 from ...records.results import Divergence
 from .pairs import ProgramPair
@@ -56,7 +56,7 @@ class Findings:
         self.measured: dict[tuple[str, str], list[Difference]] = {}
         """Every difference whose tensors were pulled, by kind of pair and layer."""
         self._ops = ops
-        self._producers = {name: op for op in ops for name in op.outputs}
+        self._producers = producers_of(ops)
         self._starts = _origins([pair for pair in pairs if pair.pair == "layers"], ops)
         self._found: dict[_Place, Divergence] = {}
         self._shown: dict[_Place, tuple[ProgramPair, int]] = {}
@@ -115,10 +115,12 @@ class Findings:
 
 def _origins(pairs: Sequence[ProgramPair], ops: Sequence[Op]) -> set[str]:
     """The layers at which a difference starts, for any one input."""
-    observed = {name for pair in pairs for name in pair.specs}
-    unlike = {name for pair in pairs for name in pair.problems}
+    observed: set[str] = set()
+    unlike: set[str] = set()
     by_input: dict[int, set[str]] = {}
     for pair in pairs:
+        observed.update(pair.specs)
+        unlike.update(pair.problems)
         for number, layers in pair.differing.items():
             by_input.setdefault(number, set()).update(layers)
     found = set()

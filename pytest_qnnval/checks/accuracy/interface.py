@@ -35,15 +35,23 @@ def _read_by(node: Any) -> list[str]:
     return names
 
 
+def nodes_by_result(graph: Any) -> dict[str, Any]:
+    """The node of an ONNX graph that computes each tensor, by the tensor's name."""
+    nodes: dict[str, Any] = {}
+    for node in graph.node:
+        nodes.update(dict.fromkeys(node.output, node))
+    return nodes
+
+
 def inner_tensors(graph: Any) -> dict[str, Shape | None]:
     """The results of an ONNX graph's nodes, with their shapes where it states them."""
     shapes = {value.name: declared_shape(value) for value in (*graph.value_info, *graph.output)}
-    return {name: shapes.get(name) for node in graph.node for name in node.output if name}
+    return {name: shapes.get(name) for name in nodes_by_result(graph) if name}
 
 
 def feeding(graph: Any, tensors: Collection[str], given: Collection[str] = ()) -> set[str]:
     """These tensors of an ONNX graph, and all whose values go into them, back to those that are `given`."""
-    producers = {name: node for node in graph.node for name in node.output}
+    producers = nodes_by_result(graph)
     found: set[str] = set()
     pending = list(tensors)
     while pending:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...accuracy.layouts import Layout, Shape
 from ...artifacts.inputs import InputSet
+from ...artifacts.programs import output_specs
 from ...artifacts.tensors import Array, TensorSpec, to_array
 from ...backends.protocol import Build
 from ...compile.conversion import WORKER
@@ -23,7 +24,7 @@ from ...wording import some
 from ..clipping import as_reference_takes, stale_encodings
 from ..context import Context
 from .integer_tensors import Encoding, encoding_of, encoding_tensors, kept_as_integers
-from .interface import Interface, declared_shape, feeding, inner_tensors
+from .interface import Interface, declared_shape, feeding, inner_tensors, nodes_by_result
 from .references import Reference, real_tensor
 
 INSTALL_RUNTIME = "pip install onnx onnxruntime"
@@ -35,12 +36,12 @@ def has_onnx_runtime() -> bool:
 
 
 def _layers(build: Build) -> dict[str, TensorSpec]:
-    return {spec.name: spec for program in (*build.twins, build.shipped) for spec in program.graph.outputs}
+    return output_specs([*build.twins, build.shipped])
 
 
 def _traced_origins(graph: Any, build: Build) -> dict[str, str]:
     """The reference's tensor for each layer that the converter traced to one."""
-    present = {value.name for value in graph.input} | {name for node in graph.node for name in node.output}
+    present = {value.name for value in graph.input} | set(nodes_by_result(graph))
     traced = {}
     for program in (build.shipped, *build.twins):
         for spec in program.graph.outputs:
@@ -177,12 +178,17 @@ def from_onnx(context: Context, path: Path, build: Build, input_sets: Sequence[I
         raise UsageError(f"The reference {path.name} runs on ONNX Runtime, which is missing. Run: {INSTALL_RUNTIME}")
     sources, specs = build.notes.sources, _layers(build)
     interface = Interface(is_traced=bool(sources))
-    graph = _graph(context, path, [name for source in sources.values() for name in source.names])
+    source_names: list[str] = []
+    for source in sources.values():
+        source_names += source.names
+    graph = _graph(context, path, source_names)
     origins = _origins(graph, build, interface)
     # The scales and zero points of quantized layers are computed too, to turn their integers into real values.
     stated = encoding_tensors(graph)
     parameters = {tensor: stated.get(tensor, []) for layer, tensor in origins.items() if specs[layer].quantization}
-    tensors = [*origins.values(), *(name for names in parameters.values() for name in names)]
+    tensors = list(origins.values())
+    for names in parameters.values():
+        tensors += names
     wanted = {name: place for place, name in enumerate(dict.fromkeys(tensors))}
 
     folder = context.folders.scratch / secrets.token_hex(8)

@@ -152,10 +152,16 @@ class ProgramPair:
         small = [spec for spec in self.finals if spec.name in self.specs and spec.nbytes <= _SMALL_OUTPUT_BYTES]
         specs = [spec for spec in small if spec.is_float or (wants_integers and should_vary(spec))]
         count = _ALL_SMALL_OUTPUTS_BYTES // max(1, sum(spec.nbytes for spec in specs))
-        return [(number, spec.name) for number in range(min(count, len(self.input_sets))) for spec in specs]
+        keys = []
+        for number in range(min(count, len(self.input_sets))):
+            keys += [(number, spec.name) for spec in specs]
+        return keys
 
     def _all_differing(self) -> list[Key]:
-        return [(number, name) for number, names in self.differing.items() for name in names]
+        keys = []
+        for number, names in self.differing.items():
+            keys += [(number, name) for name in names]
+        return keys
 
     def _earliest_differing(self) -> list[Key]:
         """The differing tensors of one input, up to `EVIDENCE_BYTES`.

@@ -10,7 +10,7 @@ import numpy as np
 from ...accuracy.closeness import Distance, RestDistance, Thresholds, distance, rest_distances, worst_of
 from ...accuracy.dead_channels import ChannelWatch, DeadChannels
 from ...accuracy.ranges import Excess, find_excess
-from ...artifacts.programs import Program
+from ...artifacts.programs import Program, output_specs
 from ...artifacts.tensors import Array, TensorSpec
 from ...backends.protocol import Build
 from ...records.kinds.closeness import Opening
@@ -73,7 +73,7 @@ class _OtherShape(Exception):
 
 def _before_dequantizing(build: Build) -> dict[str, TensorSpec]:
     """For each float tensor that only dequantizes an exposed layer, that layer, whose steps it has."""
-    specs = {spec.name: spec for twin in build.twins for spec in twin.graph.outputs}
+    specs = output_specs(build.twins)
     found = {}
     for op in build.notes.ops:
         if op.type == "Dequantize" and op.inputs and op.inputs[0] in specs:

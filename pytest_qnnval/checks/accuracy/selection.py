@@ -3,7 +3,9 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
+from itertools import chain
 
+from ...artifacts.programs import output_specs
 from ...backends.protocol import Build
 from ...errors import UsageError
 from ...wording import did_you_mean
@@ -44,7 +46,7 @@ def _matching(argument: str, patterns: Sequence[str], aliases: Mapping[str, Coll
     for pattern in patterns:
         matches = {layer for layer, names in aliases.items() if _matches(pattern, layer, names)}
         if not matches:
-            known = (name for names in aliases.values() for name in names)
+            known = chain.from_iterable(aliases.values())
             raise UsageError(f"The {argument} pattern {pattern!r} matches no layer. {did_you_mean(pattern, known)}")
         chosen |= matches
     return chosen
@@ -59,7 +61,7 @@ def left_out(
     """
     aliases = _aliases(build, origins)
     finals = {spec.name for spec in build.shipped.graph.outputs}
-    exposed = finals | {spec.name for twin in build.twins for spec in twin.graph.outputs}
+    exposed = finals | set(output_specs(build.twins))
     unwanted = _matching("exclude", exclude, aliases) & exposed
     if not isinstance(layers, bool):
         if not build.twins:

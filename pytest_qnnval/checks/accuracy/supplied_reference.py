@@ -45,8 +45,9 @@ def _need(context: Context, part: ModelPart, build: Build, input_sets: Sequence[
     """
     site, shipped = context.site, build.shipped
     inputs = digest_of(input_sets)
-    clippings = [clipping for input_set in input_sets for clipping in input_set.clipping.values()]
-    originals = [clipping.original.name for clipping in clippings if clipping.original]
+    originals = []
+    for input_set in input_sets:
+        originals += [clipping.original.name for clipping in input_set.clipping.values() if clipping.original]
     if originals:
         inputs = key_of(inputs, originals)
     what = f"result of the reference {part.name} for {shipped.label}"

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 
 from ...accuracy.locate import behind_unseen
-from ...artifacts.programs import Program
+from ...artifacts.programs import Program, output_specs
 from ...backends.protocol import Build
 
 
 def edge_layers(build: Build, twins: Iterable[Program]) -> set[str]:
     """The layers that these twins expose, and that read a layer which they do not."""
-    return behind_unseen(build.notes.ops, {spec.name for twin in twins for spec in twin.graph.outputs})
+    return behind_unseen(build.notes.ops, set(output_specs(twins)))
 
 
 def may_start_earlier(build: Build, layer: str | None) -> list[str]:

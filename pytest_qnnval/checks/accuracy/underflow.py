@@ -7,6 +7,7 @@ import numpy as np
 from ...accuracy.locate import nearest_ancestors
 from ...accuracy.underflow import explains, is_ruined, underflowed
 from ...artifacts.inputs import InputSet
+from ...artifacts.manifest import layers_of
 from ...artifacts.programs import Program
 from ...artifacts.tensors import Array
 from ...backends.protocol import Build
@@ -24,7 +25,9 @@ def _lineage(build: Build, failing: str, known: Collection[str]) -> list[str]:
         feeding = {failing: [spec.name for spec in build.shipped.graph.inputs]}
     found = [failing]
     for _ in range(_DEPTH):
-        parents = [parent for name in found for parent in feeding.get(name, ())]
+        parents: list[str] = []
+        for name in found:
+            parents += feeding.get(name, ())
         found = list(dict.fromkeys(found + parents))
     return found[::-1]
 
@@ -48,7 +51,7 @@ def find_underflow(
     inputs = {spec.name: spec for spec in program.graph.inputs}
     specs = inputs | layers
     # What is quantized loses its small values to its steps.
-    stepped = {name for op in build.notes.ops if op.type == "Dequantize" for name in op.outputs}
+    stepped = set(layers_of(op for op in build.notes.ops if op.type == "Dequantize"))
     stepped |= input_sets[number].clipping.keys()
 
     def both_sides(name: str) -> tuple[Array, Array]:

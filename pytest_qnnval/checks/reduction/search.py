@@ -117,7 +117,9 @@ def _widening(cutter: Cutter, origins: list[str]) -> Iterator[tuple[str, set[str
     while True:
         before = inside
         for _ in range(steps):
-            parents = {each for name in inside for each in layers_before(name)}
+            parents: set[str] = set()
+            for name in inside:
+                parents.update(layers_before(name))
             inside = with_copies(inside | parents)
         if inside == before:
             return

@@ -15,6 +15,7 @@ from ...records.warmup_text import warmup_warnings
 from ..accuracy.bit_accuracy import judge_pair
 from ..blame import BuildCrashed
 from ..context import Context
+from ..hollow import distinct_hollow_reasons, distinct_warnings
 from ..provenance import sizes_of_build
 from .launches import MEDIAN_SAMPLES, TimedLaunches
 from .sweep_journal import program_hashes
@@ -61,10 +62,9 @@ def check_point(
 def take_comparisons(passed: Sequence[Comparison], result: Sweep) -> None:
     """Give a sweep the first of its passed comparisons, and the warnings and hollow reasons of them all."""
     result.accuracy = passed[0] if passed else None
-    for reason in dict.fromkeys(reason for comparison in passed for reason in comparison.hollow):
+    for reason in distinct_hollow_reasons(passed):
         result.mark_hollow(reason)
-    warnings = dict.fromkeys(warning for comparison in passed for warning in comparison.warnings)
-    result.warnings += [warning for warning in warnings if warning not in result.hollow]
+    result.warnings += [warning for warning in distinct_warnings(passed) if warning not in result.hollow]
 
 
 def time_points(
