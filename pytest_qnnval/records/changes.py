@@ -95,18 +95,23 @@ def _first_other_input(old: Result, new: Result) -> int | None:
     return None
 
 
-def _on_equal_inputs(old: Hashed, new: Hashed, pair: Pair, name: str) -> list[tuple[str, str]]:
-    """A tensor's golden files on both sides, for each input that both had."""
-    files = list(zip(old.golden[pair][name].sha256, new.golden[pair][name].sha256, strict=False))
+def _steps_before_parting(old: Hashed, new: Hashed, name: str) -> int | None:
+    """How many steps of a loop computed a tensor before the inputs parted. None if they never did."""
     parting = _first_other_input(old, new)
     if parting is None:
-        return files
+        return None
     assert new.setup
     assert new.setup.loop
     graphs = [step.graph for step in new.setup.loop.steps]
     if len(set(graphs)) == 1:  # a baseline from elsewhere may have another name for it
-        return files[:parting]
-    return files[: graphs[:parting].count(new.graph_of(name))]
+        return parting
+    return graphs[:parting].count(new.graph_of(name))
+
+
+def _on_equal_inputs(old: Hashed, new: Hashed, pair: Pair, name: str) -> list[tuple[str, str]]:
+    """A tensor's golden files on both sides, for each input that both had."""
+    files = list(zip(old.golden[pair][name].sha256, new.golden[pair][name].sha256, strict=False))
+    return files[: _steps_before_parting(old, new, name)]
 
 
 def _differs_while_alike(old: Hashed, new: Hashed, pair: Pair, name: str) -> bool:
@@ -198,9 +203,11 @@ class ResultDiffer:
         compared = 0
         for pair in _PAIRS:
             compared += _compare_hashes(change, old, new, pair)
+        parting = _first_other_input(old, new)
+        if parting is not None and not compared:
+            return self._without_equal_steps(parting)
         advice = self._waive(change, old, new)
         _judge_and_describe(change, compared)
-        parting = _first_other_input(old, new)
         if parting is not None:
             change.summary = f"before step {parting}, {change.summary}"
             change.warnings.append(
@@ -209,6 +216,14 @@ class ResultDiffer:
             )
         change.details += advice
         return change
+
+    def _without_equal_steps(self, parting: int) -> Change:
+        """The change for a result whose steps all come after the point at which a loop's inputs part."""
+        reason = f"the loop's inputs part at step {parting}, before any step that this check ran"
+        if self._has_changed_outputs:  # the diff of an earlier result has judged the cause
+            return Change.not_comparable(reason)
+        advice = "Check the graph of the steps before it earlier in this test, or use --qnn-upgrade-from"
+        return Change.refused(f"{reason}, because outputs that it left out have changed. {advice}")
 
     def _waive(self, change: Change, old: Hashed, new: Hashed) -> list[str]:
         """Measure the divergences and apply the waivers. Gives lines with the waiver that would accept the rest."""
@@ -269,14 +284,18 @@ def _obstacle_to_comparing(old: Hashed, new: Hashed) -> Change | None:
 
 
 def _compare_hashes(change: Change, old: Hashed, new: Hashed, pair: Pair) -> int:
-    """Add to a change the tensors that differ or that one side lacks. Gives the number that both sides have."""
+    """Add to a change the tensors that differ or that one side lacks. Gives the number that were compared."""
     before, after = old.hashes.get(pair, {}), new.hashes.get(pair, {})
     change.only_before += [name for name in before if name not in after]
     change.only_after += [name for name in after if name not in before]
+    compared = 0
     for position, name in enumerate(after, 1):
-        if name in before and before[name] != after[name] and _differs_while_alike(old, new, pair, name):
+        if name not in before or _steps_before_parting(old, new, name) == 0:
+            continue
+        compared += 1
+        if before[name] != after[name] and _differs_while_alike(old, new, pair, name):
             change.divergences.append(Divergence(layer=name, pair=pair, position=position))
-    return len(before.keys() & after.keys())
+    return compared
 
 
 def _judge_and_describe(change: Change, compared: int) -> None:

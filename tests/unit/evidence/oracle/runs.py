@@ -33,6 +33,7 @@ def _hold_to(old, new, story):
         if computed_before == computed_now:
             continue
         is_waived &= place not in new.chained  # its inputs have changed too, so there is nothing to compare
+        is_waived &= not (loop and loop.graph == "second")  # the first graph's change leaves it no step to compare
         is_upgrade = before.sdk != now.sdk and before.retrainings == now.retrainings
         may_be_waived = is_upgrade and story.has_waiver and not (loop and not loop.baseline and story.minds_drift)
         if not may_be_waived and new.course[place] in ("pass", "ran"):
@@ -55,7 +56,12 @@ def _apply_diff(story, number, previous, outcomes):
             continue
         is_quiet = False
         outcome.has_unwaivable_change &= not sweeps
-        outcome.verdicts = {"fail"} if outcome.has_unwaivable_change else outcome.verdicts | {"fail", "error"}
+        if not outcome.has_unwaivable_change:
+            outcome.verdicts |= {"fail", "error"}
+        elif any(step.graph == "second" for step in outcome.loops.values()):
+            outcome.verdicts = {"fail", "error"}
+        else:
+            outcome.verdicts = {"fail"}
         for binary in outcome.touched - {OWN_BASELINE}:
             outcome.failures.append(Fact(Bytes.of(binary, story.runs[number]), "change", is_sure=False))
     return is_quiet
