@@ -80,6 +80,13 @@ class Outgoing:
 
     folder: Path
 
+    def __post_init__(self) -> None:
+        # Tests may need no build, and the lab host must still know the folder for one of ours.
+        try:
+            (self.folder / "entries").mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise file_error(f"Cannot write {self.folder}", error) from None
+
     def provide(self, need: Need, kind: type[T], make: Callable[[], Made[T]]) -> Made[T]:
         try:
             files, value = make()
