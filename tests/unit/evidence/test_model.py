@@ -81,6 +81,41 @@ def test_a_waiver_cannot_pass_a_check_whose_inputs_came_from_changed_outputs(pla
     assert "these records cannot be compared: they were run on other inputs" in transcript
 
 
+@pytest.mark.parametrize("keeps_golden", [False, True])
+@pytest.mark.parametrize("action", ["bit_accurate", "latency"])
+def test_a_diff_that_has_no_step_of_a_later_graph_to_compare_does_not_pass(play, action, keeps_golden):
+    duo = Binary("b0", "duo")
+    case = Case("test_0", (Step(action, duo, graph="second", loop="whole"),))
+    runs = (PytestRun(), PytestRun(retrainings=1, is_against_previous=True))
+    found, transcript = play(Story((duo,), (case,), runs, keeps_golden=keeps_golden))
+    assert found == {}, transcript
+    assert "the loop's inputs part at step 1, before any step that this check ran" in transcript
+
+
+def test_a_waived_change_of_the_first_graph_leaves_the_later_one_a_warning(play):
+    duo = Binary("b0", "duo")
+    case = Case("test_0", (Step("bit_accurate", duo, loop="whole"), Step("latency", duo, loop="whole")))
+    runs = (PytestRun(sdk="old"), PytestRun(is_against_previous=True))
+    found, transcript = play(Story((duo,), (case,), runs, sdks_differ=True, has_waiver=True, keeps_golden=True))
+    assert found == {}, transcript
+    assert "Tensors were not compared with the old record: the loop's inputs part at step 1" in transcript
+
+
+def test_a_folder_from_tests_that_need_no_build_is_accepted(play):
+    bare = Binary("b0", form="bare")
+    found, transcript = play(Story((bare,), (Case("test_0", (Step("build", bare),)),), (PytestRun(is_prebuilt=True),)))
+    assert found == {}, transcript
+
+
+def test_the_gate_refuses_a_loop_after_a_run_whose_outputs_changed(play):
+    binary = Binary("b0")
+    case = Case("test_0", (Step("run", binary), Step("bit_accurate", binary, loop="whole")))
+    runs = (PytestRun(is_upgrade=True, is_gate=True),)
+    found, transcript = play(Story((binary,), (case,), runs, sdks_differ=True, has_waiver=True))
+    assert found == {}, transcript
+    assert "this pass is hollow (The new SDK has changed outputs" in transcript
+
+
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_no_story_breaks_a_promise(play, seed):

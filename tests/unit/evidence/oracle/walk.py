@@ -99,6 +99,8 @@ class Walk:
         self.asserted = []
         self.hollow_runs = set()
         self.places_of_runs = {}
+        self.has_changed_run = False
+        """Whether `run` has given the test outputs that differ between the SDKs."""
         self.has_swept = False
         """A sweep gives the test numbers of the baseline too."""
         self.read = set()
@@ -204,6 +206,8 @@ class Walk:
                 self.lasting.append("fail")
             elif is_hollow and self.run.is_gate:
                 self.lasting.append("fail")
+            elif step.loop and self.has_changed_run and self.run.is_gate:
+                self.outcome.is_open = True  # the plugin cannot see whether the loop rests on that run
 
     def is_failed(self, step, action):
         fault = self.fault(step.binary, places_judged(step))
@@ -247,6 +251,7 @@ class Walk:
         outcome.tensors[len(outcome.course)] = Bytes.of(binary, self.run), self.computes(binary, step)
         if action == "run":
             outcome.course.append("ran")
+            self.has_changed_run |= binary.is_built and self.story.sdks_differ and not step.loop
             self.places_of_runs.setdefault(binary, set()).update(places_run(step))
             if is_hollow:
                 self.hollow_runs.add(binary)
