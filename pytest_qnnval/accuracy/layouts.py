@@ -38,6 +38,8 @@ class Layout:
             return values.transpose(np.argsort(self.order))
         if shape is None or _fits(shape, values.shape):
             return values
+        if _lacks_leading_axes(shape, values.shape):
+            return values.reshape((1,) * (len(shape) - values.ndim) + values.shape)
         return values.reshape([size or -1 for size in shape])
 
 
@@ -48,6 +50,12 @@ def channels_last(rank: int) -> Layout:
 
 def _fits(theirs: Shape, ours: Sequence[int]) -> bool:
     return len(theirs) == len(ours) and all(size in (None, own) for size, own in zip(theirs, ours, strict=True))
+
+
+def _lacks_leading_axes(theirs: Shape, ours: Sequence[int]) -> bool:
+    """Whether `ours` is `theirs` without leading axes that can have one element, as the converter leaves a bias."""
+    extra = len(theirs) - len(ours)
+    return extra > 0 and _fits(theirs, [1] * extra + list(ours))
 
 
 def possible_layouts(theirs: Shape | None, ours: tuple[int, ...]) -> list[Layout]:
@@ -71,7 +79,7 @@ def possible_layouts(theirs: Shape | None, ours: tuple[int, ...]) -> list[Layout
             assert layout.order
             if _fits([theirs[axis] for axis in layout.order], ours):
                 found.setdefault(element_order(np.argsort(layout.order)), layout)
-    if not found and _squeezed(theirs) == _squeezed(ours):
+    if not found and (_squeezed(theirs) == _squeezed(ours) or _lacks_leading_axes(theirs, ours)):
         return [Layout()]  # only axes of one element differ, as when a scalar becomes [1]
     return list(found.values())
 

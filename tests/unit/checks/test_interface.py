@@ -25,6 +25,10 @@ def spec(name, *shape):
         ((), (1,), [None]),
         ((1, 3, 6, 8), (1, 8, 6, 3), []),
         ((2, 6), (3, 4), []),
+        ((None, 8), (8,), [None]),
+        ((None, None, 8), (4, 8), [None]),
+        ((None, None, 8), (8,), [None]),
+        ((2, 8), (8,), []),
     ],
 )
 def test_the_layouts_that_two_shapes_allow(theirs, ours, orders):
