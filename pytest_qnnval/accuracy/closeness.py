@@ -23,6 +23,11 @@ class Distance(msgspec.Struct, frozen=True):
     steps: float | None
     """The largest error in the layer's own quantization steps, if it is quantized."""
 
+    @property
+    def has_zero_reference(self) -> bool:
+        """Whether the reference is all zeros and the tensor is not. Only that or infinity gives the lowest SQNR."""
+        return self.sqnr_db == -SQNR_LIMIT_DB and self.cosine > -1
+
 
 class Thresholds(msgspec.Struct, frozen=True, omit_defaults=True):
     """The limits on a tensor's distance. One that is None does not apply."""

@@ -189,7 +189,7 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
             def test_close_to_the_source_model(qnn):
                 result = qnn.assert_close(qnn.build(model), min_sqnr_db=20)
                 for row in result.ranking[:3]:
-                    print(f"{row.layer}: {row.distance.sqnr_db:.1f} dB")
+                    print(f"{row.layer} ({row.pair}): {row.distance.sqnr_db:.1f} dB")
     """
 
     reference: str
@@ -240,7 +240,7 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
 
     @property
     def ranking(self) -> list[LayerDistance]:
-        """The tensors that were judged, from the lowest SQNR up."""
+        """The tensors that were judged, from the lowest SQNR up. An output comes once for each `pair`."""
         return sorted(self._judged, key=lambda row: row.distance.sqnr_db)
 
     @property
@@ -382,6 +382,12 @@ class Closeness(Hashed, kw_only=True, tag="closeness"):
 
     def _diagnose(self, first: LayerDistance) -> _Diagnosis:
         """Where a failure lies and, if that is known, why."""
+        if first.distance.has_zero_reference and not self.cause:
+            return _Diagnosis(
+                f"the reference's {first.layer!r} is all zeros for an input, and the device's is not",
+                "SQNR and cosine cannot tell a tiny error from a large one there, so the build may be sound; look at "
+                "that input's values with qnn.run, and leave it out if they are near zero",
+            )
         if self.fails_only_as_shipped:
             return _Diagnosis(
                 f"only the shipped binary fails, in its output {first.layer!r}, while its twin passes",

@@ -28,6 +28,21 @@ def test_a_mask_an_unused_input_and_an_open_axis(emulator):
         assert emulator.assert_close(binary, min_sqnr_db=40, exclude=pattern).excluded == ["masked_0"]
 
 
+def test_an_input_whose_open_axis_the_converter_drops(emulator):
+    nodes = [node("MatMul", ["x", "w"], ["product"]), node("Add", ["product", "bias"], ["y"])]
+    inputs = {"x": ["batch", 4], "bias": ["batch", 8]}
+    path = save("m.onnx", nodes, inputs, {"y": ["batch", 8]}, {"w": weights(4, 8)})
+    assert emulator.assert_close(emulator.build(Model(path, inputs="random", dims={"batch": 1})), min_sqnr_db=30)
+
+
+def test_a_reference_of_zeros_is_named(emulator):
+    shapes = {"x": [1, 8]}, {"y": [1, 8]}
+    binary = emulator.build(save("m.onnx", [node("Sigmoid", ["x"], ["y"])], *shapes))
+    reference = save("source.onnx", [node("Relu", ["x"], ["y"])], *shapes)
+    with pytest.raises(CheckFailed, match="the reference's 'y' is all zeros for an input"):
+        emulator.assert_close(binary, reference=reference, inputs=np.full((1, 8), -6, "f"), min_sqnr_db=20)
+
+
 def test_truncated_integers_are_named(emulator):
     path = save("m.onnx", [node("Add", ["x", "x"], ["y"])], {"x": [1, 2]}, {"y": [1, 2]}, kind=TensorProto.INT64)
     with pytest.raises(CheckFailed, match=r"the integers of 'x' are truncated \(the reference reaches 8,589,934,592"):
