@@ -7,7 +7,7 @@ from ..config.sdk import short_version
 from ..errors import Verdict
 from .record import Entry, Record
 from .result import BinaryFacts, Judgement
-from .results import Problem, Result, Upgrade
+from .results import Footprint, Problem, Result, Upgrade
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,11 @@ class Mention:
         else:
             kind = "not run on it"
         runtime = f", runtime {short_version(setup.runtime_build)}" if setup else ""
+        outcome = self.verdict.label.lower()
+        if isinstance(self.result, Footprint) and self.judgement.verdict is Verdict.PASS:
+            outcome = "met without running it"
         headline = (
-            f"{self.verdict.label.lower()}: {self.result.title} on {device.member or device.name} "
+            f"{outcome}: {self.result.title} on {device.member or device.name} "
             f"({device.soc}, {kind}{runtime}), in {self.entry.test}"
         )
         return "\n  ".join([headline, *self.caveats])

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from pytest_qnnval import Verdict
-from pytest_qnnval.records.results import Metric, Point, Run, Sweep
+from pytest_qnnval.artifacts.sizes import Sizes
+from pytest_qnnval.records.results import Footprint, Metric, Point, Run, Sweep
 from testbed.containers import litert
 from tests.environment import ROOT
 from tests.results import PHONE, SETUP, binary, changed, comparison, latency, write_record
@@ -45,6 +46,13 @@ def test_a_pass_lists_checks_devices_and_sdks(verify):
         "  pass: bit accuracy of net P=6 on phone (SM8650, hardware, runtime 2.51.0), in test_a",
         "  not judged: latency of net P=6 on phone (SM8650, hardware, runtime 2.51.0), in test_a",
     ]
+
+
+def test_a_footprint_that_passed_is_not_called_unjudged(verify):
+    built = facts("p6.bin")
+    footprint = Footprint(verdict=Verdict.PASS, summary="", sizes=Sizes(1), binary=built, binaries=[built])
+    out = verify([passed(), footprint], "p6.bin")
+    assert "  met without running it: footprint of net P=6 on phone (SM8650, not run on it), in test_a" in out
 
 
 @pytest.mark.parametrize(
