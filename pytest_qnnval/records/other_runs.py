@@ -164,7 +164,7 @@ def _weigh(failure: Mention, afterwards: Sequence[Mention]) -> tuple[bool, str]:
             return False, "it has passed since, with another baseline or runtime"
         return True, "no later pass with the same baseline and runtime undoes that"
     if not again:
-        return True, "it has not passed that since, in the same test and on the same inputs"
+        return True, "it has not passed that since, with the same test, inputs, reference and kinds of limit"
     if isinstance(result, Problem) or any(mention.result.limits == result.limits for mention in again):
         return False, "it has passed that since"
     return False, "it has passed that since, but only with other limits"

@@ -30,9 +30,9 @@ def require_twins(build: Build) -> None:
     """Refuse a build that has no twin, and so no layers to compare."""
     if not build.twins:
         raise UsageError(
-            f"{build.shipped.label} has no twin that outputs its layers, so they cannot be compared. Build one "
-            "(qnnval build --layers) and name it with layers=, or compare final outputs alone with layers=False "
-            "(--outputs-only)."
+            f"{build.shipped.label} has no twin that outputs its layers, so they cannot be compared. Leave "
+            "layers=False out of qnn.build, or build a twin (qnnval build --layers) and name it with layers=. To "
+            "compare final outputs alone, give the check layers=False (--outputs-only)."
         )
 
 

@@ -47,7 +47,7 @@ class Comparison(Hashed, kw_only=True, tag="bit_accuracy"):
             def test_where_p13_differs(qnn):
                 result = qnn.compare(qnn.build(model, p=13))
                 for divergence in result.divergences:
-                    print(divergence.position, divergence.layer, divergence.op)
+                    print(divergence.pair, divergence.position, divergence.layer, divergence.op)
                 assert result, result.summary
     """
 

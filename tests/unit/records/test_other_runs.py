@@ -62,7 +62,7 @@ def failed(*results, **fields):
 
 NEVER = (True, "no later pass undoes that")
 NOT_SO = (True, "no later pass with the same baseline and runtime undoes that")
-NOT_YET = (True, "it has not passed that since, in the same test and on the same inputs")
+NOT_YET = (True, "it has not passed that since, with the same test, inputs, reference and kinds of limit")
 PASSED = (False, "it has passed that since")
 PASSED_LOOSER = (False, "it has passed that since, but only with other limits")
 PASSED_OTHERWISE = (False, "it has passed since, with another baseline or runtime")
