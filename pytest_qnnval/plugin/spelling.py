@@ -11,14 +11,19 @@ from collections.abc import Collection, Sequence
 import pytest
 
 _VARIABLE = "PYTEST_ADDOPTS"
+_MADE_BY_THE_RUN = ("--qnn-builds", "--qnn-results")
 
 
-def joined(arguments: Sequence[str], options: Collection[str]) -> list[str]:
-    """The arguments, with `=` between each of these options and a value that is an existing path."""
+def joined(arguments: Sequence[str], options: Collection[str], always: Collection[str] = ()) -> list[str]:
+    """The arguments, with `=` between each of these options and a value that is an existing path.
+
+    The options in `always` are joined with a path that does not exist yet too.
+    """
     result: list[str] = []
     for argument in map(str, arguments):
         follows_option = bool(result) and result[-1] in options and "--" not in result
-        if follows_option and os.path.exists(argument):
+        is_new_path = follows_option and result[-1] in always and not argument.startswith("-")
+        if is_new_path or (follows_option and os.path.exists(argument)):
             result[-1] += f"={argument}"
         else:
             result.append(argument)
@@ -31,8 +36,11 @@ class Restart:
     def __init__(self, config: pytest.Config, options: Collection[str]) -> None:
         given = config.invocation_params.args
         added = shlex.split(os.environ.get(_VARIABLE, ""))
-        self._arguments = joined(given, options)
-        self._added = joined(added, options)
+        # xdist's workers parse the arguments later, when the run has made its folders, and cannot start again.
+        known = vars(config.known_args_namespace)
+        always = _MADE_BY_THE_RUN if known.get("numprocesses") or known.get("tx") else ()
+        self._arguments = joined(given, options, always)
+        self._added = joined(added, options, always)
         self.is_needed = len(self._arguments) + len(self._added) < len(given) + len(added)
         """Whether any option was joined with its value."""
 

@@ -164,3 +164,13 @@ def test_the_users_own_ini_keys_are_left_alone(start):
         "devices.toml": DEVICES,
     }
     start(".", files=files).assert_outcomes(passed=2)
+
+
+@pytest.mark.parametrize("options", [("--qnn-build-only", "--qnn-builds", "new"), ("--qnn-results", "new")])
+def test_a_folder_that_the_run_makes_does_not_stop_the_workers_of_xdist(pytester, options):
+    pytester.makefile(".toml", devices=DEVICES)
+    pytester.makeconftest("import os\ndef pytest_configure(): os.makedirs('new', exist_ok=True)")
+    pytester.makepyfile("def test_it(qnn): assert qnn.device")
+    ran = pytester.runpytest_subprocess(*options, "--qnn-device=bench", "-n", "1", "--max-worker-restart=0")
+    assert ran.ret == 0
+    assert "node down" not in ran.stdout.str()
