@@ -48,13 +48,17 @@ def test_a_qnx_like_board_names_the_faulty_layer(boards, bench, digits):
 
 
 def test_a_second_run_pushes_nothing(board, bench, digits):
+    work = board.path("/data/local/tmp")
+    spared = set(work.glob("qnnval-*/runs/*"))  # unfetched results of other tests, which share the rig
     for _ in range(2):
         before, qnn = board.cable.carried["up"], bench(board.table())
         qnn.assert_bit_accurate(qnn.build(digits, p=6))
         qnn.test_run.close()
     assert target_of(qnn).store.pushed_bytes == 0
     assert board.cable.carried["up"] - before < 100_000
-    assert not any(board.path(target_of(qnn).facts.root).glob("runs/*"))
+    root = board.path(target_of(qnn).facts.root)
+    assert root.parent == work
+    assert set(root.glob("runs/*")) <= spared
 
 
 def test_a_link_cut_during_a_run(board, bench, digits):
