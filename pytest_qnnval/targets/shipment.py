@@ -45,8 +45,22 @@ class StoredFile:
     source: Path
     sha256: str
     size: int
-    digest: str
-    """Its hash by the target's tool. It is kept because the source may be deleted once it has run."""
+    algorithm: str
+    """That of the target's hash tool."""
+    kept_digest: str | None = None
+    """Its hash by that algorithm, if it was worked out beforehand because the source may be deleted once it has run."""
+
+    @property
+    def digest(self) -> str:
+        """Its hash by the target's tool."""
+        return self.kept_digest or file_digest(self.source, self.algorithm)
+
+    @property
+    def has_digest(self) -> bool:
+        """Whether `digest` can be had: it was kept, or the source is still as it was."""
+        if self.kept_digest:
+            return True
+        return self.source.exists() and file_digest(self.source) == self.sha256
 
     @property
     def path(self) -> str:

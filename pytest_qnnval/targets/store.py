@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from ..errors import InfrastructureError
@@ -97,9 +98,10 @@ class Store:
         algorithm = self._hasher.algorithm if self._hasher else "sha256"
         files = []
         for name, source in bundle.items():
-            size = source.stat().st_size
-            digest = file_digest(source, algorithm)
-            files.append(StoredFile(key, name, source, sha256=digests[name], size=size, digest=digest))
+            file = StoredFile(key, name, source, digests[name], source.stat().st_size, algorithm)
+            if file.is_always_hashed:  # a sealed file's digest is seldom needed, and slow to work out
+                file = replace(file, kept_digest=file.digest)
+            files.append(file)
         return files
 
     def forget_hashing(self) -> None:
@@ -123,11 +125,15 @@ class Store:
 
     def _hash_again(self, files: list[StoredFile]) -> None:
         """Hash files on the target whatever their seals say, and remove those that are damaged."""
-        if self._hasher:
-            digests = self._digests_of(files)
-            damaged = [file for file in files if digests.get(file.path) != file.digest]
-        else:
-            damaged = [file for file in files if not self._verify(file, f"{self._folder}/{file.path}")]
+        digests = self._digests_of(files)
+        damaged = []
+        for file in files:
+            if self._hasher and file.has_digest:
+                is_intact = digests.get(file.path) == file.digest
+            else:
+                is_intact = self._verify(file, f"{self._folder}/{file.path}")
+            if not is_intact:
+                damaged.append(file)
         self._remove(damaged)
         for file in files:
             self._used.pop(file.path, None)
@@ -231,16 +237,18 @@ class Store:
     def _verify(self, file: StoredFile, path: str) -> bool:
         """Whether the target's copy of a file at `path` is whole.
 
-        It goes through the hash tool's input, where its name plays no part. Without such a tool it is read back.
+        It goes through the hash tool's input, where its name plays no part. Without such a tool, or a digest to hold
+        the tool's against, it is read back.
         """
-        read_back = hashlib.sha256()
-        if self._hasher:
-            command = self._shell.start(f"{self._hasher.command} <{quote(path)}")
+        timeout = self._shell.transfer_timeout(file.size)
+        if self._hasher and file.has_digest:
+            reply = self._shell.start(f"{self._hasher.command} <{quote(path)}").wait(timeout)
+            is_equal = reply.text.startswith(file.digest)
         else:
-            command = self._shell.start(f"cat <{quote(path)}", sink=read_back.update)
-        reply = command.wait(self._shell.transfer_timeout(file.size))
-        digest = reply.text if self._hasher else read_back.hexdigest()
-        is_intact = not reply.status and digest.startswith(file.digest)
+            read_back = hashlib.sha256()
+            reply = self._shell.start(f"cat <{quote(path)}", sink=read_back.update).wait(timeout)
+            is_equal = read_back.hexdigest() == file.sha256
+        is_intact = not reply.status and is_equal
         if is_intact:
             self._hashed.add(file.path)
         elif file.source.exists():

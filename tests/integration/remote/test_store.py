@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from pytest_qnnval.errors import InfrastructureError
+from pytest_qnnval.host.digests import file_digest
 from pytest_qnnval.targets import room, shipment
 from pytest_qnnval.targets.files import list_files
 from pytest_qnnval.targets.store import Store
@@ -92,6 +93,39 @@ def test_a_large_binary_is_hashed_again_only_after_a_write_or_a_boot(board, conn
     assert (hashings(), hashings(), target.store.pushed_bytes) == (1, 0, 5 << 20)
     rot(stored)
     assert (hashings(), hashings(), target.store.pushed_bytes) == (2, 0, 10 << 20)
+
+
+def test_the_host_hashes_a_sealed_binary_only_once_unless_damage_is_looked_for(connect, monkeypatch):
+    target, path = connect(), file_of(5 << 20)
+    push(target, path)
+    algorithms = set()
+
+    def noting(source, algorithm="sha256"):
+        algorithms.add(algorithm)
+        return file_digest(source, algorithm)
+
+    monkeypatch.setattr(shipment, "file_digest", noting)
+    push(target, path)
+    assert "md5" not in algorithms
+    assert target.store.remove_damaged() == []
+    assert "md5" in algorithms
+
+
+@pytest.mark.parametrize(
+    ("change", "is_rotten"),
+    [("deleted", False), ("deleted", True), ("overwritten", False)],
+)
+def test_a_sealed_binary_is_checked_after_its_source_has_gone(board, connect, change, is_rotten):
+    target, path = connect(), file_of(5 << 20)
+    stored = board.path(push(target, path))
+    if change == "deleted":
+        path.unlink()
+    else:
+        path.write_bytes(b"the next build")
+    if is_rotten:
+        rot(stored)
+    assert target.store.remove_damaged() == ([path.name] if is_rotten else [])
+    assert stored.exists() != is_rotten
 
 
 def test_many_inputs_are_hashed_in_one_command(connect, monkeypatch):
