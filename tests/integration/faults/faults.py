@@ -53,9 +53,9 @@ class Faults:
             self._rotten[file] = file.stat().st_mtime_ns
 
     @property
-    def is_rot_unmet(self):
-        """Whether a file rotted after its last use, so that it is the next run which meets the fault."""
-        return any(file.exists() and file.stat().st_mtime_ns == changed for file, changed in self._rotten.items())
+    def unmet_rot(self):
+        """The files that rotted after their last use, so that it is a later run which meets the fault."""
+        return [file for file, changed in self._rotten.items() if file.exists() and file.stat().st_mtime_ns == changed]
 
     def link_drops_before(self, open_command):
         self._board.cable.cut()

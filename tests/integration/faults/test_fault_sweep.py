@@ -99,10 +99,12 @@ def breaches_of(lab, scenario, plan, record_property):
     finally:
         faults.undo()
     breaches = [f"with {plan}: {each}" for each in untrue(found, allowed=[Verdict.INFRASTRUCTURE])]
-    if faults.is_rot_unmet:
+    if faults.unmet_rot:
         later = untrue(lab.play(scenario, None), allowed=[Verdict.INFRASTRUCTURE])
         breaches += [f"on meeting {plan}: {each}" for each in later]
     breaches += [f"after {plan}: {each}" for each in untrue(lab.play(scenario, None))]
+    for file in faults.unmet_rot:  # those of the other runner, whose lab shares the store and expects no fault
+        file.unlink()
     record_property("run", f"{plan} {[str(got) for _, got, _ in found]} {time.monotonic() - started:.1f} s")
     return breaches
 
